@@ -1,0 +1,1 @@
+"""Where Shadow keeps things, and the user's `config.yaml`."""

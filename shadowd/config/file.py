@@ -1,0 +1,86 @@
+"""Reads `config.yaml`, and again whenever it changes."""
+
+import difflib
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shadowd.config.settings import CodeIntel, ServerCommand, Settings
+from shadowd.errors import Failure, explain
+from shadowd.validation import parse
+
+MAX_CONFIG_BYTES = 256 * 1024
+MAX_ALIASES = 16  # Nested aliases multiply, so a small file could expand to gigabytes.
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    warnings: tuple[str, ...] = ()
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._last: tuple[bytes, Config] | None = None
+
+    def load(self) -> Config:
+        """Raises a `bad_config` failure that names the file, the key and what is allowed."""
+        try:
+            data = self._read()
+            if self._last is None or self._last[0] != data:
+                document = _parse_yaml(data) if data else {}
+                warnings = tuple(f"{self.path}: {warning}" for warning in _unknown_keys(document))
+                self._last = data, Config(parse(Settings, document), warnings)
+        except OSError as error:
+            raise Failure(explain(error), "bad_config") from None
+        except Failure as error:
+            raise Failure(f"{self.path}: {error}. Correct it and try again.", "bad_config") from None
+        return self._last[1]
+
+    def _read(self) -> bytes:
+        try:
+            status = self.path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_CONFIG_BYTES:
+            raise Failure(f"must be a regular file of at most {MAX_CONFIG_BYTES // 1024} KB")
+        return self.path.read_bytes()
+
+
+def _parse_yaml(data: bytes) -> Any:
+    import yaml  # Most users have no config file, and need not wait for this.
+
+    try:
+        if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(data)) > MAX_ALIASES:
+            raise Failure(f"has more than {MAX_ALIASES} YAML aliases")
+        document = yaml.safe_load(data)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        raise Failure(f"{line}not valid YAML: {error.problem}{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise Failure(f"is not UTF-8 or UTF-16 text, at byte {error.position}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise Failure(f"not valid YAML: {error}") from None
+    return {} if document is None else document
+
+
+def _unknown_keys(document: Any) -> Iterator[str]:
+    def section(parent: Any, name: str) -> Any:
+        return parent.get(name) if isinstance(parent, dict) else None
+
+    code_intel = section(document, "code_intel")
+    servers = section(code_intel, "servers")
+    sections = [("", document, Settings.model_fields), ("code_intel.", code_intel, CodeIntel.model_fields)]
+    if isinstance(servers, dict):
+        sections += [(f"code_intel.servers.{n}.", s, ServerCommand.model_fields) for n, s in servers.items()]
+    # Keyed by the last part, so that a key in the wrong section finds its place.
+    known = {name: prefix + name for prefix, _, fields in sections for name in fields}
+    for prefix, values, fields in sections:
+        for key in values if isinstance(values, dict) else ():
+            if key not in fields:
+                nearest = difflib.get_close_matches(str(key), known, n=1, cutoff=0)[0]
+                yield f"unknown key {prefix}{key}; the nearest known one is {known[nearest]}"

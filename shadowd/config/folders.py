@@ -1,0 +1,53 @@
+"""Where Shadow keeps things: the XDG folders, or all under one profile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+APP = "shadow-agent"
+
+
+@dataclass(frozen=True)
+class Folders:
+    chats: Path
+    config: Path
+    cache: Path
+    data: Path
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str]) -> "Folders":
+        if env.get("SHADOW_PROFILE"):
+            profile = Path(env["SHADOW_PROFILE"]).absolute()
+            return cls(profile / "chats", profile, profile / "cache", profile / "data")
+        home = Path(env.get("HOME") or Path.home())
+
+        def xdg(variable: str, default: str) -> Path:
+            chosen = Path(env.get(variable, ""))
+            return (chosen if chosen.is_absolute() else home / default) / APP
+
+        return cls(
+            chats=home / ".shadow",
+            config=xdg("XDG_CONFIG_HOME", ".config"),
+            cache=xdg("XDG_CACHE_HOME", ".cache"),
+            data=xdg("XDG_DATA_HOME", ".local/share"),
+        )
+
+    @property
+    def config_file(self) -> Path:
+        return self.config / "config.yaml"
+
+    @property
+    def index(self) -> Path:
+        return self.cache / "index"
+
+    @property
+    def code_intel(self) -> Path:
+        return self.data / "code-intel"
+
+
+def make_private(folder: Path) -> Path:
+    """Creates a folder, and any missing parents, readable by the owner only."""
+    if not folder.is_dir():
+        make_private(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder

@@ -1,0 +1,1 @@
+"""Search by meaning: the llama-server child, model files and vectors."""

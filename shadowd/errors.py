@@ -1,0 +1,36 @@
+"""The one exception whose message is meant for a person or a model."""
+
+from typing import Literal
+
+Code = Literal[
+    "bad_request",
+    "busy",
+    "not_initialized",
+    "unknown_method",
+    "not_running",
+    "compaction_failed",
+    "io_error",
+    "not_found",
+    "conflict",
+    "bad_config",
+    "failed",
+]
+
+
+class Failure(Exception):
+    """Names a cause and, where there is one, the remedy. Becomes a protocol error or an error result."""
+
+    def __init__(self, message: str, code: Code = "failed") -> None:
+        super().__init__(message)
+        self.code: Code = code
+
+
+def explain(error: BaseException) -> str:
+    """Any exception as text without a traceback."""
+    if isinstance(error, BaseExceptionGroup):
+        return explain(error.exceptions[0])
+    if isinstance(error, Failure):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -1,0 +1,1 @@
+"""Reading, writing and finding the user's files without harming them."""

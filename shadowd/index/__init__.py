@@ -1,0 +1,1 @@
+"""The code index: parsing, symbols, the repository map and keyword search."""

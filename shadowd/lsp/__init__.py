@@ -1,0 +1,1 @@
+"""Language servers: the client, the pool and one recipe per language."""

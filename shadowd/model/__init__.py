@@ -1,0 +1,1 @@
+"""One streamed model call, and all that is specific to the Messages format."""

@@ -1,0 +1,1 @@
+"""Children that never outlive the daemon, and the pool of killable workers."""

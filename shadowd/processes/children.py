@@ -1,0 +1,212 @@
+"""Starts every child of the daemon, each under a keeper."""
+
+import marshal
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio.abc import AsyncResource
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from shadowd.errors import Failure
+from shadowd.processes.keeper import KILL_PATIENCE_SECONDS, REPORT
+from shadowd.processes.pipes import Pipe
+
+KILLED = 128 + signal.SIGKILL
+MAX_STARTING = 32  # Each start has descriptors in flight, and the kernel bounds those.
+_PACKAGE_PARENT = str(Path(__file__).parents[2])
+_KEEPER = "import sys; sys.path.append(sys.argv[1]); from shadowd.processes.keeper import main; main()"
+
+
+class Child(AsyncResource):
+    """A process and all that it starts. Closing it kills them all, and waits until they are gone."""
+
+    def __init__(self, keeper: socket.socket, stdin: Pipe, stdout: Pipe, stderr: Pipe) -> None:
+        self.pid = 0
+        self.exit_code: int | None = None
+        self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
+        self._socket = keeper
+        self._keeper = Pipe(os.dup(keeper.fileno()))
+        self._reports = BufferedByteReceiveStream(self._keeper)
+        self._reading = anyio.Lock(fast_acquire=True)
+
+    async def wait(self) -> int:
+        """The first process's exit code, 128 + N for a signal. Its descendants may live on."""
+        while self.exit_code is None:
+            async with self._reading:
+                if self.exit_code is None:
+                    code = await self._next_report()
+                    self.exit_code = KILLED if code is None else code
+        return self.exit_code
+
+    async def wait_for_all(self) -> None:
+        await self.wait()
+        async with self._reading:
+            await self._next_report()
+
+    async def stop(self, grace_seconds: float) -> None:
+        """TERM to the whole tree, and KILL to what is left after the grace. Output can still be read."""
+        with anyio.move_on_after(grace_seconds, shield=True), suppress(OSError):
+            self._socket.send(b"T")
+            await self.wait_for_all()
+        await self.kill()
+
+    async def kill(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+        with anyio.move_on_after(KILL_PATIENCE_SECONDS, shield=True):
+            await self.wait_for_all()
+
+    async def aclose(self) -> None:
+        await self.kill()
+        for end in (self.stdin, self.stdout, self.stderr, self._keeper, self._socket):
+            end.close()
+
+    async def _launch(self, argv: list[str], cwd: str, env: dict[str, str], umask: int) -> None:
+        order = marshal.dumps((argv, cwd, env, umask))
+        with suppress(anyio.BrokenResourceError):
+            await self._keeper.send(REPORT.pack(len(order)) + order)
+        report = await self._next_report()
+        if report is None:
+            raise Failure(f"{argv[0]} could not be started: its keeper process ended.")
+        if report < 0:
+            raise OSError(-report, os.strerror(-report), argv[0] if os.path.isdir(cwd) else cwd)
+        self.pid = report
+
+    async def _next_report(self) -> int | None:
+        try:
+            return int(REPORT.unpack(await self._reports.receive_exactly(REPORT.size))[0])
+        except (anyio.IncompleteRead, anyio.ClosedResourceError):
+            return None
+
+
+@dataclass(frozen=True)
+class Completed:
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+    truncated: bool
+    timed_out: bool
+
+
+class Processes(AsyncResource):
+    def __init__(self) -> None:
+        self._forker: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._starting = anyio.Semaphore(MAX_STARTING, fast_acquire=True)
+
+    async def start(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        umask: int = 0o077,
+        stdin: bool = False,
+        merge_output: bool = False,
+    ) -> Child:
+        """Starts `argv[0]`, a full path, in a session of its own. Use the result in `async with`.
+
+        It reads `/dev/null` unless `stdin` is set. With `merge_output`, `stdout` carries both outputs.
+        """
+        async with self._starting:
+            with ExitStack() as theirs, ExitStack() as ours:
+                keeper, keepers_end = socket.socketpair()
+                theirs.enter_context(keepers_end)
+                ours.enter_context(keeper)
+                pipes, fds = [], []
+                for child_reads in (True, False, False):
+                    readable, writable = os.pipe()
+                    pipes.append(Pipe(writable if child_reads else readable))
+                    fds.append(readable if child_reads else writable)
+                    ours.callback(pipes[-1].close)
+                    theirs.callback(os.close, fds[-1])
+                if not stdin:
+                    pipes[0].close()
+                    fds[0] = theirs.enter_context(open(os.devnull, "rb", buffering=0)).fileno()
+                if merge_output:
+                    pipes[2].close()
+                    fds[2] = fds[1]
+                self._fork_keeper([keepers_end.fileno(), *fds])
+                child = Child(keeper, *pipes)
+                ours.pop_all()
+            try:
+                await child._launch([os.fspath(word) for word in argv], str(cwd), dict(env), umask)
+            except BaseException:
+                await child.aclose()
+                raise
+        return child
+
+    async def run(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        timeout: float,
+        max_bytes: int,
+    ) -> Completed:
+        """Runs a program to its end. It is killed at the timeout, or once its stdout passes `max_bytes`."""
+        stdout, stderr = bytearray(), bytearray()
+        async with await self.start(argv, cwd=cwd, env=env) as child:
+
+            async def collect(pipe: Pipe, kept: bytearray) -> None:
+                async for chunk in pipe:
+                    kept += chunk[: max_bytes + 1 - len(kept)]
+                    if len(stdout) > max_bytes:
+                        await child.kill()
+
+            with anyio.move_on_after(timeout) as limit:
+                async with anyio.create_task_group() as readers:
+                    readers.start_soon(collect, child.stdout, stdout)
+                    readers.start_soon(collect, child.stderr, stderr)
+                    await child.wait()
+                    await child.kill()  # A straggler would hold the pipes open.
+        return Completed(
+            await child.wait(),
+            bytes(stdout[:max_bytes]),
+            bytes(stderr[:max_bytes]),
+            truncated=len(stdout) > max_bytes,
+            timed_out=limit.cancelled_caught,
+        )
+
+    async def aclose(self) -> None:
+        if self._forker:
+            process, control = self._forker
+            self._forker = None
+            control.close()
+            process.kill()  # Keepers answer to their own sockets, and do not need it.
+            process.wait()
+
+    def _fork_keeper(self, fds: list[int]) -> None:
+        if self._forker and self._forker[0].poll() is not None:
+            self._forker[1].close()
+            self._forker = None
+        if self._forker is None:
+            control, forkers_end = socket.socketpair()
+            with forkers_end:
+                process = subprocess.Popen(
+                    [
+                        sys.executable,
+                        "-I",
+                        "-S",
+                        "-X",
+                        f"utf8={sys.flags.utf8_mode}",
+                        "-c",
+                        _KEEPER,
+                        _PACKAGE_PARENT,
+                    ],
+                    stdin=forkers_end.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            self._forker = process, control
+        socket.send_fds(self._forker[1], [b"K"], fds)

@@ -1,0 +1,36 @@
+"""A worker process: runs the pickled calls that arrive on standard input, one at a time."""
+
+import os
+import pickle
+import struct
+import sys
+import traceback
+
+from shadowd.processes.platform import hide_memory
+
+FRAME = struct.Struct("Q")
+
+
+def main() -> None:
+    hide_memory()  # A call may carry the credential that it is to redact.
+    os.nice(int(sys.argv[1]))
+    calls, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    for output in (1, 2):  # Nobody reads these, and a library's chatter must not fill a pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output)
+    while header := calls.read(FRAME.size):
+        reply = _answer(calls.read(*FRAME.unpack(header)))
+        replies.write(FRAME.pack(len(reply)) + reply)
+        replies.flush()
+
+
+def _answer(call: bytes) -> bytes:
+    try:
+        function, arguments = pickle.loads(call)
+        return pickle.dumps((function(*arguments), None))
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        return pickle.dumps((None, error))
+
+
+if __name__ == "__main__":
+    main()

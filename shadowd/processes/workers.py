@@ -1,0 +1,98 @@
+"""The one pool of worker processes, for work that would block the event loop.
+
+A thread holds the GIL and cannot be killed. A worker is killed when its call is cancelled or runs late.
+"""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple, cast
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from shadowd.errors import Failure
+from shadowd.processes.children import Child, Processes
+from shadowd.processes.worker import FRAME
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+DEFAULT_TIMEOUT_SECONDS = 300.0
+
+
+class WorkerLost(Failure):
+    """The call crashed its worker or ran past its timeout."""
+
+
+class Workers:
+    """Starts workers on demand, up to `size`, and ends each once it has been idle for `idle_seconds`."""
+
+    def __init__(
+        self, processes: Processes, owner: TaskGroup, *, size: int, idle_seconds: float, niceness: int = 0
+    ) -> None:
+        self.size = size
+        self._processes, self._owner = processes, owner
+        self._idle_seconds, self._niceness = idle_seconds, niceness
+        self._slots = anyio.Semaphore(size, fast_acquire=True)
+        self._idle: dict[Child, anyio.CancelScope] = {}
+
+    async def run(
+        self,
+        function: Callable[[*Arguments], T],
+        *arguments: *Arguments,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> T:
+        """Calls a module-level function in a worker, which imports that module: keep its imports light."""
+        call = pickle.dumps((function, arguments))
+        async with self._slots:
+            worker = await self._take()
+            try:
+                with anyio.fail_after(timeout):
+                    await worker.stdin.send(FRAME.pack(len(call)) + call)
+                    replies = BufferedByteReceiveStream(worker.stdout)
+                    (size,) = FRAME.unpack(await replies.receive_exactly(FRAME.size))
+                    reply = await replies.receive_exactly(size)
+            except BaseException as error:
+                await worker.aclose()
+                if isinstance(error, TimeoutError):
+                    raise WorkerLost(f"the work took more than {timeout:g} s") from None
+                if isinstance(error, anyio.IncompleteRead | anyio.BrokenResourceError):
+                    raise WorkerLost(f"the worker process ended with code {worker.exit_code}") from None
+                raise
+            self._idle[worker] = anyio.CancelScope()
+            self._owner.start_soon(self._retire, worker, self._idle[worker])
+        result, failure = pickle.loads(reply)
+        if failure is not None:
+            raise failure
+        return cast(T, result)
+
+    async def _take(self) -> Child:
+        while self._idle:
+            worker, retirement = self._idle.popitem()
+            retirement.cancel()
+            try:
+                worker.stdout.receive_nowait()
+            except anyio.EndOfStream:  # Something killed it while it was idle.
+                await worker.aclose()
+            else:
+                return worker
+        return await self._processes.start(
+            [sys.executable, "-P", "-m", "shadowd.processes.worker", str(self._niceness)],
+            cwd=Path("/"),
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            stdin=True,
+        )
+
+    async def _retire(self, worker: Child, retirement: anyio.CancelScope) -> None:
+        try:
+            with retirement:
+                await anyio.sleep(self._idle_seconds)
+        finally:
+            if self._idle.get(worker) is retirement:
+                del self._idle[worker]
+                await worker.aclose()

@@ -1,0 +1,1 @@
+"""Project services: understand, doctor, why and test jobs."""

@@ -1,0 +1,1 @@
+"""A model of every protocol message; the source of `schemas/`."""

@@ -1,0 +1,42 @@
+"""Keeps an endpoint's credential out of all that is stored or shown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
+
+from shadowd.jsonbytes import map_strings
+
+T = TypeVar("T")
+
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "OPENROUTER_API_KEY")
+REDACTED = "[redacted]"
+# A placeholder key such as "none" is an ordinary word, and hiding it would garble the user's files.
+MIN_SECRET_CHARS = 8
+_CREDENTIAL_HEADER_WORDS = ("auth", "key", "token", "secret", "cookie")
+
+
+@dataclass(frozen=True)
+class Redactor:
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def for_headers(cls, headers: Mapping[str, str]) -> "Redactor":
+        credentials = {
+            value.strip().rpartition(" ")[2]  # Without a scheme such as "Bearer".
+            for name, value in headers.items()
+            if any(word in name.lower() for word in _CREDENTIAL_HEADER_WORDS)
+        }
+        secrets = [secret for secret in credentials if len(secret) >= MIN_SECRET_CHARS]
+        return cls(tuple(sorted(secrets, key=len, reverse=True)))
+
+    def text(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, REDACTED)
+        return text
+
+    def json(self, value: T) -> T:
+        return cast(T, map_strings(value, self.text))
+
+
+def without_keys(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in KEY_VARIABLES}

@@ -1,0 +1,1 @@
+"""Transports, connections, the method table and the daemon's lifetime."""

@@ -1,0 +1,57 @@
+"""A service is declared once. Its protocol method, tool, schemas and text all derive from that."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+from anyio.abc import TaskGroup
+
+from shadowd.runtime import Runtime
+from shadowd.validation import Model
+
+A = TypeVar("A", bound=Model)
+R = TypeVar("R", bound=Model)
+
+
+class Progress(Protocol):
+    async def __call__(self, message: str, **details: object) -> None:
+        """Sends a `progress` notification. `details` are further fields, such as `done` and `total`."""
+
+
+async def no_progress(message: str, **details: object) -> None:
+    """For callers that have nobody to tell."""
+
+
+@dataclass(frozen=True, eq=False)
+class Client:
+    """One connection: its environment, and a task group that is cancelled when it ends."""
+
+    id: str
+    env: Mapping[str, str]
+    umask: int
+    tasks: TaskGroup
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who asks for a service, and from which folder."""
+
+    runtime: Runtime
+    client: Client
+    cwd: Path
+    progress: Progress = no_progress
+
+
+@dataclass(frozen=True)
+class Service(Generic[A, R]):
+    """Every daemon imports its declaration at start, so `run` imports what is heavy only when called."""
+
+    method: str
+    description: str
+    arguments: type[A]
+    result: type[R]
+    run: Callable[[A, Caller], Awaitable[R]]
+    render: Callable[[R], str]
+    tool: str | None = None  # Its name for a model, if it is offered to one.
+    ok: Callable[[R], bool] = lambda _: True  # False makes its command exit 1.

@@ -1,0 +1,5 @@
+"""A chat's commands and background tasks."""
+
+
+class Tasks:
+    pass

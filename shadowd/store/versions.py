@@ -1,0 +1,82 @@
+"""The version table: which version of each file the model has seen, and which lines are still above."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NotRequired, TypedDict
+
+from shadowd.jsonbytes import Json
+
+
+class Sighting(TypedDict):
+    """What one result showed or wrote of a file. It is logged in the same line as that result."""
+
+    path: str  # Absolute, with symlinks resolved.
+    version: str
+    whole: NotRequired[bool]  # The model now knows all of this version.
+    lines: NotRequired[list[int]]  # A Read's first and last line.
+    total: NotRequired[int]  # How many lines that version has.
+    wrote: NotRequired[bool]
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Lines that a result in the context shows."""
+
+    call_id: str
+    step: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class SeenFile:
+    version: str
+    whole: bool = False
+    ranges: tuple[tuple[int, int], ...] = ()  # All lines ever shown of this version, merged.
+    above: tuple[Shown, ...] = ()
+    told: str | None = None  # A later version, or DELETED, that the model has been told of but not seen.
+
+
+DELETED = "deleted"
+
+
+@dataclass
+class Versions:
+    files: dict[str, SeenFile] = field(default_factory=dict)
+
+    def copy(self) -> "Versions":
+        return Versions(dict(self.files))
+
+    def record(self, sighting: Sighting, call_id: str, step: int) -> None:
+        seen = self.files.get(sighting["path"])
+        if seen is None or seen.version != sighting["version"]:
+            seen = SeenFile(sighting["version"])
+        if "lines" in sighting:
+            first, last = sighting["lines"]
+            above = (*seen.above, Shown(call_id, step, first, last))
+            seen = replace(seen, ranges=_merged([*seen.ranges, (first, last)]), above=above)
+        whole = seen.whole or sighting.get("whole", False) or seen.ranges == ((1, sighting.get("total")),)
+        self.files[sighting["path"]] = replace(seen, whole=whole, told=None)
+
+    def tell(self, versions: Mapping[str, str]) -> None:
+        for path in versions.keys() & self.files.keys():
+            self.files[path] = replace(self.files[path], told=versions[path])
+
+    def fade(self, call_ids: Collection[str] | None = None) -> None:
+        """These results, or all of them, have left the context."""
+        for path, seen in self.files.items():
+            kept = () if call_ids is None else tuple(s for s in seen.above if s.call_id not in call_ids)
+            self.files[path] = replace(seen, above=kept)
+
+    def to_json(self) -> Json:
+        return {"files": {path: {"version": s.version, "whole": s.whole} for path, s in self.files.items()}}
+
+
+def _merged(ranges: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    merged: list[tuple[int, int]] = []
+    for first, last in sorted(ranges):
+        if merged and first <= merged[-1][1] + 1:
+            merged[-1] = merged[-1][0], max(last, merged[-1][1])
+        else:
+            merged.append((first, last))
+    return tuple(merged)

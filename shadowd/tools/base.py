@@ -1,0 +1,85 @@
+"""What a tool is, what it is given, and what it returns."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import anyio
+
+from shadowd.jsonbytes import Json
+from shadowd.protocol.events import Effect
+from shadowd.redaction import Redactor
+from shadowd.service import Caller
+from shadowd.store.tasks import Tasks
+from shadowd.store.versions import Sighting, Versions
+from shadowd.validation import Model, compact_schema
+
+A = TypeVar("A", bound=Model)
+
+
+@dataclass(frozen=True)
+class Result:
+    content: str | list[Json]
+    is_error: bool = False
+    meta: Json = field(default_factory=dict)  # For `tool.end`: exit_code, task_id, truncated, overflow_path.
+    seen: tuple[Sighting, ...] = ()
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a Write or Edit would do. `diff` is there only if the host asked for previews."""
+
+    path: Path
+    diff: str | None = None
+    error: str | None = None  # Instead of a diff: why the call would fail.
+
+
+class FileObserver(Protocol):
+    """Code intelligence's view of the file tools. Nothing here raises, or holds a tool past its limits."""
+
+    def on_read(self, path: Path) -> None:
+        """The model has read this text file. Returns at once."""
+
+    async def around_edit(self, path: Path, write: Callable[[], Awaitable[None]]) -> str:
+        """Calls `write` once, letting its errors through, and returns what to add to the tool's result."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that one call may use."""
+
+    caller: Caller  # Its client's `env` already has the turn's variables laid over it.
+    folder: Path  # The chat's own, which holds `scratch/` and the kept file versions.
+    call_id: str
+    cap: int
+    bash_wait_ms: int
+    redactor: Redactor
+    versions: Versions  # Only read here: a tool changes it through `Result.seen`.
+    journal: Callable[[Json], None]  # Appends an entry to the chat's log, or raises OSError.
+    tasks: Tasks
+    steered: anyio.Event  # Set while a steer waits.
+    observer: FileObserver | None = None
+    approved: Preview | None = None  # What the host was shown, which is all that may be done.
+
+
+@dataclass(frozen=True)
+class Tool(Generic[A]):
+    """`run` raises Failure or OSError for an error result. The runner redacts and caps what it returns."""
+
+    name: str
+    description: str
+    arguments: type[A]
+    effect: Effect
+    run: Callable[[A, Context], Awaitable[Result]]
+    parallel: bool = False  # It may run together with its neighbours.
+    preview: Callable[[A, Context, bool], Awaitable[Preview]] | None = None  # The flag asks for a diff.
+
+    @cached_property
+    def definition(self) -> Json:
+        return {
+            "name": self.name,
+            "description": self.description,
+            "input_schema": compact_schema(self.arguments),
+        }

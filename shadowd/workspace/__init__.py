@@ -1,0 +1,1 @@
+"""Joins the index, language servers and embeddings for a project."""

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import anyio
+import pytest
+from hypothesis import HealthCheck, settings
+
+from shadowd.config.folders import Folders
+from shadowd.redaction import without_keys
+from shadowd.runtime import open_runtime
+from shadowd.service import Caller, Client
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def profile(tmp_path_factory) -> Path:
+    return tmp_path_factory.mktemp("profile")
+
+
+@pytest.fixture
+def project(tmp_path) -> Path:
+    folder = tmp_path / "project"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+async def runtime(profile):
+    async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(profile)})) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+async def caller(runtime, project):
+    async with anyio.create_task_group() as tasks:
+        yield Caller(runtime, Client("test", without_keys(os.environ), 0o022, tasks), project)
+        tasks.cancel_scope.cancel()

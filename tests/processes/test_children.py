@@ -1,0 +1,73 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import alive, wait_until
+
+ESCAPES = {
+    "ampersand": "sleep 600 & echo $!",
+    "nohup": "nohup sleep 600 >/dev/null 2>&1 & echo $!",
+    "setsid": "setsid bash -c 'echo $$; exec sleep 600' &",
+    "double fork": "( ( setsid sleep 600 & echo $! ) & )",
+    "trap": "bash -c 'trap \"\" TERM; echo $$; while :; do sleep 1; done' &",
+}
+
+
+def bash(runtime, script, **options):
+    return runtime.processes.start(["/bin/bash", "-c", script], cwd=Path("/"), env=os.environ, **options)
+
+
+@pytest.mark.parametrize("script", ESCAPES.values(), ids=ESCAPES)
+async def test_stopping_a_child_ends_all_that_it_started(runtime, script):
+    async with await bash(runtime, script) as child:
+        straggler = int(await child.stdout.receive())
+        assert await child.wait() == 0
+        assert alive(straggler)
+        await child.stop(0.2)
+        assert not alive(straggler)
+
+
+async def test_a_child_gets_term_before_kill(runtime):
+    async with await bash(runtime, "trap 'exit 7' TERM; echo ready; while :; do sleep 0.01; done") as child:
+        await child.stdout.receive()
+        await child.stop(20)
+        assert child.exit_code == 7
+
+
+async def test_the_tree_of_a_killed_keeper_dies_and_other_children_live(runtime):
+    async with (
+        await bash(runtime, "sleep 600") as other,
+        await bash(runtime, "echo $PPID; sleep 600") as child,
+    ):
+        os.kill(int(await child.stdout.receive()), signal.SIGKILL)
+        assert await child.wait() == 137
+        wait_until(lambda: not alive(child.pid))
+        assert alive(other.pid)
+
+
+async def test_a_child_has_only_its_three_descriptors_and_default_signals(runtime):
+    script = "ls /proc/$$/fd; grep SigIgn /proc/self/status"
+    done = await runtime.processes.run(
+        ["/bin/bash", "-c", script], cwd=Path("/"), env={}, timeout=20, max_bytes=99
+    )
+    *fds, _, ignored = done.stdout.split()
+    assert fds == [b"0", b"1", b"2"]
+    assert int(ignored, 16) & 0x7FFFFFFF == 0
+
+
+async def test_a_missing_program_or_folder_is_named(runtime):
+    with pytest.raises(FileNotFoundError, match="/no/program"):
+        await runtime.processes.start(["/no/program"], cwd=Path("/"), env={})
+    with pytest.raises(FileNotFoundError, match="/no/folder"):
+        await runtime.processes.start(["/bin/true"], cwd=Path("/no/folder"), env={})
+
+
+async def test_run_bounds_output_and_time(runtime):
+    flood = await runtime.processes.run(["/usr/bin/yes"], cwd=Path("/"), env={}, timeout=20, max_bytes=10)
+    assert (flood.stdout, flood.truncated, flood.timed_out) == (b"y\n" * 5, True, False)
+    hang = await runtime.processes.run(
+        ["/bin/sleep", "600"], cwd=Path("/"), env={}, timeout=0.1, max_bytes=10
+    )
+    assert (hang.exit_code, hang.timed_out) == (137, True)
