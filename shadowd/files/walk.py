@@ -1,0 +1,66 @@
+"""Lists a folder's files, leaving out what is ignored. It blocks, so call it in a worker."""
+
+import os
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+
+from shadowd.files.ignore import Ignores
+from shadowd.files.ripgrep import run_ripgrep, walk_options
+
+
+def walk(
+    root: str | Path, rg: Path | None = None, skip_folders: Collection[str] = (), hidden_folders: bool = True
+) -> Iterator[str]:
+    """The regular files below `root`, relative to it and in no set order. Symlinks and `.git` are left out.
+
+    `skip_folders` are plain names, skipped at any depth. The files are the same with and without `rg`.
+    """
+    root = os.path.realpath(root)
+    if rg is None:
+        return _walk_in_python(os.path.join(root, ""), skip_folders, hidden_folders)
+    skipped = [*skip_folders] if hidden_folders else [*skip_folders, ".*"]
+    return _walk_with_ripgrep(root, rg, skipped)
+
+
+def list_files(
+    root: str | Path,
+    rg: Path | None,
+    limit: int,
+    skip_folders: Collection[str] = (),
+    hidden_folders: bool = True,
+) -> list[str]:
+    """At most `limit` files of the walk, in name order."""
+    return sorted(islice(walk(root, rg, skip_folders, hidden_folders), limit))
+
+
+def _walk_with_ripgrep(root: str, rg: Path, skipped: list[str]) -> Iterator[str]:
+    arguments = ["--files", "--null", *walk_options(root), *(f"--glob=!{name}/" for name in skipped)]
+    unfinished = b""
+    for chunk in run_ripgrep(rg, arguments, root):
+        *paths, unfinished = (unfinished + chunk).split(b"\0")
+        yield from map(os.fsdecode, paths)
+
+
+def _walk_in_python(root: str, skip_folders: Collection[str], hidden_folders: bool) -> Iterator[str]:
+    waiting = [(root, Ignores.above(root))]
+    while waiting:
+        folder, ignores = waiting.pop()
+        ignores = ignores.entering(folder)
+        for entry in _entries(folder):
+            if entry.name == ".git":
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                skipped = entry.name in skip_folders or (entry.name[0] == "." and not hidden_folders)
+                if not skipped and not ignores.hides(entry.path, is_folder=True):
+                    waiting.append((f"{entry.path}/", ignores))
+            elif entry.is_file(follow_symlinks=False) and not ignores.hides(entry.path, is_folder=False):
+                yield entry.path[len(root) :]
+
+
+def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            yield from entries
+    except OSError:  # Unreadable, or gone since its parent was listed.
+        return
