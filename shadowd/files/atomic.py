@@ -1,0 +1,120 @@
+"""Writing a file so that a crash leaves either the old one or the new one."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_CAN_BE_NAMELESS = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
+
+
+def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, sync: bool = True) -> None:
+    """Creates or replaces one of our own files. With `sync` its content also survives a power cut."""
+    with Draft(path) as draft:
+        draft.write(data)
+        os.fchmod(draft.fd, mode)
+        if sync:
+            os.fsync(draft.fd)
+        draft.replace()
+
+
+class Draft:
+    """The next content of `path`. On Linux it has no name while it is written, so a crash leaves nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._name: Path | None = None
+        with blaming(path):
+            self.fd = self._open()
+
+    def __enter__(self) -> "Draft":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.fd)
+        self._drop_name()
+
+    def write(self, data: bytes) -> None:
+        with blaming(self._path):
+            write_at(self.fd, data, 0)
+
+    def imitate(self, original: os.stat_result) -> None:
+        """Takes on the owner, mode and extended attributes of `path`. PermissionError if not the owner."""
+        own = os.fstat(self.fd)
+        if (own.st_uid, own.st_gid) != (original.st_uid, original.st_gid):
+            os.fchown(self.fd, original.st_uid, original.st_gid)
+        with suppress(OSError, AttributeError):  # Not every system has them.
+            for name in os.listxattr(self._path):
+                with suppress(OSError):
+                    os.setxattr(self.fd, name, os.getxattr(self._path, name))
+        os.fchmod(self.fd, stat.S_IMODE(original.st_mode))
+
+    def create(self) -> None:
+        """Becomes `path`, or raises FileExistsError."""
+        with blaming(self._path):
+            try:
+                self._link(self._path)
+            except OSError as error:
+                without_links = error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+                if not without_links or os.path.lexists(self._path):
+                    raise
+                self.replace()
+
+    def replace(self, via: Path | None = None) -> None:
+        """Becomes `path`. A rename needs a name for an instant, which is in the folder `via` if it can be."""
+        with blaming(self._path):
+            if via is not None and self._name is None:
+                with suppress(OSError):  # Another file system.
+                    self._name = self._link(_temporary_name(via))
+            if self._name is None:
+                self._name = self._link(_temporary_name(self._path.parent))
+            os.replace(self._name, self._path)
+            self._name = None
+
+    def _open(self) -> int:
+        if _CAN_BE_NAMELESS:
+            with suppress(OSError):
+                return os.open(self._path.parent, os.O_TMPFILE | os.O_WRONLY, 0o600)
+        self._name = _temporary_name(self._path.parent)
+        return os.open(self._name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+
+    def _link(self, name: Path) -> Path:
+        if self._name is not None:
+            os.link(self._name, name)
+        else:  # Only with a `dir_fd` does Python call linkat, which can follow this symlink.
+            os.link(f"/proc/self/fd/{self.fd}", name, src_dir_fd=self.fd)
+        return name
+
+    def _drop_name(self) -> None:
+        if self._name is not None:
+            self._name.unlink(missing_ok=True)
+
+
+def _temporary_name(folder: Path) -> Path:
+    return folder / f".shadow-{os.urandom(6).hex()}.tmp"
+
+
+def write_at(fd: int, data: bytes, offset: int) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(fd, memoryview(data)[written:], offset + written)
+
+
+def sync_path(path: Path) -> None:
+    """Makes a file's content, or a folder's names, survive a power cut."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Makes an OSError name `path`, rather than a temporary file or nothing."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
