@@ -1,0 +1,58 @@
+"""What a server says after some edits that it did not say before them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shadowd.lsp.problems import Verdict, introduced
+from shadowd.lsp.sources import read_sources
+
+if TYPE_CHECKING:
+    from shadowd.lsp.client import LanguageClient
+
+
+class Comparison:
+    """The edits are already on disk, so that a slow server never delays a write.
+
+    A file with no errors now needs no comparing. For the others the earlier verdict is usually at hand.
+    If it is not, the server is shown the old texts for a moment.
+    """
+
+    def __init__(self, client: "LanguageClient", old: Mapping[Path, str], new: Mapping[Path, str]) -> None:
+        self._client, self._old, self._new = client, old, new
+        documents = client.documents
+        untouched = all(path in documents.open and documents.open[path].text == old[path] for path in new)
+        self._before = dict(documents.verdicts) if untouched else {}
+        self._before |= {path: Verdict() for path in new if not old[path]}
+        self._show(new)
+
+    @classmethod
+    async def begin(cls, client: "LanguageClient", old: Mapping[Path, str]) -> "Comparison":
+        texts = await read_sources(list(old))
+        return cls(client, old, {path: text for path, text in texts.items() if text is not None})
+
+    async def new_errors(self, paths: Sequence[Path]) -> dict[Path, Verdict]:
+        """For as many files as can be open beside the edited ones."""
+        self._show(self._new)  # Which keeps them from being closed to make room.
+        documents = await self._client.open(paths)
+        after = await self._client.verdicts(documents)
+        if unknown := [
+            each for each in documents if after[each.path].errors and each.path not in self._before
+        ]:
+            current = self._client.documents.verdicts
+            self._show({path: self._old[path] for path in self._new})
+            self._before |= await self._client.verdicts(unknown)
+            self._show(self._new)
+            self._client.documents.verdicts = current
+        return {each.path: self._difference(each.path, each.text, after[each.path]) for each in documents}
+
+    def _difference(self, path: Path, text: str, after: Verdict) -> Verdict:
+        before = self._before.get(path, Verdict())
+        if not before.answered:
+            return before
+        return Verdict(introduced(before.errors, self._old.get(path, text), after.errors, text), after.gap)
+
+    def _show(self, texts: Mapping[Path, str]) -> None:
+        for path, text in texts.items():
+            self._client.documents.change(path, text)
+            self._client.documents.use(path, text)

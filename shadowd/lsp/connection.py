@@ -1,0 +1,200 @@
+"""JSON-RPC with one child process, which is trusted neither to read, nor to answer, nor to be quiet."""
+
+import fcntl
+import itertools
+import logging
+import struct
+import termios
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from shadowd.errors import Failure
+from shadowd.jsonbytes import Json
+from shadowd.lsp.frames import FrameParser, frame
+from shadowd.processes.children import Child
+from shadowd.processes.pipes import Pipe
+
+STALL_SECONDS = 10.0
+LAST_WORDS_SECONDS = 0.5  # For the exit code and the end of stderr, once stdout has closed.
+MAX_OUTBOX_BYTES = 128 * 1024 * 1024
+MAX_STDERR_BYTES = 8 * 1024
+MAX_QUOTED_CHARS = 200
+# A server that floods gets the event loop for one burst, and then has to wait.
+BURST_SECONDS = 0.002
+BURST_BYTES = 16 * 1024
+REST_SECONDS = 0.02
+METHOD_NOT_FOUND = -32601
+TRY_AGAIN = (-32800, -32801, -32802)  # The server dropped the request, as when a file changed under it.
+RETRY_SECONDS = 0.02
+
+Handler = Callable[[Any], object]
+
+log = logging.getLogger(__name__)
+
+
+class Connection:
+    def __init__(self, name: str, child: Child, handlers: Mapping[str, Handler], *, trace: bool) -> None:
+        self.name = name
+        self.lost: str | None = None  # Why it can no longer be used.
+        self.fault: str | None = None  # The same, if the server was to blame.
+        self._child, self._handlers, self._trace = child, handlers, trace
+        self._outbox = bytearray()
+        self._written_bytes = 0
+        self._stderr = b""
+        self._ids = itertools.count(1)
+        self._answers: dict[int, Json | None] = {}
+        self._news = anyio.Event()
+        self._queued = anyio.Event()
+        self._sent = anyio.Event()
+        self._stderr_closed = anyio.Event()
+        self._life = anyio.CancelScope()
+
+    async def run(self) -> None:
+        """Moves messages until the connection is lost."""
+        try:
+            with self._life:
+                async with anyio.create_task_group() as tasks:
+                    for job in (self._read, self._read_stderr, self._write, self._watch_for_stall):
+                        tasks.start_soon(job)
+                    await self._child.wait()
+                    await self._mourn("ended")
+        finally:
+            self.lost = self.fault or f"{self.name} was stopped"
+            self._news.set()
+
+    def abandon(self, reason: str) -> None:
+        """Ends `run`, and fails every wait with the first reason given."""
+        if not self.lost:
+            self.lost = self.fault = f"{self.name} {reason}"
+        self._life.cancel()
+        self._news.set()
+
+    def notify(self, method: str, params: object) -> None:
+        self._send({"method": method, "params": params})
+
+    async def request(self, method: str, params: object) -> Any:
+        while error := (answer := await self._exchange(method, params)).get("error"):
+            details = error if isinstance(error, dict) else {}
+            if details.get("code") not in TRY_AGAIN:
+                raise Failure(f"{self.name} answered with an error: {_brief(str(details.get('message')))}")
+            await anyio.sleep(RETRY_SECONDS)
+        return answer.get("result")
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Waits for what only a message from the server can bring about."""
+        while not self.lost and not condition():
+            await self._news.wait()
+        if self.lost:
+            raise Failure(self.lost)
+
+    async def _exchange(self, method: str, params: object) -> Json:
+        number = next(self._ids)
+        self._answers[number] = None
+        self._send({"id": number, "method": method, "params": params})
+        try:
+            await self.until(lambda: self._answers[number])
+            return self._answers[number] or {}
+        finally:
+            if not self._answers.pop(number):
+                self.notify("$/cancelRequest", {"id": number})
+
+    def _send(self, message: Json) -> None:
+        if len(self._outbox) > MAX_OUTBOX_BYTES:
+            self.abandon("stopped reading")
+        if not self.lost:
+            self._outbox += frame(message)
+            self._queued.set()
+            self._sent.set()
+
+    async def _write(self) -> None:
+        try:
+            while True:
+                await self._queued.wait()
+                self._queued = anyio.Event()
+                while self._outbox:
+                    await anyio.wait_writable(self._child.stdin.fileno())
+                    with memoryview(self._outbox) as waiting:
+                        count = self._child.stdin.send_nowait(waiting)
+                    self._written_bytes += count
+                    del self._outbox[:count]
+        except anyio.BrokenResourceError:
+            await self._mourn("stopped reading")
+
+    async def _watch_for_stall(self) -> None:
+        """Counts what the server takes from the pipe, since small messages fit there even if it is frozen."""
+        while True:
+            await self._sent.wait()
+            self._sent = anyio.Event()
+            taken, deadline = -1, 0.0
+            while (unread := _unread_bytes(self._child.stdin)) or self._outbox:
+                if self._written_bytes - unread != taken:
+                    taken, deadline = self._written_bytes - unread, anyio.current_time() + STALL_SECONDS
+                elif anyio.current_time() >= deadline:
+                    self.abandon(f"stopped reading, and was ended after {STALL_SECONDS:g} s")
+                await anyio.sleep(STALL_SECONDS / 20)
+
+    async def _read(self) -> None:
+        parser = FrameParser()
+        async for chunk in self._paced(self._child.stdout):
+            try:
+                for message in parser.feed(chunk):
+                    self._receive(message)
+            except Failure as failure:
+                self.abandon(str(failure))
+                return
+            self._news.set()
+            self._news = anyio.Event()
+        await self._mourn("closed its output")
+
+    def _receive(self, message: Json) -> None:
+        number, method = message.get("id"), message.get("method")
+        if not isinstance(method, str):
+            if isinstance(number, int) and number in self._answers:
+                self._answers[number] = message
+            return
+        reply: Json = {"error": {"code": METHOD_NOT_FOUND, "message": "Not supported."}}
+        if method in self._handlers:
+            with suppress(
+                AttributeError, LookupError, TypeError, ValueError
+            ):  # Parameters of the wrong shape.
+                reply = {"result": self._handlers[method](message.get("params"))}
+        if isinstance(number, int | str):
+            self._send({"id": number, **reply})
+
+    async def _read_stderr(self) -> None:
+        async for chunk in self._paced(self._child.stderr):
+            self._stderr = (self._stderr + chunk)[-MAX_STDERR_BYTES:]
+        self._stderr_closed.set()
+
+    async def _paced(self, pipe: Pipe) -> AsyncIterator[bytes]:
+        busy = 0.0
+        with suppress(anyio.EndOfStream):
+            while True:
+                chunk = await pipe.receive(BURST_BYTES)
+                start = anyio.current_time()
+                if self._trace:
+                    log.warning("%s sent %r", self.name, chunk)
+                yield chunk
+                # Only a full chunk shows that more is waiting.
+                busy = busy + anyio.current_time() - start if len(chunk) == BURST_BYTES else 0.0
+                if busy > BURST_SECONDS:
+                    busy = 0.0
+                    await anyio.sleep(REST_SECONDS)
+
+    async def _mourn(self, reason: str) -> None:
+        with anyio.move_on_after(LAST_WORDS_SECONDS):
+            reason = f"ended with exit code {await self._child.wait()}"
+            await self._stderr_closed.wait()
+        words = " ".join(self._stderr.decode(errors="replace").split())[-MAX_QUOTED_CHARS:]
+        self.abandon(f"{reason} ({words})" if words else reason)
+
+
+def _brief(text: str) -> str:
+    return " ".join(text[:MAX_QUOTED_CHARS].split())
+
+
+def _unread_bytes(pipe: Pipe) -> int:
+    return int(struct.unpack("i", fcntl.ioctl(pipe.fileno(), termios.FIONREAD, bytes(4)))[0])

@@ -1,0 +1,88 @@
+"""Getting a server's errors for the text that it has now, and never for an earlier one."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import anyio
+
+from shadowd.jsonbytes import Json
+from shadowd.lsp import messages
+from shadowd.lsp.columns import line_at, to_column
+from shadowd.lsp.connection import Connection
+from shadowd.lsp.documents import Document, Documents
+from shadowd.lsp.problems import Problem, Verdict
+from shadowd.lsp.recipes.base import Recipe
+
+MAX_ERRORS_PER_FILE = 200
+MAX_MESSAGE_CHARS = 300
+SETTLE_SECONDS = 0.15  # A push with no version may be only the first part of the answer.
+
+
+class Diagnostics:
+    """Asks where a server can be asked, and otherwise waits for its push."""
+
+    def __init__(self, connection: Connection, documents: Documents, recipe: Recipe) -> None:
+        self.can_pull = recipe.ask is not None
+        self._connection, self._documents, self._recipe = connection, documents, recipe
+        self._pushes_have_versions = recipe.preamble is not None
+
+    def on_push(self, params: Json) -> None:
+        document = self._documents.open.get(messages.path_of(params["uri"]))
+        version, items = params.get("version"), params["diagnostics"]
+        self._pushes_have_versions |= isinstance(version, int)
+        if document and (version == document.version or not self._pushes_have_versions):
+            document.pushed = self._worth_keeping(items)
+            document.unanswered = max(document.unanswered - 1, 0)
+
+    async def verdict(self, document: Document) -> Verdict:
+        verdicts, lines = self._documents.verdicts, document.text.split("\n")
+        items = await self._current(document)
+        errors = []
+        for item in filter(messages.is_error, items):
+            start = messages.start_of(item["range"])
+            column = to_column(line_at(lines, start.line), start.character)
+            message = " ".join(item["message"][:MAX_MESSAGE_CHARS].split())
+            errors.append(Problem(document.path, start.line + 1, column, message))
+        gap = next(filter(None, map(self._recipe.gap, items)), None)
+        if len(errors) >= MAX_ERRORS_PER_FILE:
+            gap = f"only its first {MAX_ERRORS_PER_FILE} errors are looked at"
+        verdict = Verdict(sorted(dict.fromkeys(errors), key=lambda error: (error.line, error.column)), gap)
+        verdicts[document.path] = verdict
+        return verdict
+
+    async def _current(self, document: Document) -> list[Any]:
+        if not self.can_pull:
+            if document.outdated:
+                self._documents.resend(document)
+            # A server may announce that it can be asked only after it has started.
+            await self._connection.until(lambda: self.can_pull or document.pushed is not None)
+        if self._recipe.ask:
+            return self._worth_keeping(await self._recipe.ask(self._connection, document.path))
+        if self.can_pull:
+            report = await self._connection.request("textDocument/diagnostic", messages.about(document.path))
+            return self._worth_keeping(report["items"])
+        if not self._pushes_have_versions:
+            await self._settle(document)
+        return document.pushed or []
+
+    async def _settle(self, document: Document) -> None:
+        """With no version to go by, waits until the pushes stop."""
+
+        def superseded(pushed: object) -> bool:
+            return document.pushed is not pushed
+
+        slowness = anyio.current_time() - document.waiting_since
+        with suppress(TimeoutError):
+            while True:
+                # With several versions outstanding, the push that came may be for an earlier one.
+                with anyio.fail_after(SETTLE_SECONDS + (2 * slowness if document.unanswered else 0)):
+                    await self._connection.until(partial(superseded, document.pushed))
+        document.unanswered = 0
+
+    def _worth_keeping(self, items: Any) -> list[Any]:
+        if not isinstance(items, list):
+            raise TypeError("diagnostics must be a list")
+        return [item for item in items if messages.is_error(item) or self._recipe.gap(item)][
+            :MAX_ERRORS_PER_FILE
+        ]

@@ -1,0 +1,101 @@
+"""The files that are open in one server, and the text that it has for each."""
+
+import itertools
+from collections import OrderedDict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from shadowd.lsp import messages
+from shadowd.lsp.connection import Connection
+from shadowd.lsp.problems import Verdict
+from shadowd.lsp.recipes.base import Recipe
+
+MAX_OPEN_FILES = 48
+
+
+@dataclass
+class Document:
+    path: Path
+    text: str
+    version: int = 0
+    outdated: bool = False  # Another file, which it may depend on, has changed since it was sent.
+    # For a server that pushes its diagnostics:
+    pushed: list[Any] | None = None  # What has come since the text was last sent.
+    unanswered: int = 0
+    waiting_since: float = 0.0
+
+
+class Documents:
+    def __init__(self, connection: Connection, recipe: Recipe) -> None:
+        self.open: OrderedDict[Path, Document] = OrderedDict()  # The least recently used comes first.
+        # Verdicts that still hold. A change replaces the dict, so a late answer lands in the old one.
+        self.verdicts: dict[Path, Verdict] = {}
+        self._connection, self._recipe = connection, recipe
+        self._versions = itertools.count(1)  # Never reused, even for a file that is opened again.
+
+    def use(self, path: Path, text: str) -> Document:
+        """Opens a file that has not changed, or keeps it open for longer."""
+        if path not in self.open:
+            if len(self.open) >= MAX_OPEN_FILES:
+                self.close(next(iter(self.open)))
+            self.open[path] = Document(path, text)
+            self._send(self.open[path], opening=True)
+        self.open.move_to_end(path)
+        return self.open[path]
+
+    def change(self, path: Path, text: str) -> None:
+        document = self.open.get(path)
+        if document and document.text == text:
+            return
+        self.invalidate(path)
+        if document is None:
+            self.use(path, text)
+            return
+        preamble = self._recipe.preamble
+        reopen = preamble is not None and (document.outdated or preamble(document.text) != preamble(text))
+        document.text = text
+        self._resend(document, reopen)
+
+    def resend(self, document: Document) -> None:
+        """Makes a server that only pushes look at a file again."""
+        self._resend(document, reopen=self._recipe.preamble is not None)
+
+    def close(self, path: Path) -> None:
+        del self.open[path]
+        self.verdicts.pop(path, None)
+        self._connection.notify("textDocument/didClose", messages.about(path))
+
+    def flash(self, path: Path, text: str) -> None:
+        """Shows the server a file without keeping it open. Unlike its watcher, this takes effect in order."""
+        self._send(Document(path, text), opening=True)
+        self._connection.notify("textDocument/didClose", messages.about(path))
+
+    def invalidate(self, changed: Path) -> None:
+        self.verdicts = {}
+        if self._recipe.affects_others(changed):
+            for document in self.open.values():
+                document.outdated |= document.path != changed
+
+    def _resend(self, document: Document, reopen: bool) -> None:
+        if reopen:
+            self._connection.notify("textDocument/didClose", messages.about(document.path))
+        self._send(document, opening=reopen)
+
+    def _send(self, document: Document, *, opening: bool) -> None:
+        document.version = next(self._versions)
+        document.outdated, document.pushed = False, None
+        if not document.unanswered:
+            document.waiting_since = anyio.current_time()
+        document.unanswered += 1
+        path, version, text = document.path, document.version, document.text
+        if opening:
+            language_id = self._recipe.language_ids[path.suffix]
+            self._connection.notify(
+                "textDocument/didOpen", messages.did_open(path, language_id, version, text)
+            )
+        else:
+            change = messages.did_change(path, version, text) | self._recipe.change_flags
+            self._connection.notify("textDocument/didChange", change)

@@ -1,0 +1,95 @@
+"""Choosing a server's program and environment. Nothing that the project supplies is ever run."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shadowd.config.folders import Folders
+from shadowd.config.settings import Language, ServerCommand
+from shadowd.errors import Failure
+from shadowd.files.project import find_program, supplied_by, trusted_path
+from shadowd.lsp.recipes import generic
+from shadowd.lsp.recipes.base import Recipe
+from shadowd.lsp.recipes.table import RECIPES
+
+MAX_SHEBANG_BYTES = 256
+# Whole names, since a prefix such as `CARGO_` would also let registry tokens through.
+_PASSED_ON = frozenset(
+    """
+    HOME LANG LANGUAGE LC_ALL LC_CTYPE LC_MESSAGES XDG_CACHE_HOME
+    CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN RUST_SRC_PATH
+    GOROOT GOPATH GOMODCACHE GOCACHE GOOS GOARCH CGO_ENABLED
+    VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYENV_VERSION NVM_DIR VOLTA_HOME ASDF_DATA_DIR
+    CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH SDKROOT
+    """.split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    recipe: Recipe
+    program: Path
+    args: tuple[str, ...] = ()  # The user's own.
+
+
+def managed_folder(folders: Folders, language: str) -> Path:
+    return folders.code_intel / "language-servers" / language
+
+
+def choose(
+    language: Language, configured: ServerCommand | None, root: Path, env: Mapping[str, str], folders: Folders
+) -> Choice:
+    """Raises a `not_found` failure that says how to get the server."""
+    recipe = RECIPES[language]
+    env = server_environment(env, root)
+    home = Path(env.get("HOME", "/"))
+    before = [managed_folder(folders, language) / "node_modules/.bin"]
+    after = [home / folder for folder in recipe.home_folders]
+    search = [*before, *map(Path, env["PATH"].split(os.pathsep)), *after]
+    if configured is None:
+        candidates = (program for folder in search for program in _usable(recipe, folder, root, env))
+        if program := next(candidates, None):
+            return Choice(recipe, program)
+        raise Failure(f"no language server for {language} was found; {recipe.remedy}", "not_found")
+    command = (
+        home / configured.command[2:] if configured.command.startswith("~/") else Path(configured.command)
+    )
+    if not command.name.startswith(recipe.programs):
+        recipe = generic.in_place_of(recipe)
+    for folder in [command.parent] if "/" in configured.command else search:
+        for program in _usable(recipe, folder, root, env, command.name):
+            return Choice(recipe, program, tuple(configured.args))
+    raise Failure(
+        f"{configured.command} is not a program outside the project; "
+        f"correct code_intel.servers.{language} in {folders.config_file}",
+        "not_found",
+    )
+
+
+def server_environment(env: Mapping[str, str], root: Path) -> dict[str, str]:
+    def points_into_project(value: str) -> bool:
+        return any(supplied_by(root, Path(part), env) for part in value.split(os.pathsep) if "/" in part)
+
+    kept = {name: env[name] for name in _PASSED_ON & env.keys() if not points_into_project(env[name])}
+    # An empty PATH would mean the current folder.
+    return kept | {"PATH": os.pathsep.join(map(str, trusted_path(env, root))) or os.defpath}
+
+
+def _usable(recipe: Recipe, folder: Path, root: Path, env: Mapping[str, str], *names: str) -> Iterator[Path]:
+    for name in names or recipe.programs:
+        found = find_program(name, {**env, "PATH": str(folder)}, root)
+        program = found and recipe.resolve(found, env)
+        if program and not any(supplied_by(root, each, env) for each in (program, _interpreter(program))):
+            yield program
+
+
+def _interpreter(program: Path) -> Path:
+    """The program that a script's first line names, or else the program itself."""
+    try:
+        with program.open("rb") as file:
+            line = file.readline(MAX_SHEBANG_BYTES)
+    except OSError:
+        return program
+    words = line[2:].split() if line.startswith(b"#!") else []
+    return Path(os.fsdecode(words[0])) if words else program

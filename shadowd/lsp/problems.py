@@ -1,0 +1,83 @@
+"""Errors, and telling those that an edit introduced from those that it only moved."""
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+# Some messages cite another place, and that may have moved too.
+_CITED_POSITION = re.compile(r"(?<=\bline )\d+|(?<=\w):\d+(?::\d+)?")
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: Path
+    line: int
+    column: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A server's answer about one file."""
+
+    errors: Sequence[Problem] = ()
+    gap: str | None = None  # Why there may be errors that it does not list.
+    answered: bool = True
+
+
+def introduced(before: Sequence[Problem], old: str, after: Sequence[Problem], new: str) -> list[Problem]:
+    """Those of `after`, found in the text `new`, that have no counterpart in `before`, found in `old`."""
+    if not (before and after):
+        return list(after)
+    old_lines, new_lines = old.split("\n"), new.split("\n")
+    head, tail = unchanged_ends(old_lines, new_lines)
+
+    def place(lines: list[str], line: int) -> int:
+        """Counted from the nearer end of the file, which the edit did not shift. 0 among changed lines."""
+        return line if line <= head else line - len(lines) - 1 if line > len(lines) - tail else 0
+
+    def text(lines: list[str], first: int, last: int) -> Hashable:
+        return tuple(line.strip() for line in lines[max(first - 1, 0) : last])
+
+    # From the surest evidence that two errors are the same one to the weakest.
+    likenesses: list[Callable[[list[str], int], Hashable]] = [
+        lambda lines, line: (place(lines, line), text(lines, line - 1, line + 1)),
+        lambda lines, line: (place(lines, line), text(lines, line, line)),
+        lambda lines, line: text(lines, line, line),
+        place,
+    ]
+    for likeness in likenesses:
+        old_keys = [(_wording(error), likeness(old_lines, error.line)) for error in before]
+        new_keys = [(_wording(error), likeness(new_lines, error.line)) for error in after]
+        before, after = _unmatched(before, old_keys, new_keys), _unmatched(after, new_keys, old_keys)
+    return list(after)
+
+
+def unchanged_ends(old: list[str], new: list[str]) -> tuple[int, int]:
+    """How many lines two texts share at the start, and then at the end."""
+
+    def shared(ours: list[str], theirs: list[str]) -> int:
+        return sum(takewhile(bool, map(operator.eq, ours, theirs)))
+
+    head = shared(old, new)
+    return head, shared(old[head:][::-1], new[head:][::-1])
+
+
+def _wording(error: Problem) -> str:
+    return _CITED_POSITION.sub("", error.message)
+
+
+def _unmatched(
+    errors: Sequence[Problem], keys: Sequence[Hashable], others: Sequence[Hashable]
+) -> list[Problem]:
+    partners = Counter(others)
+    left = []
+    for error, key in zip(errors, keys, strict=True):
+        partners[key] -= 1
+        if partners[key] < 0:
+            left.append(error)
+    return left

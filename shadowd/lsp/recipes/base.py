@@ -1,0 +1,62 @@
+"""What a recipe says about a language server."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from shadowd.config.settings import Language
+from shadowd.jsonbytes import Json
+from shadowd.processes.children import Processes
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a server is about to start."""
+
+    root: Path
+    program: Path
+    env: Mapping[str, str]  # The server's own: no secrets, and nothing that points into the project.
+    user_env: Mapping[str, str]
+    scratch: Path  # Deleted when the server ends.
+    manifests: Sequence[Path]  # The shallowest come first.
+    processes: Processes
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How to start a server so that it neither runs the project's code, nor writes, nor downloads."""
+
+    args: Sequence[str] = ()  # Added to the user's own.
+    env: Mapping[str, str] = field(default_factory=dict)
+    options: Json = field(default_factory=dict)  # Sent with `initialize`.
+    settings: Json = field(default_factory=dict)  # What `workspace/configuration` is answered from.
+    depends_on: Sequence[Path] = ()  # Ignored by git, but a change to one needs a new server.
+
+
+class Requests(Protocol):
+    async def request(self, method: str, params: object) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Recipe:
+    language: Language
+    programs: tuple[str, ...]  # The preferred one comes first.
+    language_ids: Mapping[str, str]  # By file suffix.
+    remedy: str  # For when it is not found.
+    set_up: Callable[[Site], Awaitable[Setup]]
+    home_folders: tuple[str, ...] = ()  # Looked in after PATH.
+    # The program that really runs when the one found is started, if any does.
+    resolve: Callable[[Path, Mapping[str, str]], Path | None] = lambda program, _: program
+    manifests: tuple[str, ...] = ()  # Read once, so a change to one needs a new server.
+    watched: tuple[str, ...] = ()  # How the names of other files end whose changes it is told of.
+
+    # The rest is about knowing that an answer is current.
+    ask: Callable[[Requests, Path], Awaitable[list[Json]]] | None = None  # Its own way to give diagnostics.
+    reports_loading: bool = False  # Its answers are empty until `serverStatus` says that it is ready.
+    rereads_late: bool = False  # It may answer before it has reread a file that changed on disk.
+    # The part of a text that it caches. The file is opened afresh when that, or another file, changes.
+    preamble: Callable[[str], object] | None = None
+    change_flags: Json = field(default_factory=dict)  # Its extensions to `didChange`.
+    affects_others: Callable[[Path], bool] = lambda _: True
+    gap: Callable[[Json], str | None] = lambda _: None  # Whether a diagnostic admits to an unchecked file.

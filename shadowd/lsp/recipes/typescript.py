@@ -1,0 +1,64 @@
+"""typescript-language-server.
+
+Its pushes carry no version and it is silent about a file that stays clean, so tsserver is asked directly.
+"""
+
+import os
+from pathlib import Path
+
+from shadowd.errors import Failure
+from shadowd.files.project import supplied_by
+from shadowd.jsonbytes import Json
+from shadowd.lsp.recipes.base import Recipe, Requests, Setup, Site
+
+REMEDY = "run `shadow install typescript`"
+
+
+async def _set_up(site: Site) -> Setup:
+    tsserver = {"path": str(_tsserver_beside(site)), "useSyntaxServer": "never"}
+    return Setup(
+        args=["--stdio"],
+        options={"tsserver": tsserver, "disableAutomaticTypingAcquisition": True},
+        depends_on=[site.root / "node_modules"],
+    )
+
+
+def _tsserver_beside(site: Site) -> Path:
+    """Without a path that exists, the server would run the project's copy."""
+    for folder in site.program.resolve().parents:
+        tsserver = folder / "node_modules/typescript/lib/tsserver.js"
+        if os.path.isfile(tsserver) and not supplied_by(site.root, tsserver, site.env):
+            return tsserver
+    raise Failure(f"TypeScript is not installed beside it; {REMEDY}")
+
+
+async def _ask(server: Requests, path: Path) -> list[Json]:
+    found = []
+    for command in ("syntacticDiagnosticsSync", "semanticDiagnosticsSync"):
+        call = {"command": "typescript.tsserverRequest", "arguments": [command, {"file": path.as_uri()}]}
+        found += (await server.request("workspace/executeCommand", call))["body"]
+    return [
+        {
+            "range": {"start": {"line": each["start"]["line"] - 1, "character": each["start"]["offset"] - 1}},
+            "message": each["text"],
+        }
+        for each in found
+        if each["category"] == "error"
+    ]
+
+
+RECIPE = Recipe(
+    language="typescript",
+    programs=("typescript-language-server",),
+    language_ids={
+        **dict.fromkeys((".ts", ".mts", ".cts"), "typescript"),
+        **dict.fromkeys((".js", ".mjs", ".cjs"), "javascript"),
+        ".tsx": "typescriptreact",
+        ".jsx": "javascriptreact",
+    },
+    remedy=REMEDY,
+    set_up=_set_up,
+    manifests=("tsconfig.json", "tsconfig.base.json", "jsconfig.json", "package.json"),
+    ask=_ask,
+    rereads_late=True,
+)

@@ -1,0 +1,150 @@
+"""The life of one server process: its start, keeping it in step with the disk, and its end."""
+
+import importlib
+import os
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Protocol
+
+import anyio
+
+from shadowd.errors import Failure, explain
+from shadowd.files.ripgrep import find_ripgrep
+from shadowd.lsp.launch import Choice, server_environment
+from shadowd.lsp.recipes.base import Setup, Site
+from shadowd.lsp.sources import survey
+from shadowd.processes.children import Child
+from shadowd.runtime import Runtime
+
+if TYPE_CHECKING:
+    from shadowd.lsp.client import LanguageClient
+
+SURVEY_SECONDS = 30
+MAX_MANIFESTS = 64
+MAX_CHANGES = 300  # After more, as from a checkout, a new server is as quick as a refreshed one.
+STOP_GRACE_SECONDS = 0.5
+TRACE_VARIABLES = ("SHADOW_LSP_TRACE", "SHADOWCODE_LSP_TRACE")
+
+
+class ChangeFeed(Protocol):
+    async def __call__(self, cursor: Any, /) -> tuple[Any, Collection[str] | None]:
+        """The next cursor, and the files changed since this one, or None for too many. Start with None."""
+
+
+class Server:
+    def __init__(self, root: Path, choice: Choice, changes: ChangeFeed) -> None:
+        self.root, self.choice = root, choice
+        self.pid: int | None = None
+        self.failure: str | None = None  # Why it ended, unless it was told to.
+        self.ended = anyio.Event()
+        self._recipe, self._changes = choice.recipe, changes
+        self._endings = (*self._recipe.language_ids, *self._recipe.manifests, *self._recipe.watched)
+        self._client: LanguageClient | None = None
+        self._started = anyio.Event()
+        self._life = anyio.CancelScope()
+        self._cursor: Any = None
+        self._files: set[str] = set()
+        self._stamps: dict[Path, int] = {}
+
+    async def run(self, runtime: Runtime, user_env: Mapping[str, str]) -> None:
+        """Returns once the process, and all that it started, is gone."""
+        try:
+            with TemporaryDirectory(prefix="shadow-lsp-", ignore_cleanup_errors=True) as scratch, self._life:
+                await self._run(runtime, user_env, Path(scratch))
+            self.failure = self._client.connection.fault if self._client else None
+        except Exception as error:
+            self.failure = f"{self.choice.program.name} could not start: {explain(error)}"
+        finally:
+            self._started.set()
+            self.ended.set()
+
+    @property
+    def usable(self) -> bool:
+        lost = self._client is not None and self._client.connection.lost
+        return not (lost or self._life.cancel_called or self.ended.is_set())
+
+    async def stop(self) -> None:
+        self._life.cancel()
+        await self.ended.wait()
+
+    async def client(self) -> "LanguageClient":
+        await self._started.wait()
+        if self._client is None or not self.usable:
+            await self.ended.wait()
+            raise Failure(self.failure or f"{self.choice.program.name} was stopped")
+        return self._client
+
+    async def catch_up(self, edited: Collection[Path]) -> bool:
+        """Passes on all changes but the texts of `edited`. False if only a new server can take them in."""
+        client = await self.client()
+        cursor, changed = await self._changes(self._cursor)
+        if changed is None or self._stamps != _stamps(self._stamps):
+            return False
+        relevant = {
+            file: os.path.isfile(self.root / file) for file in changed if file.endswith(self._endings)
+        }
+        if len(relevant) > MAX_CHANGES or any(Path(file).name in self._recipe.manifests for file in relevant):
+            return False
+        await client.catch_up(
+            created=[self.root / file for file in relevant if relevant[file] and file not in self._files],
+            changed=[self.root / file for file in relevant if relevant[file] and file in self._files],
+            deleted=[self.root / file for file in relevant if not relevant[file] and file in self._files],
+            sparing=edited,
+        )
+        self._cursor = cursor
+        for file, exists in relevant.items():
+            (self._files.add if exists else self._files.discard)(file)
+        return True
+
+    async def _run(self, runtime: Runtime, user_env: Mapping[str, str], scratch: Path) -> None:
+        self._cursor, _ = await self._changes(None)
+        env = server_environment(user_env, self.root) | {"TMPDIR": str(scratch)}
+        manifests = await self._survey(runtime, user_env)
+        site = Site(self.root, self.choice.program, env, user_env, scratch, manifests, runtime.processes)
+        setup = await self._recipe.set_up(site)
+        self._stamps = _stamps(setup.depends_on)
+        argv = [str(self.choice.program), *self.choice.args]
+        argv += [arg for arg in setup.args if arg not in argv]
+        trace = any(each.get(name) == "1" for name in TRACE_VARIABLES for each in (user_env, os.environ))
+        # In `/`, because Python, pyenv and rustup all take orders from the current folder.
+        child = await runtime.processes.start(argv, cwd=Path("/"), env=env | dict(setup.env), stdin=True)
+        async with child:
+            self.pid = child.pid
+            try:
+                await self._serve(child, setup, trace)
+            finally:
+                await child.stop(STOP_GRACE_SECONDS)
+
+    async def _survey(self, runtime: Runtime, user_env: Mapping[str, str]) -> list[Path]:
+        """Notes which files there are, and returns the manifests among them."""
+        ripgrep = find_ripgrep(user_env, self.root)
+        self._files = await runtime.workers.run(
+            survey, self.root, ripgrep, self._endings, timeout=SURVEY_SECONDS
+        )
+        manifests = [file for file in self._files if file.rpartition("/")[2] in self._recipe.manifests]
+        manifests.sort(key=lambda file: (file.count("/"), file))
+        return [self.root / file for file in manifests[:MAX_MANIFESTS]]
+
+    async def _serve(self, child: Child, setup: Setup, trace: bool) -> None:
+        await anyio.to_thread.run_sync(importlib.import_module, "shadowd.lsp.client", abandon_on_cancel=True)
+        from shadowd.lsp.client import LanguageClient
+
+        client = LanguageClient(child, self.root, self.choice, setup, trace=trace)
+        self._client = client
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(client.connection.run)
+            try:
+                await client.initialize()
+            except Failure as failure:
+                client.connection.abandon(f"could not start: {failure}")
+            self._started.set()
+
+
+def _stamps(paths: Iterable[Path]) -> dict[Path, int]:
+    stamps = dict.fromkeys(paths, 0)
+    for path in stamps:
+        with suppress(OSError):
+            stamps[path] = path.stat().st_mtime_ns
+    return stamps
