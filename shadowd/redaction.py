@@ -38,5 +38,29 @@ class Redactor:
         return cast(T, map_strings(value, self.text))
 
 
+class StreamRedactor:
+    """Redacts text that comes in pieces, by holding back an ending that may be the start of a secret."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._held = ""
+
+    def feed(self, text: str, final: bool = False) -> str:
+        text = self._redactor.text(self._held + text)
+        starts = () if final else (_start_of_partial(secret, text) for secret in self._redactor.secrets)
+        cut = min(starts, default=len(text))
+        self._held = text[cut:]
+        return text[:cut]
+
+
+def _start_of_partial(secret: str, text: str) -> int:
+    start = max(0, len(text) - len(secret))
+    while (start := text.find(secret[0], start)) >= 0:
+        if secret.startswith(text[start:]):
+            return start
+        start += 1
+    return len(text)
+
+
 def without_keys(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in KEY_VARIABLES}

@@ -16,8 +16,9 @@ from anyio.abc import AsyncResource
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from shadowd.errors import Failure
-from shadowd.processes.keeper import KILL_PATIENCE_SECONDS, REPORT
+from shadowd.processes.keeper import KILL_PATIENCE_SECONDS, NONE_LEFT, REPORT
 from shadowd.processes.pipes import Pipe
+from shadowd.redaction import without_keys
 
 KILLED = 128 + signal.SIGKILL
 MAX_STARTING = 32  # Each start has descriptors in flight, and the kernel bounds those.
@@ -31,6 +32,7 @@ class Child(AsyncResource):
     def __init__(self, keeper: socket.socket, stdin: Pipe, stdout: Pipe, stderr: Pipe) -> None:
         self.pid = 0
         self.exit_code: int | None = None
+        self.gone = False  # It has exited, and so have all its descendants.
         self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
         self._socket = keeper
         self._keeper = Pipe(os.dup(keeper.fileno()))
@@ -42,23 +44,33 @@ class Child(AsyncResource):
         while self.exit_code is None:
             async with self._reading:
                 if self.exit_code is None:
-                    code = await self._next_report()
-                    self.exit_code = KILLED if code is None else code
+                    report = await self._next_report()
+                    self.gone = report is None or report >= NONE_LEFT
+                    self.exit_code = KILLED if report is None else report & ~NONE_LEFT
         return self.exit_code
 
     async def wait_for_all(self) -> None:
         await self.wait()
-        async with self._reading:
-            await self._next_report()
+        if not self.gone:
+            async with self._reading:
+                await self._next_report()
+            self.gone = True
+
+    def terminate(self) -> None:
+        """TERM to the whole tree."""
+        with suppress(OSError):
+            self._socket.send(b"T")
 
     async def stop(self, grace_seconds: float) -> None:
         """TERM to the whole tree, and KILL to what is left after the grace. Output can still be read."""
-        with anyio.move_on_after(grace_seconds, shield=True), suppress(OSError):
-            self._socket.send(b"T")
+        self.terminate()
+        with anyio.move_on_after(grace_seconds, shield=True):
             await self.wait_for_all()
         await self.kill()
 
     async def kill(self) -> None:
+        if self.gone:
+            return
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
         with anyio.move_on_after(KILL_PATIENCE_SECONDS, shield=True):
@@ -206,6 +218,7 @@ class Processes(AsyncResource):
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd="/",
+                    env=without_keys(os.environ),  # A command can read its keeper's environment.
                     start_new_session=True,
                 )
             self._forker = process, control

@@ -21,6 +21,7 @@ from contextlib import suppress
 from shadowd.processes.platform import adopt_orphans, descendants
 
 REPORT = struct.Struct("i")
+NONE_LEFT = 0x100  # Added to the exit code of a process that leaves no descendant.
 KILL_PATIENCE_SECONDS = 5  # A process of another user, or one stuck in the kernel, cannot be killed.
 _SHRUGGED_OFF = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _RESTORED_FOR_CHILDREN = (*_SHRUGGED_OFF, signal.SIGPIPE, signal.SIGXFSZ)
@@ -78,7 +79,7 @@ def _keep(daemon: socket.socket, stdio: list[int]) -> None:
         dead, any_left = _reap()
         if pid in dead:
             with suppress(OSError):
-                daemon.sendall(REPORT.pack(dead[pid]))
+                daemon.sendall(REPORT.pack(dead[pid] if any_left else dead[pid] | NONE_LEFT))
         return any_left
 
     with suppress(OSError):

@@ -17,6 +17,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from shadowd.errors import Failure
 from shadowd.processes.children import Child, Processes
 from shadowd.processes.worker import FRAME
+from shadowd.redaction import without_keys
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -84,7 +85,7 @@ class Workers:
         return await self._processes.start(
             [sys.executable, "-P", "-m", "shadowd.processes.worker", str(self._niceness)],
             cwd=Path("/"),
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=without_keys(os.environ) | {"OPENBLAS_NUM_THREADS": "1"},
             stdin=True,
         )
 

@@ -1,0 +1,112 @@
+"""Bash: runs a command, and waits for it only so long."""
+
+import errno
+
+import anyio
+from pydantic import Field
+
+from shadowd.errors import Failure, explain
+from shadowd.store.command import Command, Output
+from shadowd.store.spool import Spool
+from shadowd.tools.base import Context, Result, Tool
+from shadowd.validation import Model, OsText
+
+MAX_WAIT_MS = 600_000
+MAX_BACKGROUND_TASKS = 100
+INTERRUPT_GRACE_SECONDS = 0.5
+INTERRUPT_PATIENCE_SECONDS = 0.8  # A turn ends within a second of a stop, even if a process will not die.
+
+# There is nobody to page, edit or type a password.
+UNATTENDED = {
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "TERM": "dumb",
+}
+
+
+class Arguments(Model):
+    command: OsText
+    description: str | None = Field(None, description="What it does, in a few words")
+    timeout: float | None = Field(None, ge=0, description=f"Milliseconds to wait, at most {MAX_WAIT_MS}")
+    run_in_background: bool | None = Field(None, description="Do not wait")
+
+
+async def run(arguments: Arguments, context: Context) -> Result:
+    if arguments.run_in_background and len(context.tasks.running()) >= MAX_BACKGROUND_TASKS:
+        raise Failure(f"{MAX_BACKGROUND_TASKS} background tasks are running. End some with TaskStop first.")
+    command = await _start(arguments.command, context)
+    if not arguments.run_in_background:
+        wait_ms = context.bash_wait_ms if arguments.timeout is None else min(arguments.timeout, MAX_WAIT_MS)
+        try:
+            await _wait(command, context.steered, wait_ms / 1000)
+        except anyio.get_cancelled_exc_class():
+            if not command.ended.is_set():
+                return await _interrupt(command)
+    if command.ended.is_set():
+        return _finish(command, f"Exit code {command.exit_code}" if command.exit_code else "")
+    task = context.tasks.send_to_background(command)
+    closing = f"Still running in the background as task {task.id}. Output: {task.output_path}."
+    if problem := command.output.spool.problem:
+        closing += f" That file could not be written: {problem}."
+    text, meta = command.output.result(closing)
+    return Result(text, meta=meta | {"task_id": task.id})
+
+
+async def _start(script: str, context: Context) -> Command:
+    caller = context.caller
+    env = {**caller.client.env, **UNATTENDED, "PWD": str(caller.cwd)}
+    output = Output(Spool(context.folder, context.call_id, context.cap), context.cap, context.redactor)
+    argv = ["/bin/bash", "-c", "--", script]
+    try:
+        return await context.tasks.start(argv, env, caller, context.redactor.text(script), output)
+    except OSError as error:
+        if error.errno == errno.E2BIG:
+            raise Failure("The command is too long. Write it to a file, and run that.") from None
+        raise Failure(
+            f"The command could not start ({explain(error)}). Tell the user if that lasts."
+        ) from None
+
+
+async def _wait(command: Command, steered: anyio.Event, seconds: float) -> None:
+    async def give_way() -> None:
+        await steered.wait()
+        waiting.cancel_scope.cancel()
+
+    with anyio.move_on_after(seconds):
+        async with anyio.create_task_group() as waiting:
+            waiting.start_soon(give_way)
+            await command.ended.wait()
+            waiting.cancel_scope.cancel()
+
+
+async def _interrupt(command: Command) -> Result:
+    command.stop(INTERRUPT_GRACE_SECONDS)
+    with anyio.move_on_after(INTERRUPT_PATIENCE_SECONDS, shield=True):
+        await command.ended.wait()
+    return _finish(command, "Stopped by the user.")
+
+
+def _finish(command: Command, complaint: str) -> Result:
+    text, meta = command.output.result(complaint)
+    command.output.close(keep_file="overflow_path" in meta)
+    if command.exit_code is not None:
+        meta["exit_code"] = command.exit_code
+    return Result(text, is_error=bool(complaint), meta=meta)
+
+
+TOOL = Tool(
+    name="Bash",
+    description=(
+        "Run a command with /bin/bash in the working folder. Each call is a new shell, so cd and variables do"
+        " not carry over. There is no terminal and no stdin. A command that outlasts the wait is not killed:"
+        " it becomes a background task with a log file, and you are told when it ends, so do not poll."
+        " Prefer Read, Edit, Grep and Glob to cat, sed, grep and find."
+    ),
+    arguments=Arguments,
+    effect="shell",
+    run=run,
+)

@@ -1,0 +1,77 @@
+"""Grep: searches the contents of files."""
+
+import os
+from typing import Annotated
+
+from pydantic import Field
+
+from shadowd.errors import Failure
+from shadowd.files.ripgrep import find_ripgrep
+from shadowd.files.search import Query
+from shadowd.tools.base import Context, Result, Tool
+from shadowd.tools.finding import existing, in_worker, prefix_for
+from shadowd.tools.grep_worker import Mode, Request, grep
+from shadowd.validation import Model, OsText
+
+Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
+
+
+class Arguments(Model):
+    pattern: OsText
+    path: OsText | None = Field(None, description="File or folder; default: the working folder")
+    glob: OsText | None = Field(None, description="Only these files, e.g. *.{ts,tsx}; a leading ! excludes")
+    output_mode: Mode | None = Field(None, description="Default: files_with_matches")
+    ignore_case: bool | None = Field(None, alias="-i", description="Ignore case")
+    numbered: bool | None = Field(None, alias="-n", description="Line numbers; default: true")
+    after: Count | None = Field(None, alias="-A", description="Lines after a match")
+    before: Count | None = Field(None, alias="-B", description="Lines before")
+    around: Count | None = Field(None, alias="-C", description="Lines before and after")
+    head_limit: Count | None = Field(None, description="Show only the first N lines of the result")
+    multiline: bool | None = Field(None, description="Match across lines; . then matches a newline")
+
+
+async def run(arguments: Arguments, context: Context) -> Result:
+    cwd = context.caller.cwd
+    target = existing(arguments.path, cwd)
+    if target.is_dir():
+        folder, only_file = target, None
+    elif target.is_file() and not target.resolve().match("/proc/*/environ"):
+        folder, only_file = target.parent, target.name
+    else:
+        raise Failure(f"{target} is not an ordinary file. Give a file or a folder as path.")
+    around = arguments.around or 0
+    query = Query(
+        arguments.pattern,
+        ignore_case=bool(arguments.ignore_case),
+        multiline=bool(arguments.multiline),
+        before=around if arguments.before is None else arguments.before,
+        after=around if arguments.after is None else arguments.after,
+    )
+    request = Request(
+        query,
+        rg=find_ripgrep(context.caller.client.env, cwd),
+        root=os.path.realpath(folder),
+        only_file=only_file,
+        prefix=prefix_for(folder, cwd),
+        glob=None if only_file else arguments.glob,
+        mode=arguments.output_mode or "files_with_matches",
+        numbered=arguments.numbered is not False,
+        limit=arguments.head_limit or None,
+    )
+    text, meta = await in_worker(
+        context, grep, request, context.folder, context.call_id, context.cap, context.redactor
+    )
+    return Result(text, meta=meta)
+
+
+TOOL = Tool(
+    name="Grep",
+    description=(
+        "Search the contents of files with a regular expression in ripgrep's syntax. Searches hidden files;"
+        " skips binaries and what .gitignore excludes. Set output_mode to content to see the lines."
+    ),
+    arguments=Arguments,
+    effect="read",
+    run=run,
+    parallel=True,
+)

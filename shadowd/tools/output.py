@@ -1,0 +1,49 @@
+"""Keeps every result within the cap."""
+
+from dataclasses import replace
+
+import anyio.lowlevel
+
+from shadowd.jsonbytes import Json
+from shadowd.store.excerpt import Excerpt
+from shadowd.store.spool import Spool
+from shadowd.tools.base import Context, Result
+
+CHARS_BETWEEN_PAUSES = 256 * 1024
+
+
+async def capped(result: Result, context: Context) -> Result:
+    """Shortens a redacted result, and saves its full text. It finishes even if it is cancelled.
+
+    Text blocks that pass the cap together become one, in the place of the first. Other blocks stay.
+    """
+    content = result.content
+    texts = [content] if isinstance(content, str) else [block["text"] for block in content if _is_text(block)]
+    if sum(map(len, texts)) <= context.cap:
+        return result
+    text, meta = await _shortened("\n".join(texts), context)
+    meta |= result.meta  # A tool that has already saved its output knows of a fuller copy.
+    if isinstance(content, str):
+        return replace(result, content=text, meta=meta)
+    first = next(place for place, block in enumerate(content) if _is_text(block))
+    others = [block for block in content[first:] if not _is_text(block)]
+    return replace(result, content=[*content[:first], {"type": "text", "text": text}, *others], meta=meta)
+
+
+async def _shortened(text: str, context: Context) -> tuple[str, Json]:
+    spool, excerpt = Spool(context.folder, context.call_id, context.cap), Excerpt(context.cap)
+    meta: Json = {}
+    try:
+        for start in range(0, len(text), CHARS_BETWEEN_PAUSES):
+            piece = text[start : start + CHARS_BETWEEN_PAUSES]
+            spool.write(piece)
+            excerpt.add(piece)
+            await anyio.lowlevel.cancel_shielded_checkpoint()
+        shown, meta = spool.result(excerpt)
+    finally:
+        spool.close(keep="overflow_path" in meta)
+    return shown, meta
+
+
+def _is_text(block: Json) -> bool:
+    return block.get("type") == "text" and isinstance(block.get("text"), str)
