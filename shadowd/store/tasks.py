@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import anyio
+
 from shadowd.jsonbytes import Json
 from shadowd.protocol.methods import TaskInfo, TaskState
 from shadowd.runtime import contained
@@ -62,6 +64,7 @@ class Tasks:
     ) -> None:
         self._history, self._folder, self._journal, self._on_update = history, folder, journal, on_update
         self._commands: set[Command] = set()
+        self._one_fewer = anyio.Event()
         self._background: dict[str, Command] = {}
         self._awaited_by_model: set[str] = set()
 
@@ -71,8 +74,8 @@ class Tasks:
         return any(command.alive or not command.ended.is_set() for command in self._commands)
 
     async def wait_idle(self) -> None:
-        while waiting := [command for command in self._commands if not command.gone.is_set()]:
-            await waiting[0].gone.wait()
+        while self._commands:
+            await self._one_fewer.wait()
 
     def get(self, task_id: str) -> TaskInfo | None:
         return self._info(task_id) if task_id in self._history.tasks else None
@@ -138,6 +141,8 @@ class Tasks:
             for task_id in [task_id for task_id, each in self._background.items() if each is command]:
                 del self._background[task_id]
                 command.output.close()
+            self._one_fewer.set()
+            self._one_fewer = anyio.Event()
 
     def _new_id(self) -> str:
         """The file check covers a task that a full disk kept out of the log."""

@@ -19,6 +19,8 @@ def existing(path: str | None, cwd: Path) -> Path:
     found = cwd / os.path.expanduser(path or ".")
     if not os.path.exists(found):
         raise Failure(f"{found} does not exist. Correct the path, or leave it out to search {cwd}.")
+    if not os.access(found, os.R_OK):
+        raise Failure(f"{found} may not be read by this user. Search elsewhere, or tell the user.")
     return found
 
 

@@ -4,15 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import alive, wait_until
-
-ESCAPES = {
-    "ampersand": "sleep 600 & echo $!",
-    "nohup": "nohup sleep 600 >/dev/null 2>&1 & echo $!",
-    "setsid": "setsid bash -c 'echo $$; exec sleep 600' &",
-    "double fork": "( ( setsid sleep 600 & echo $! ) & )",
-    "trap": "bash -c 'trap \"\" TERM; echo $$; while :; do sleep 1; done' &",
-}
+from tests.support.processes import ESCAPES, alive, wait_until
 
 
 def bash(runtime, script, **options):

@@ -3,6 +3,19 @@
 import time
 from pathlib import Path
 
+# Ways to leave a process behind. Each script prints its pid.
+ESCAPES = {
+    "ampersand": "sleep 600 & echo $!",
+    "nohup": "nohup sleep 600 >/dev/null 2>&1 & echo $!",
+    "setsid": "setsid bash -c 'echo $$; exec sleep 600' &",
+    "double fork": "( ( setsid sleep 600 & echo $! ) & )",
+    "trap": "bash -c 'trap \"\" TERM; echo $$; while :; do sleep 1; done' &",
+    "job control": "set -m; sleep 600 & echo $!; disown",
+    "stopped": "setsid bash -c 'echo $$; kill -STOP $$' &",
+    "empty environment": "env -i setsid /bin/sleep 600 <&- >&- 2>&- & echo $!",
+    "forks when told to end": "bash -c 'trap \"setsid sleep 600 &\" TERM; echo $$; sleep 600 & wait' &",
+}
+
 
 def alive(pid: int) -> bool:
     try:
