@@ -9,6 +9,7 @@ from shadowd.config.folders import Folders
 from shadowd.redaction import without_keys
 from shadowd.runtime import open_runtime
 from shadowd.service import Caller, Client
+from tests.support.file_tools import FileChat
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -44,3 +45,8 @@ async def caller(runtime, project):
     async with anyio.create_task_group() as tasks:
         yield Caller(runtime, Client("test", without_keys(os.environ), 0o022, tasks), project)
         tasks.cancel_scope.cancel()
+
+
+@pytest.fixture
+async def file_chat(caller, profile):
+    return FileChat(caller, profile / "chat")

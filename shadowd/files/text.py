@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 BINARY_PROBE_BYTES = 8192
 GUESS_SAMPLE_BYTES = 65536
+MIN_GUESS_BYTES = 10
 
 # Encodings without state, in which ASCII is itself and no other character contains a newline byte.
 _GUESSED = ("cp932", "euc_jp", "gb18030", "big5", "cp949", "cp1251", "koi8-r", "cp1253", "cp1255", "cp1256")
@@ -86,13 +87,12 @@ def _legacy_codec(data: bytes, sample: bytes) -> str:
     if _JAPANESE.search(sample) and _fits(data, "cp932"):
         return "cp932"
     runs = _HIGH_BYTES.findall(sample)
-    if sum(map(len, runs)) > 3 * len(runs):  # Whole words of them, rather than accented letters.
+    if sum(map(len, runs)) > max(3 * len(runs), MIN_GUESS_BYTES):  # Whole words, not accented letters.
         from charset_normalizer import from_bytes
 
-        for guess in from_bytes(sample, cp_isolation=[*_GUESSED, "cp1252"]):
-            if guess.encoding != "cp1252" and _fits(data, guess.encoding):
-                return guess.encoding
-            break
+        guess = from_bytes(sample, cp_isolation=[*_GUESSED, "cp1252"]).best()
+        if guess and guess.encoding != "cp1252" and _fits(data, guess.encoding):
+            return guess.encoding
     return "cp1252" if re.search(rb"[\x80-\x9f]", sample) else "latin-1"
 
 

@@ -15,6 +15,7 @@ class Sighting(TypedDict):
     whole: NotRequired[bool]  # The model now knows all of this version.
     lines: NotRequired[list[int]]  # A Read's first and last line.
     total: NotRequired[int]  # How many lines that version has.
+    cut: NotRequired[bool]  # One of those lines was too long to show in full.
     wrote: NotRequired[bool]
 
 
@@ -32,9 +33,17 @@ class Shown:
 class SeenFile:
     version: str
     whole: bool = False
-    ranges: tuple[tuple[int, int], ...] = ()  # All lines ever shown of this version, merged.
+    ranges: tuple[tuple[int, int], ...] = ()  # All lines ever shown in full of this version, merged.
     above: tuple[Shown, ...] = ()
     told: str | None = None  # A later version, or DELETED, that the model has been told of but not seen.
+
+    def step_showing(self, first: int, last: int) -> int | None:
+        """The step since which all these lines have been in the context, if they are."""
+        for count, newest in enumerate(self.above, 1):
+            ranges = _merged([(shown.first, shown.last) for shown in self.above[:count]])
+            if any(start <= first and last <= end for start, end in ranges):
+                return newest.step
+        return None
 
 
 DELETED = "deleted"
@@ -53,8 +62,9 @@ class Versions:
             seen = SeenFile(sighting["version"])
         if "lines" in sighting:
             first, last = sighting["lines"]
-            above = (*seen.above, Shown(call_id, step, first, last))
-            seen = replace(seen, ranges=_merged([*seen.ranges, (first, last)]), above=above)
+            seen = replace(seen, above=(*seen.above, Shown(call_id, step, first, last)))
+            if not sighting.get("cut"):
+                seen = replace(seen, ranges=_merged([*seen.ranges, (first, last)]))
         whole = seen.whole or sighting.get("whole", False) or seen.ranges == ((1, sighting.get("total")),)
         self.files[sighting["path"]] = replace(seen, whole=whole, told=None)
 

@@ -1,0 +1,60 @@
+"""The lines of a file of any size, from any line on, in constant memory."""
+
+import hashlib
+import io
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import BinaryIO
+
+from shadowd.files.text import UTF8, Encoding, detect, marked_encoding
+
+CHUNK_BYTES = 1 << 20
+MAX_LINE_CHARS = 1 << 20  # The rest of a longer line is skipped.
+
+
+@dataclass(frozen=True)
+class LineIndex:
+    encoding: Encoding
+    total: int
+    newlines_before: list[int]  # One count for each chunk.
+    sha256: str | None
+
+    @classmethod
+    def scan(cls, file: BinaryIO, size: int, *, hashed: bool) -> "LineIndex":
+        """Reads no further than `size`, so that a growing log cannot keep it going."""
+        file.seek(0)
+        encoding = marked_encoding(file.read(4))
+        file.seek(0)
+        digest, counts, last = hashlib.sha256(), [0], b""
+        while chunk := file.read(min(CHUNK_BYTES, size - file.tell())):
+            if encoding is None and not chunk.isascii():
+                # Whole lines, since half a character at an edge would mislead the guess.
+                lines = chunk[chunk.find(b"\n") + 1 if last else 0 : chunk.rfind(b"\n") + 1]
+                encoding = None if lines.isascii() else detect(lines)
+            if encoding and encoding.unit > 1:
+                counts.append(counts[-1] + chunk.decode(encoding.codec, "replace").count("\n"))
+            else:
+                counts.append(counts[-1] + chunk.count(b"\n"))
+            if hashed:
+                digest.update(chunk)
+            last = chunk
+        encoding = encoding or UTF8
+        unfinished = bool(last) and not last.endswith("\n".encode(encoding.codec))
+        return cls(encoding, counts.pop() + unfinished, counts, digest.hexdigest() if hashed else None)
+
+    def lines(self, file: BinaryIO, first: int) -> Iterator[str]:
+        """From line `first`, counting from 1."""
+        chunk = max(0, bisect_left(self.newlines_before, first - 1) - 1)
+        file.seek(chunk * CHUNK_BYTES or len(self.encoding.bom))
+        before = self.newlines_before[chunk]
+        text = io.TextIOWrapper(file, self.encoding.codec, "replace", newline="\n")
+        return islice(_bounded_lines(text), first - 1 - before, self.total - before)
+
+
+def _bounded_lines(text: io.TextIOWrapper) -> Iterator[str]:
+    while line := text.readline(MAX_LINE_CHARS):
+        yield line
+        while line and not line.endswith("\n"):
+            line = text.readline(MAX_LINE_CHARS)

@@ -1,0 +1,121 @@
+"""Changing a user's file from known bytes to new ones, or not at all."""
+
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from shadowd.errors import Failure
+from shadowd.files.atomic import Draft, blaming, write_at
+from shadowd.files.regular import open_regular, read_up_to, require_writable
+
+LOCK_WAIT_SECONDS = 0.8  # A stop waits for the write, and must take less than a second.
+LOCK_RETRY_SECONDS = 0.002
+
+
+class Overtaken(Failure):
+    """The file is no longer as it was when the change was worked out."""
+
+    @classmethod
+    def at(cls, path: Path) -> "Overtaken":
+        return cls(f"{path} changed a moment ago, so nothing was written. Read it again.", "conflict")
+
+
+def create(path: Path, data: bytes, umask: int) -> None:
+    folders = missing_folders(path)
+    try:
+        for folder in folders:
+            with suppress(FileExistsError):
+                folder.mkdir(0o700)  # The daemon's own umask is not the client's.
+                folder.chmod(folder.stat().st_mode & 0o7000 | 0o777 & ~umask)
+        with Draft(path) as draft:
+            draft.write(data)
+            os.fchmod(draft.fd, 0o666 & ~umask)
+            os.fsync(draft.fd)
+            draft.create()
+    except OSError as error:
+        remove_empty(folders)
+        raise Overtaken.at(path) if isinstance(error, FileExistsError) else error from None
+
+
+def replace(path: Path, old: bytes, new: bytes, via: Path | None = None) -> None:
+    """The caller has a synced copy of `old`, since some files can only be rewritten in place."""
+    require_writable(path)
+    try:
+        with Draft(path) as draft:
+            draft.write(new)
+            with blaming(path):
+                os.fsync(draft.fd)
+            with _unchanged(path, old) as status:
+                if status.st_nlink == 1:
+                    draft.imitate(status)
+                    draft.replace(via)
+                    return
+    except OSError as error:
+        # Another's file or folder, an owner unknown in this container, or a file that is a mount point.
+        if error.errno not in (errno.EPERM, errno.EACCES, errno.EROFS, errno.EINVAL, errno.EBUSY):
+            raise
+    with _unchanged(path, old), blaming(path):
+        _rewrite(path, old, new)
+
+
+def remove(path: Path, old: bytes) -> None:
+    with _unchanged(path, old):
+        path.unlink()
+
+
+def missing_folders(path: Path) -> list[Path]:
+    """Those that creating `path` would make, outermost first."""
+    return [folder for folder in reversed(path.parents) if not os.path.lexists(folder)]
+
+
+def remove_empty(folders: Sequence[Path]) -> None:
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _rewrite(path: Path, old: bytes, new: bytes) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        write_at(fd, new[len(old) :], len(old))  # Growing first, a full disk shows before any harm is done.
+        write_at(fd, new[: len(old)], 0)
+        os.ftruncate(fd, len(new))
+        os.fsync(fd)
+    except OSError:
+        os.ftruncate(fd, len(old))
+        write_at(fd, old, 0)
+        raise
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def _unchanged(path: Path, expected: bytes) -> Iterator[os.stat_result]:
+    """Keeps every other chat, in any process, from changing a file that still holds `expected`."""
+    try:
+        with open_regular(path) as file:
+            _lock(path, file.fileno())
+            same = read_up_to(file, len(expected)) == expected
+            # Whoever had the lock before may have renamed another file into this one's place.
+            status = os.lstat(path)
+            if not same or not os.path.samestat(status, os.fstat(file.fileno())):
+                raise Overtaken.at(path)
+            yield status
+    except FileNotFoundError:
+        raise Overtaken.at(path) from None
+
+
+def _lock(path: Path, fd: int) -> None:
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            return fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(LOCK_RETRY_SECONDS)
+        except OSError:  # A file system without locks. The content is still compared.
+            return None
+    raise Failure(f"{path} is locked by another program, so nothing was written. Try again.", "busy")

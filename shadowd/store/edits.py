@@ -1,0 +1,57 @@
+"""What Write and Edit changed in each turn: a pure fold over the log.
+
+`change` is logged before a write and `change_end` after it. `undo` follows the last file restored.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from shadowd.jsonbytes import Json
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    before: str | None  # None if there was no such file.
+    after: str
+    folders: tuple[str, ...] = ()  # Made for it.
+    confirmed: bool = False  # If not, a crash came in between, and only the file can tell if it was written.
+
+
+@dataclass
+class TurnEdits:
+    turn: str
+    changes: list[Change] = field(default_factory=list)
+    undone: bool = False
+
+
+@dataclass
+class Edits:
+    turns: list[TurnEdits] = field(default_factory=list)  # Only those that set out to change something.
+    restored: dict[str, str | None] = field(default_factory=dict)  # The version that an undo left, by path.
+    _turn: str = ""
+
+    @property
+    def files(self) -> list[str]:
+        """Every path changed, the most recent last."""
+        paths = [change.path for turn in self.turns for change in turn.changes]
+        return list(dict.fromkeys(reversed(paths)))[::-1]
+
+    def apply(self, entry: Json) -> None:
+        match entry.get("kind"):
+            case "turn":
+                self._turn = entry["turn"]
+            case "change":
+                if not self.turns or self.turns[-1].turn != self._turn:
+                    self.turns.append(TurnEdits(self._turn))
+                change = Change(entry["path"], entry["before"], entry["after"], tuple(entry["folders"]))
+                self.turns[-1].changes.append(change)
+            case "change_end" if self.turns and self.turns[-1].changes:
+                change = self.turns[-1].changes.pop()
+                if entry["written"]:
+                    self.turns[-1].changes.append(replace(change, confirmed=True))
+                    self.restored.pop(change.path, None)
+            case "undo":
+                for turn in self.turns:
+                    if turn.turn == entry["turn"]:
+                        turn.undone = True
+                        self.restored |= {change.path: change.before for change in reversed(turn.changes)}

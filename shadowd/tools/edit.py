@@ -1,0 +1,63 @@
+"""Edit: exact replacements in a file that the model has seen."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from shadowd.tools.base import Context, Preview, Result, Tool
+from shadowd.tools.file_calls import make_change, preview_change
+from shadowd.tools.file_work.replacing import Replacement
+from shadowd.validation import Model, OsText
+
+
+class OneEdit(Model):
+    old_string: str
+    new_string: str
+    replace_all: bool | None = None
+
+
+class Arguments(Model):
+    file_path: OsText
+    old_string: str | None = None
+    new_string: str | None = None
+    replace_all: bool | None = None
+    edits: list[OneEdit] | None = Field(
+        default=None, description="Instead of the three above: several edits, made in order, all or none"
+    )
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.edits and (self.old_string or self.new_string):
+            raise ValueError("give either edits, or old_string and new_string, but not both")
+        missing = [name for name in ("old_string", "new_string") if getattr(self, name) is None]
+        if missing and not self.edits:
+            raise ValueError(f"{' and '.join(missing)}: required, unless edits lists at least one edit")
+        return self
+
+    @property
+    def replacements(self) -> tuple[Replacement, ...]:
+        edits: Sequence[OneEdit | Arguments] = self.edits or (self,)
+        return tuple(Replacement(e.old_string or "", e.new_string or "", bool(e.replace_all)) for e in edits)
+
+
+async def run(arguments: Arguments, context: Context) -> Result:
+    return await make_change(arguments.file_path, arguments.replacements, context)
+
+
+async def preview(arguments: Arguments, context: Context, with_diff: bool) -> Preview:
+    return await preview_change(arguments.file_path, arguments.replacements, context, with_diff)
+
+
+TOOL = Tool(
+    name="Edit",
+    description=(
+        "Replace text in a file that you have read. old_string must match exactly, with its indentation and "
+        "without Read's line numbers, and only once unless replace_all is set. Line endings and encoding are "
+        "kept for you. The result shows the new lines, so there is no need to read the file again."
+    ),
+    arguments=Arguments,
+    effect="edit",
+    run=run,
+    preview=preview,
+)

@@ -1,0 +1,48 @@
+"""What a piece of file work is given, and how it shows lines."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shadowd.files.text import is_utf8
+from shadowd.redaction import Redactor
+from shadowd.store.blobs import Blobs
+from shadowd.store.versions import SeenFile
+
+MAX_INLINE_BYTES = 128 << 10
+MAX_LINE_CHARS = 2000
+
+
+class NeedsWorker(Exception):
+    """The work turned out too slow for the event loop, and is to start over in a worker."""
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path  # With symlinks resolved.
+    name: str  # As results give it.
+    seen: SeenFile | None
+    blobs: Blobs
+    cap: int
+    inline: bool = True
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.blobs.redactor
+
+    def size_limit(self, in_worker: int) -> int:
+        return MAX_INLINE_BYTES if self.inline else in_worker
+
+    def require_worker(self) -> None:
+        if self.inline:
+            raise NeedsWorker
+
+    def require_worker_unless_plain(self, data: bytes | None) -> None:
+        if self.inline and (data is None or not is_utf8(data)):
+            raise NeedsWorker
+
+    def numbered(self, number: int, line: str, width: int = MAX_LINE_CHARS) -> tuple[str, bool]:
+        """The line as `cat -n` prints it, and whether it was cut. Redacted first, lest half a key show."""
+        line = self.redactor.text(line.removesuffix("\n").removesuffix("\r"))
+        if len(line) <= width:
+            return f"{number:6}\t{line}", False
+        return f"{number:6}\t{line[:width]}… [line cut]", True

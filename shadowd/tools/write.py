@@ -1,0 +1,40 @@
+"""Write: a new file, or all of an existing one."""
+
+from pydantic import field_validator
+
+from shadowd.tools.base import Context, Preview, Result, Tool
+from shadowd.tools.file_calls import make_change, preview_change
+from shadowd.validation import Model, OsText
+
+
+class Arguments(Model):
+    file_path: OsText
+    content: str
+
+    @field_validator("file_path")
+    @classmethod
+    def _names_a_file(cls, file_path: str) -> str:
+        if file_path.endswith("/"):
+            raise ValueError("must name a file, not a folder")
+        return file_path
+
+
+async def run(arguments: Arguments, context: Context) -> Result:
+    return await make_change(arguments.file_path, arguments.content, context)
+
+
+async def preview(arguments: Arguments, context: Context, with_diff: bool) -> Preview:
+    return await preview_change(arguments.file_path, arguments.content, context, with_diff)
+
+
+TOOL = Tool(
+    name="Write",
+    description=(
+        "Create a file and any missing folders, or replace a file that you have read in full. "
+        "To change part of a file, use Edit."
+    ),
+    arguments=Arguments,
+    effect="edit",
+    run=run,
+    preview=preview,
+)

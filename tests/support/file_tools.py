@@ -1,0 +1,113 @@
+"""One chat's file tools, driven as the loop drives them."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from shadowd.chat.changed_files import changed_files
+from shadowd.errors import Failure, explain
+from shadowd.jsonbytes import encode
+from shadowd.redaction import Redactor
+from shadowd.service import Caller
+from shadowd.store import undo
+from shadowd.store.edits import Edits
+from shadowd.store.tasks import TaskHistory, Tasks
+from shadowd.store.versions import Versions
+from shadowd.tools import edit, read, write
+from shadowd.tools.base import Context, Preview, Result, Tool
+from shadowd.validation import parse
+
+KEY = "sk-test-0123456789abcdefghij"
+
+
+class FileChat:
+    def __init__(self, caller: Caller, folder: Path) -> None:
+        self.log: list[dict] = []
+        self.edits = Edits()
+        self.step = 0
+        self.context = Context(
+            caller=caller,
+            folder=folder,
+            call_id="call",
+            cap=30_000,
+            bash_wait_ms=0,
+            redactor=Redactor((KEY,)),
+            versions=Versions(),
+            journal=self.journal,
+            tasks=Tasks(TaskHistory(), folder, self.journal, lambda _: None),
+            steered=anyio.Event(),
+        )
+        self.start_turn("t1")
+
+    def set(self, **fields) -> None:
+        self.context = replace(self.context, **fields)
+
+    def journal(self, entry: dict) -> None:
+        self.log.append(json.loads(encode(entry)))
+        self.edits.apply(self.log[-1])
+
+    def start_turn(self, turn: str) -> None:
+        self.journal({"kind": "turn", "turn": turn})
+
+    def restart(self, lost_entries: int = 0) -> None:
+        """Rebuilds the state from the log, as if a crash had come before its last entries."""
+        self.log, entries, self.edits = [], self.log[: len(self.log) - lost_entries], Edits()
+        for entry in entries:
+            self.journal(entry)
+
+    async def call(self, tool: Tool, arguments: dict) -> Result:
+        self.step += 1
+        try:
+            result = await tool.run(parse(tool.arguments, arguments), self.context)
+        except (Failure, OSError) as error:
+            return Result(explain(error), is_error=True)
+        for sighting in result.seen:
+            self.context.versions.record(sighting, f"call{self.step}", self.step)
+        return result
+
+    async def read(self, path, **more) -> Result:
+        return await self.call(read.TOOL, {"file_path": str(path), **more})
+
+    async def write(self, path, content: str) -> Result:
+        return await self.call(write.TOOL, {"file_path": str(path), "content": content})
+
+    async def edit(self, path, old: str, new: str, **more) -> Result:
+        return await self.call(
+            edit.TOOL, {"file_path": str(path), "old_string": old, "new_string": new, **more}
+        )
+
+    async def given(self, name: str, data: bytes) -> Path:
+        """A file of the user's that the model has read."""
+        path = self.context.caller.cwd / name
+        path.write_bytes(data)
+        ok(await self.read(name))
+        return path
+
+    async def preview(self, tool: Tool, with_diff: bool = True, **arguments) -> Preview:
+        return await tool.preview(parse(tool.arguments, arguments), self.context, with_diff)
+
+    async def diff(self, turn: str | None = None):
+        return await undo.diff(self.context.caller.runtime, self.context.folder, self.edits, turn)
+
+    async def undo(self):
+        return await undo.undo(self.context.caller.runtime, self.context.folder, self.edits, self.journal)
+
+    async def changes_meanwhile(self) -> list[str]:
+        context = self.context
+        lines, told = await changed_files(
+            context.caller.runtime, context.folder, context.versions, context.redactor, self.edits
+        )
+        context.versions.tell(told)
+        return [line.removeprefix(f"{context.caller.cwd}/") for line in lines]
+
+
+def ok(result: Result) -> str:
+    assert not result.is_error, result.content
+    return result.content
+
+
+def error(result: Result) -> str:
+    assert result.is_error, result.content
+    return result.content
