@@ -3,10 +3,12 @@
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from shadowd.errors import Failure
 from shadowd.files.globs import compile_rule
+from shadowd.files.project import project_root
 
 MAX_IGNORE_FILE_BYTES = 1024 * 1024
 # Strongest first. Between files of one kind, the nearest wins.
@@ -68,7 +70,7 @@ class Ignores(NamedTuple):
 
 
 def in_repository(folder: str) -> bool:
-    return any(os.path.exists(folder[: slash.end()] + ".git") for slash in re.finditer("/", f"{folder}/"))
+    return os.path.exists(project_root(Path(folder)) / ".git")
 
 
 def _text(path: str) -> str:

@@ -15,6 +15,7 @@ from shadowd.store.terminal import EscapeFilter, RedrawFilter
 
 STOP_GRACE_SECONDS = 2.0
 MAX_PIPE_BYTES = 1024 * 1024  # The most that a program can leave unread in its pipe.
+READ_BYTES = 32 * 1024  # Filtering this much takes a few milliseconds at worst.
 FLOOD_PAUSE_SECONDS = 0.001  # Between reads of output that is no longer kept, so `yes` leaves the loop idle.
 
 
@@ -101,10 +102,11 @@ class Command:
 
     async def _read(self) -> None:
         """Goes on after the shell has exited: a server left behind would block on a full pipe."""
-        async for chunk in self._child.stdout:
-            self.output.feed(chunk)
-            if not self.output.kept:
-                await anyio.sleep(FLOOD_PAUSE_SECONDS)
+        with suppress(anyio.EndOfStream):
+            while True:
+                self.output.feed(await self._child.stdout.receive(READ_BYTES))
+                if not self.output.kept:
+                    await anyio.sleep(FLOOD_PAUSE_SECONDS)
 
     def _end(self) -> None:
         with suppress(anyio.EndOfStream):

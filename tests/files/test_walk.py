@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shadowd.files.ripgrep import find_ripgrep
+from shadowd.files.ripgrep import find_ripgrep, walk_options
 from shadowd.files.secret import is_secret
 from shadowd.files.walk import list_files
 from tests.support.commands import make_tree
@@ -37,6 +37,7 @@ def test_gits_rules_stop_at_a_repositorys_edge(project):
     make_tree(project.parent, {".gitignore": "*\n"})
     make_tree(project, {".git/info/exclude": "*.x\n", "a.x": "", "a": "", "sub/.git/HEAD": "", "sub/b.x": ""})
     assert listed(project) == ["a", "sub/b.x"]
+    assert "--no-require-git" not in walk_options(str(project))  # Only newer ripgreps would show it above.
 
 
 def test_a_linked_work_tree_shares_its_repositorys_exclusions(project, tmp_path):
