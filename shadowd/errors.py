@@ -25,10 +25,14 @@ class Failure(Exception):
         self.code: Code = code
 
 
+def innermost(error: BaseException) -> BaseException:
+    """The exception itself, out of the groups that task groups have wrapped around it."""
+    return innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def explain(error: BaseException) -> str:
     """Any exception as text without a traceback."""
-    if isinstance(error, BaseExceptionGroup):
-        return explain(error.exceptions[0])
+    error = innermost(error)
     if isinstance(error, Failure):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

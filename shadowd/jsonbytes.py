@@ -1,17 +1,49 @@
-"""JSON to bytes, the same way everywhere, so that equal values give equal bytes."""
+"""JSON to and from bytes, the same way everywhere, so that equal values give equal bytes."""
 
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
 Json = dict[str, Any]
 
+MAX_DEPTH = 200
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+_loads = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 def encode(value: object) -> bytes:
     """Compact UTF-8. A lone surrogate, as in an undecodable file name, becomes its JSON escape."""
     return _dumps(value).encode("utf-8", "backslashreplace")
+
+
+def decode_object(text: str) -> Json:
+    """Raises ValueError for all but an object that can be encoded again and walked without overflow."""
+    try:
+        value = _loads(text)
+    except RecursionError:
+        raise ValueError(f"it nests past {MAX_DEPTH} levels") from None
+    if not isinstance(value, dict):
+        raise ValueError("it is not an object")
+    if text.count("{") + text.count("[") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
+        raise ValueError(f"it nests past {MAX_DEPTH} levels")
+    return value
+
+
+def _depth(value: Json) -> int:
+    depth, level = 0, list[Any]([value])
+    while level:
+        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        depth, level = depth + 1, [child for child in children if isinstance(child, dict | list)]
+    return depth
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

@@ -1,0 +1,82 @@
+"""Content blocks. They stay plain JSON, so that kinds we don't know survive."""
+
+import re
+from collections.abc import Container, Iterator
+
+from shadowd.jsonbytes import Json, encode
+
+Content = str | list[Json]
+
+THINKING = ("thinking", "redacted_thinking")
+IMAGE_CHARS = 6400  # An image costs about 1,600 tokens at most, however long its base64 is.
+MAX_CALL_ID_CHARS = 64
+_NOT_IN_CALL_ID = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def user_message(content: list[Json]) -> Json:
+    return {"role": "user", "content": content}
+
+
+def result_block(call_id: str, content: Content, is_error: bool) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+    return block | {"is_error": True} if is_error else block
+
+
+def as_blocks(content: Content) -> list[Json]:
+    return [text_block(content)] if isinstance(content, str) else content
+
+
+def of_type(content: Content, kind: str) -> list[Json]:
+    return [block for block in as_blocks(content) if block.get("type") == kind]
+
+
+def text_of(content: Content) -> str:
+    return "\n".join(block["text"] for block in of_type(content, "text"))
+
+
+def is_blank(block: Json) -> bool:
+    return block.get("type") == "text" and not block.get("text", "").strip()
+
+
+def images_in(content: Content) -> Iterator[Json]:
+    for block in as_blocks(content):
+        if block.get("type") == "image":
+            yield block
+        elif block.get("type") == "tool_result":
+            yield from images_in(block.get("content", ""))
+
+
+def count_chars(content: Content) -> int:
+    """The size of content, for estimating its tokens."""
+    total = 0
+    for block in as_blocks(content):
+        match block:
+            case {"type": "text", "text": str(text)} | {"type": "thinking", "thinking": str(text)}:
+                total += len(text)
+            case {"type": "tool_result"}:
+                total += count_chars(block.get("content", ""))
+            case {"type": "image"}:
+                total += IMAGE_CHARS
+            case _:
+                total += len(encode(block))
+    return total
+
+
+def with_usable_ids(blocks: list[Json], taken: Container[str]) -> list[Json]:
+    """Gives each call an id that is new and well-formed. Gateways send repeated and malformed ones."""
+    fresh: set[str] = set()
+
+    def repaired(call: Json) -> Json:
+        call_id = stem = _NOT_IN_CALL_ID.sub("_", str(call.get("id") or "call"))[:MAX_CALL_ID_CHARS]
+        count = 1
+        while call_id in taken or call_id in fresh:
+            count += 1
+            call_id = f"{stem[: MAX_CALL_ID_CHARS - 8]}_{count}"
+        fresh.add(call_id)
+        return call | {"id": call_id}
+
+    return [repaired(block) if block["type"] == "tool_use" else block for block in blocks]

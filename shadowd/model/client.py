@@ -1,0 +1,166 @@
+"""One streamed model call, with its retries."""
+
+import socket
+import ssl
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+
+import anyio
+import httpx
+
+from shadowd import __version__
+from shadowd.errors import explain
+from shadowd.jsonbytes import Json, decode_object
+from shadowd.model.failures import ModelError, message_in, refusal
+from shadowd.model.reply import Assembler, Reply, events_of
+from shadowd.model.sse import SseParser
+
+CONNECT_SECONDS = 30.0
+STALL_SECONDS = 300.0
+DRAIN_SECONDS = 0.25  # Reading a finished stream to its end lets the connection be used again.
+MAX_RESPONSE_BYTES = 256 * 1024 * 1024
+MAX_ERROR_BYTES = 64 * 1024
+_HEADERS = {
+    "content-type": "application/json",
+    "accept": "text/event-stream",
+    "user-agent": f"shadow/{__version__}",
+}
+
+
+class Listener:
+    """Follows a call. This one ignores all but the attempt in progress, which a stop may want to keep."""
+
+    def __init__(self) -> None:
+        self.attempt = Assembler()
+
+    def on_event(self, event: Json) -> None:
+        pass
+
+    def on_retry(self, attempt: int, wait_seconds: float, error: ModelError) -> None:
+        pass
+
+    async def caught_up(self) -> None:
+        """Awaited between chunks, so that a slow reader slows the stream instead of filling memory."""
+
+
+@dataclass
+class ModelClient:
+    transport: httpx.AsyncBaseTransport
+    url: httpx.URL
+    headers: Mapping[str, str] = field(repr=False)
+    retry_max: int
+    reached: bool = (
+        False  # An unknown host is a typo, unless it has answered before: then the network is down.
+    )
+
+    async def call(self, body: bytes, listener: Listener) -> Reply:
+        attempt = 0
+        while True:
+            try:
+                return await self._attempt(body, listener)
+            except ModelError as error:
+                listener.attempt = Assembler()
+                attempt += 1
+                if not error.transient or attempt > self.retry_max:
+                    raise
+                wait = error.wait_before(attempt)
+                listener.on_retry(attempt, wait, error)
+            await anyio.sleep(wait)
+
+    async def _attempt(self, body: bytes, listener: Listener) -> Reply:
+        timeouts = {"connect": CONNECT_SECONDS, "read": STALL_SECONDS, "write": STALL_SECONDS}
+        headers = _HEADERS | dict(self.headers)
+        request = httpx.Request(
+            "POST", self.url, headers=headers, content=body, extensions={"timeout": timeouts}
+        )
+        try:
+            async with aclosing(await self.transport.handle_async_request(request)) as response:
+                self.reached = True
+                if response.is_success and "event-stream" in response.headers.get("content-type", ""):
+                    await _read_stream(response.aiter_bytes(), listener)
+                else:
+                    await _read_whole(response, listener)
+            if not listener.attempt.ended:
+                raise ValueError("it ended before the message did")
+            return listener.attempt.reply()
+        except (httpx.HTTPError, OSError) as error:
+            raise self._network_error(error) from None
+        except ValueError as error:
+            raise ModelError(f"The model's stream is broken: {error}", transient=True) from None
+
+    def _network_error(self, error: Exception) -> ModelError:
+        host, cause = self.url.netloc.decode(), _root_cause(error)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            problem = f"The certificate of {host} is not trusted: {cause.verify_message}"
+            return ModelError(f"{problem}. SSL_CERT_FILE names other roots.", transient=False)
+        if isinstance(cause, socket.gaierror):
+            return ModelError(f"The host {host} is unknown: {cause.strerror}", transient=self.reached)
+        if isinstance(error, httpx.TimeoutException):
+            return ModelError(f"The connection to {host} timed out.", transient=True)
+        return ModelError(f"The connection to {host} failed: {explain(cause)}", transient=True)
+
+
+async def _read_stream(chunks: AsyncIterator[bytes], listener: Listener) -> None:
+    parser, size = SseParser(), 0
+    async for chunk in chunks:
+        size += len(chunk)
+        if size > MAX_RESPONSE_BYTES:
+            raise ModelError(f"The model's stream is over {MAX_RESPONSE_BYTES >> 20} MB.", transient=False)
+        _take(parser.feed(chunk), listener)
+        if listener.attempt.ended:
+            with anyio.move_on_after(DRAIN_SECONDS), suppress(httpx.HTTPError):
+                async for _ in chunks:
+                    pass
+            return
+        await listener.caught_up()
+    _take(parser.feed(b"\n\n"), listener)
+
+
+async def _read_whole(response: httpx.Response, listener: Listener) -> None:
+    """An error, or a gateway's reply as plain JSON or as a stream under another content type."""
+    data = bytearray()
+    async for chunk in response.aiter_bytes():
+        data += chunk
+        if len(data) > (MAX_RESPONSE_BYTES if response.is_success else MAX_ERROR_BYTES):
+            break
+    if response.is_success and data.lstrip().startswith((b"event:", b"data:", b":")):
+        _take(SseParser().feed(bytes(data) + b"\n\n"), listener)
+        return
+    text, message = data.decode(errors="replace"), {}
+    with suppress(ValueError):
+        message = decode_object(text)
+    if not (response.is_success and isinstance(message.get("content"), list)):
+        raise refusal(response.status_code, response.headers, text[:MAX_ERROR_BYTES], time.time())
+    for event in events_of(message):
+        listener.on_event(event)
+        listener.attempt.add(event)
+
+
+def _take(events: Iterable[tuple[str, str]], listener: Listener) -> None:
+    for name, data in events:
+        if listener.attempt.ended or name == "ping" or not data.strip():
+            continue
+        if data == "[DONE]":
+            listener.attempt.ended = listener.attempt.stop_reason is not None
+            continue
+        event = decode_object(data)
+        if event.get("type") != "ping":
+            listener.on_event(event)
+        if "error" in (name, event.get("type")) or event.get("error"):
+            raise ModelError(f"The endpoint sent an error: {message_in(event)}", transient=True, body=event)
+        listener.attempt.add(event)
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while not isinstance(error, ssl.SSLCertVerificationError):
+        inner = (
+            error.exceptions[0]
+            if isinstance(error, BaseExceptionGroup)
+            else error.__cause__ or error.__context__
+        )
+        if not isinstance(inner, Exception):
+            break
+        error = inner
+    return error
