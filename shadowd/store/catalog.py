@@ -1,0 +1,78 @@
+"""Looking through stored chats without folding them: the list, and pages of history. All of it blocks."""
+
+import json
+import os
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from shadowd.errors import Failure
+from shadowd.files.atomic import write_atomic
+from shadowd.jsonbytes import Json, encode
+from shadowd.model.blocks import as_blocks, text_of
+from shadowd.store.log import LOG_NAME
+from shadowd.store.wire import parse_line, read_lines
+
+MAX_TITLE_CHARS = 100
+HEAD_LINES = 50  # How far into a log its first request is looked for.
+MAX_PAGE_BYTES = 8 * 1024 * 1024
+_LATEST_FOLDER = "cwd.json"
+
+
+def note_folder(folder: Path, cwd: Path) -> None:
+    """Records that a chat has moved, which listing it would otherwise learn only from its whole log."""
+    with suppress(OSError):
+        write_atomic(folder / _LATEST_FOLDER, encode(str(cwd)), sync=False)
+
+
+def list_chats(sessions: Path, cwd: Path | None, limit: int) -> list[Json]:
+    """Newest first."""
+    modified = {}
+    with suppress(FileNotFoundError):
+        for name in os.listdir(sessions):
+            with suppress(OSError):
+                status = os.stat(sessions / name / LOG_NAME)
+                if status.st_size and not name.startswith("."):
+                    modified[name] = status.st_mtime_ns
+    newest_first = sorted(modified, key=modified.__getitem__, reverse=True)
+    chats = (
+        {"session": n, "updated_at": modified[n] // 10**6, **_describe(sessions / n)} for n in newest_first
+    )
+    wanted = cwd and os.path.realpath(cwd)
+    return list(
+        islice((c for c in chats if not wanted or (c["cwd"] and os.path.realpath(c["cwd"]) == wanted)), limit)
+    )
+
+
+def _describe(folder: Path) -> Json:
+    about: Json = {"cwd": None, "title": ""}
+    # A damaged chat is listed too, so that it can be found and removed.
+    with suppress(OSError, ValueError, LookupError, TypeError), open(folder / LOG_NAME, "rb") as file:
+        for data in islice(file, HEAD_LINES):
+            entry = parse_line(data).entry
+            if entry["kind"] == "turn":
+                about["cwd"] = entry["cwd"]
+            elif entry["kind"] == "message" and entry["message"]["role"] == "user":
+                blocks = as_blocks(entry["message"]["content"])[-entry.get("from_user", 0) :]
+                about["title"] = " ".join(text_of(blocks)[: 2 * MAX_TITLE_CHARS].split())[:MAX_TITLE_CHARS]
+                break
+    with suppress(OSError, ValueError):
+        about["cwd"] = str(json.loads((folder / _LATEST_FOLDER).read_bytes()))
+    return about
+
+
+def history_page(folder: Path, after: int, limit: int) -> tuple[list[Json], int | None]:
+    """Messages as they were logged, from the byte offset `after`, and the offset of the next page."""
+    messages: list[Json] = []
+    with open(folder / LOG_NAME, "rb") as file:
+        if after and os.pread(file.fileno(), 1, after - 1) != b"\n":
+            raise Failure("after: must be the `next` of an earlier page", "bad_request")
+        file.seek(after)
+        name, taken = file.name + (f" (counting from byte {after})" if after else ""), 0
+        for _, end, line in read_lines(file, name):
+            if line.entry["kind"] in ("message", "compaction"):
+                if len(messages) == limit or taken > MAX_PAGE_BYTES:
+                    return messages, after + taken
+                messages.append(line.entry["message"] | {"compaction": line.entry["kind"] == "compaction"})
+                taken = end
+    return messages, None

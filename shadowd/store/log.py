@@ -1,0 +1,148 @@
+"""A chat's log on disk: one writer at a time, whole lines or none, and what has been folded from it."""
+
+import fcntl
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio.to_thread
+
+from shadowd.config.folders import make_private
+from shadowd.errors import Failure
+from shadowd.files.atomic import sync_path
+from shadowd.jsonbytes import Json
+from shadowd.store.edits import Edits
+from shadowd.store.tasks import TaskHistory
+from shadowd.store.transcript import Transcript
+from shadowd.store.wire import FORMAT, Line, damaged, read_lines
+
+LOG_NAME = "wire.jsonl"
+_sync_data = getattr(os, "fdatasync", os.fsync)
+
+Stamp = tuple[int, int, int]
+
+
+@dataclass
+class State:
+    """All that the log says."""
+
+    transcript: Transcript = field(default_factory=Transcript)
+    edits: Edits = field(default_factory=Edits)
+    tasks: TaskHistory = field(default_factory=TaskHistory)
+
+    def apply(self, line: Line) -> None:
+        self.transcript.apply(line)
+        self.edits.apply(line.entry)
+        self.tasks.apply(line.entry)
+
+
+class ChatLog:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.path = folder, folder / LOG_NAME
+        self.state = State()
+        self._size = 0  # Of the whole entries. Anything beyond is a torn line.
+        self._stamp: Stamp | None = None  # Of the file that `state` was folded from.
+        self._fd: int | None = None
+        self._tidy = False  # The file is known to end with a whole line.
+        self._unsynced_folders: list[Path] = []
+
+    @property
+    def transcript(self) -> Transcript:
+        return self.state.transcript
+
+    @property
+    def exists(self) -> bool:
+        return self._size > 0
+
+    @property
+    def locked(self) -> bool:
+        return self._fd is not None
+
+    def lock(self) -> None:
+        """Makes this the chat's one writer, among all processes. Call `refresh` next."""
+        new_folders = [each for each in (self.folder, *self.folder.parents) if not each.exists()]
+        fd = os.open(make_private(self.folder) / LOG_NAME, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(fd), os.stat(self.path)):  # Deleted and made anew just now.
+                raise BlockingIOError
+        except OSError as error:
+            os.close(fd)
+            if isinstance(error, BlockingIOError):
+                raise Failure(f"The chat {self.folder.name} is in use by another process.", "busy") from None
+            raise
+        if not os.fstat(fd).st_size:
+            self._unsynced_folders = [self.folder, *(each.parent for each in new_folders)]
+        self._fd, self._tidy = fd, False
+
+    def unlock(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+    async def refresh(self) -> None:
+        """Folds the file again if another process has written to it."""
+        try:
+            status = self.path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            self.state, self._size, self._stamp = State(), 0, None
+            return
+        if _stamp(status) != self._stamp:
+            self.state, self._size = (
+                await anyio.to_thread.run_sync(_load, self.path) if status.st_size else (State(), 0)
+            )
+            self._stamp = _stamp(status)
+
+    def append(self, *entries: Json) -> None:
+        """Logs all of these or, raising OSError, none."""
+        if self._fd is None:
+            raise OSError(f"{self.path} is not locked for writing")
+        lines = [Line.of(entry) for entry in entries]
+        data = b"".join(line.to_bytes() for line in lines)
+        try:
+            if not self._tidy:
+                os.ftruncate(self._fd, self._size)
+                if self._size and os.pread(self._fd, 1, self._size - 1) != b"\n":
+                    data = b"\n" + data
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(self._fd, rest) :]
+        except OSError as error:
+            self._tidy = False
+            with suppress(OSError):
+                os.ftruncate(self._fd, self._size)
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+        self._size, self._tidy, self._stamp = self._size + len(data), True, _stamp(os.fstat(self._fd))
+        for line in lines:
+            self.state.apply(line)
+
+    async def commit(self, *entries: Json) -> None:
+        """Appends, and returns once the disk has it. It cannot be cancelled."""
+        self.append(*entries)
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(self._sync)
+
+    def _sync(self) -> None:
+        assert self._fd is not None
+        _sync_data(self._fd)
+        while self._unsynced_folders:
+            sync_path(self._unsynced_folders.pop())
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _load(path: Path) -> tuple[State, int]:
+    state, size = State(), 0
+    with open(path, "rb") as file:
+        for number, end, line in read_lines(file, str(path)):
+            try:
+                if line.entry["kind"] == "turn" and line.entry["format"] > FORMAT:
+                    raise Failure(f"{path} was written by a newer Shadow. Upgrade to open it.", "io_error")
+                state.apply(line)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                raise damaged(str(path), number, error) from None
+            size = end
+    return state, size
