@@ -62,6 +62,7 @@ class Context:
     steered: anyio.Event  # Set while a steer waits.
     observer: FileObserver | None = None
     approved: Preview | None = None  # What the host was shown, which is all that may be done.
+    branch: Callable[[str], Awaitable[Result]] | None = None  # Runs a task on a copy of the context.
 
 
 @dataclass(frozen=True)

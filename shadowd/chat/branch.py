@@ -1,0 +1,61 @@
+"""A branch: the same loop on a copy of the context, of which only the final text comes back."""
+
+from dataclasses import replace
+
+import anyio
+
+from shadowd.chat.engine import Engine
+from shadowd.chat.loop import Ending, run_loop
+from shadowd.chat.thread import Draft, Thread, Toolbox
+from shadowd.errors import explain
+from shadowd.model.blocks import text_block, text_of, user_message
+from shadowd.store.transcript import Transcript
+from shadowd.tools.base import Result
+
+ROLE = (
+    "You are a branch of this chat, started to do only the task below. You cannot use Write, Edit or Branch. "
+    "Only your final message goes back, so make it a complete and concise answer."
+)
+HANDOVER_SECONDS = (
+    0.05  # After a steer, time for a command to move to the background instead of being stopped.
+)
+
+
+async def run_branch(
+    toolbox: Toolbox, max_steps: int, parent: Thread, before: Transcript, call_id: str, task: str
+) -> Result:
+    opening = user_message([text_block(parent.model.redactor.text(f"{ROLE}\n\n{task}"))])
+    journal = Draft(before.after({"kind": "message", "message": opening}))
+    thread = Thread(journal, parent.model, parent.channel.tagged(branch=call_id))
+    steered = parent.inbox.steered
+    toolbox = replace(toolbox, fork=None, context=replace(toolbox.context, steered=steered))
+
+    async def yield_to_steer() -> None:
+        await steered.wait()
+        thread.stop.request(after=HANDOVER_SECONDS)
+
+    ending = Ending("stopped")
+    try:
+        async with anyio.create_task_group() as group:
+            group.start_soon(yield_to_steer)
+            if not steered.is_set():
+                ending = await run_loop(thread, toolbox, Engine(thread), max_steps)
+            group.cancel_scope.cancel()
+    except Exception as error:
+        return Result(f"The branch failed: {explain(error)}", is_error=True)
+    return _result_of(ending, max_steps)
+
+
+def _result_of(ending: Ending, max_steps: int) -> Result:
+    if ending.reason == "max_steps":
+        return Result(
+            f"Not finished: the branch used all its {max_steps} steps. Narrow the task.", is_error=True
+        )
+    if ending.reply is None:
+        return Result("Not finished: the user has sent a message. Read it first.", is_error=True)
+    text, reason = text_of(ending.reply.blocks), ending.reply.stop_reason
+    if not text or ending.reply.cut_short:
+        return Result(
+            f"The branch failed: it gave no whole answer ({reason}).\n{text}".strip(), is_error=True
+        )
+    return Result(text)

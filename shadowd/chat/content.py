@@ -1,0 +1,127 @@
+"""Makes what a host or a tool supplies safe to log. One bad block would be refused in every later request."""
+
+import base64
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from shadowd.errors import Failure
+from shadowd.files.images import inspect_image
+from shadowd.jsonbytes import Json, map_strings, well_formed
+from shadowd.model.blocks import Content, as_blocks, images_in, is_blank, of_type, text_block, with_usable_ids
+from shadowd.protocol.methods import CatchupMessage
+from shadowd.redaction import Redactor
+from shadowd.store.transcript import Transcript
+from shadowd.tools.base import Result
+
+# The endpoint takes at most 100 images, and past 20 only small ones.
+MAX_IMAGES = 100
+MAX_IMAGES_OF_ANY_SIZE = 20
+SMALL_IMAGE_PIXELS = 2000
+IMAGES_KEPT = 10  # Well under the limit, so that the cached prefix is not broken at every step.
+_ONLY_FROM_THE_MODEL = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+
+
+def clean_input(blocks: Content, field: str, redactor: Redactor) -> list[Json]:
+    """A user's blocks, or a `bad_request`."""
+    try:
+        cleaned = [_checked(block, _ONLY_FROM_THE_MODEL) for block in _scrubbed(blocks, redactor)]
+        if not cleaned:
+            raise Failure("holds only blank text")
+    except Failure as error:
+        raise Failure(f"{field}: {error}", "bad_request") from None
+    return cleaned
+
+
+def clean_result(result: Result, redactor: Redactor) -> Result:
+    def usable(block: Json) -> Json:
+        try:
+            return _checked(block, _ONLY_FROM_THE_MODEL)
+        except Failure as error:
+            return text_block(f"[A block of this result was left out: {error}]")
+
+    if isinstance(result.content, str):
+        text = well_formed(redactor.text(result.content))
+        content: Content = text if text.strip() else ""
+    else:
+        content = [usable(block) for block in _scrubbed(result.content, redactor)]
+    return replace(result, content=content or "(no output)")
+
+
+def clean_catchup(messages: Sequence[CatchupMessage], taken_ids: set[str], redactor: Redactor) -> list[Json]:
+    """Log entries for messages from elsewhere. Calls left unanswered count as interrupted."""
+    entries, taken, renamed = [], set(taken_ids), dict[object, str]()
+    for index, message in enumerate(messages):
+        try:
+            misplaced = ("tool_result",) if message.role == "assistant" else ("tool_use", "thinking")
+            given = [_checked(block, misplaced) for block in _scrubbed(message.content, redactor)]
+            results = [_result_of(block, renamed, redactor) for block in of_type(given, "tool_result")]
+            if results and renamed:
+                raise Failure(f"has no result for the call {next(iter(renamed))}")
+        except Failure as error:
+            raise Failure(f"catchup.{index}: {error}", "bad_request") from None
+        blocks = results + with_usable_ids([b for b in given if b["type"] != "tool_result"], taken)
+        if blocks:
+            calls = zip(of_type(given, "tool_use"), of_type(blocks, "tool_use"), strict=True)
+            renamed = {str(old.get("id")): new["id"] for old, new in calls}
+            taken.update(renamed.values())
+            content = blocks[0]["text"] if isinstance(message.content, str) else blocks
+            entries.append({"kind": "message", "message": {"role": message.role, "content": content}})
+    return entries
+
+
+def surplus_images(transcript: Transcript) -> list[Json]:
+    """The entry, if one is needed, that brings the context's images within the endpoint's limits."""
+    if transcript.images <= MAX_IMAGES_OF_ANY_SIZE:
+        return []
+    images = (image for message in transcript.messages for image in images_in(message.content))
+    if transcript.images <= MAX_IMAGES and all(
+        _longest_side(image) <= SMALL_IMAGE_PIXELS for image in images
+    ):
+        return []
+    return [{"kind": "drop_images", "count": transcript.images - IMAGES_KEPT}]
+
+
+def _scrubbed(content: Content, redactor: Redactor) -> Iterable[Json]:
+    for block in map_strings(as_blocks(content), lambda text: well_formed(redactor.text(text))):
+        block.pop("cache_control", None)  # Logged marks would add up past the four that a request may have.
+        if not is_blank(block):
+            yield block
+
+
+def _result_of(block: Json, renamed: dict[object, str], redactor: Redactor) -> Json:
+    call_id, content = renamed.pop(str(block.get("tool_use_id")), None), block.get("content") or ""
+    if call_id is None:
+        raise Failure("has a tool_result that answers no call of the message before")
+    if not isinstance(content, str) and not all(isinstance(b, dict) and "type" in b for b in content):
+        raise Failure("has a tool_result whose content is neither text nor blocks")
+    return block | {"tool_use_id": call_id, "content": clean_result(Result(content), redactor).content}
+
+
+def _checked(block: Json, misplaced: Sequence[str]) -> Json:
+    match block:
+        case {"type": kind} if kind in misplaced:
+            raise Failure(f"a {kind} block does not belong here")
+        case {"type": "tool_use"} if not (block.get("name") and isinstance(block.get("input"), dict)):
+            raise Failure("a tool_use block needs `name` and `input`")
+        case {"type": "image", "source": {"type": "base64", "data": str(data)} as source}:
+            return block | {"source": source | {"media_type": inspect_image(_decoded(data)).media_type}}
+        case {"type": "image", "source": {"type": "url" | "file"}}:
+            return block
+        case {"type": "image"}:
+            raise Failure("an image needs a `source` with base64 `data`")
+    return block
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data, validate=True)
+    except ValueError:
+        raise Failure("an image's data is not base64") from None
+
+
+def _longest_side(block: Json) -> float:
+    try:
+        image = inspect_image(_decoded(block["source"]["data"]))
+    except (Failure, KeyError):
+        return float("inf")
+    return max(image.width, image.height)

@@ -1,0 +1,26 @@
+"""Branch. The chat that runs the call supplies the work, since that is its own loop."""
+
+from pydantic import Field
+
+from shadowd.tools.base import Context, Result, Tool
+from shadowd.validation import Model
+
+
+class Arguments(Model):
+    task: str = Field(pattern=r"\S", description="What to find out, and what to report")
+
+
+async def run(arguments: Arguments, context: Context) -> Result:
+    assert context.branch is not None
+    return await context.branch(arguments.task)
+
+
+TOOL = Tool(
+    "Branch",
+    "Answers a side question in a copy of this chat and returns only its final text, so that its reading and "
+    "searching stay out of your context. It knows what you know, and cannot edit. Several can run at once.",
+    Arguments,
+    "read",
+    run,
+    parallel=True,
+)

@@ -1,0 +1,30 @@
+"""The table of built-in tools, in the order in which a request lists them."""
+
+from typing import Any
+
+from shadowd.service import Service
+from shadowd.tools import bash, branch, edit, glob, grep, read, task_stop, write
+from shadowd.tools.base import Context, Result, Tool
+from shadowd.validation import Model
+from shadowd.workspace.services import SERVICES
+
+
+def _from_service(name: str, service: Service[Any, Any]) -> Tool[Any]:
+    async def run(arguments: Model, context: Context) -> Result:
+        return Result(service.render(await service.run(arguments, context.caller)))
+
+    return Tool(name, service.description, service.arguments, "read", run, parallel=True)
+
+
+DEFAULT_TOOLS: tuple[Tool[Any], ...] = (
+    read.TOOL,
+    write.TOOL,
+    edit.TOOL,
+    bash.TOOL,
+    task_stop.TOOL,
+    grep.TOOL,
+    glob.TOOL,
+    branch.TOOL,
+)
+_CODE_INTEL_TOOLS = [_from_service(service.tool, service) for service in SERVICES if service.tool]
+TOOLS = {tool.name: tool for tool in (*DEFAULT_TOOLS, *_CODE_INTEL_TOOLS)}
