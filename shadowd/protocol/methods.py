@@ -67,6 +67,7 @@ class Initialized(Model):
     data_dir: OsText
     own_folders: list[OsText] = Field(description="Where Shadow keeps its configuration, cache and data.")
     warnings: list[str] = Field(description="Unknown keys in config.yaml.")
+    config_error: str | None = Field(description="What is wrong with config.yaml, if it cannot be used.")
 
 
 class Endpoint(Model):
@@ -292,3 +293,9 @@ class InFolder(Model):
     """What every service takes beside its own arguments."""
 
     cwd: Folder
+
+
+class ServiceResult(Model):
+    data: Json
+    text: str = Field(description="The same for a person or a model to read.")
+    ok: bool = Field(description="False if it reports a failure, such as errors in a checked file.")

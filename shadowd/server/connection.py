@@ -1,0 +1,158 @@
+"""One conversation in the protocol, on stdio or on the socket."""
+
+import logging
+import os
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import anyio
+from anyio.abc import ByteReceiveStream, ByteSendStream, TaskGroup
+
+from shadowd.errors import Failure, explain, innermost
+from shadowd.jsonbytes import Json
+from shadowd.protocol.methods import Initialize
+from shadowd.redaction import without_keys
+from shadowd.server.daemon import Daemon
+from shadowd.server.framing import LineParser
+from shadowd.server.link import MAX_BACKLOG_BYTES, Link
+from shadowd.service import Client
+from shadowd.validation import Model, parse
+
+P = TypeVar("P", bound=Model)
+
+MAX_SLOW_REQUESTS = 1024
+FLUSH_SECONDS = 2.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    connection: "Connection"
+    id: str | float
+    params: Json
+
+
+@dataclass(frozen=True)
+class Method(Generic[P]):
+    params: type[P]
+    result: type[Model]
+    handle: Callable[[P, Request], Awaitable[Model]]
+    slow: bool = False  # It runs beside later requests. All others are answered in order.
+
+
+class Connection:
+    client: Client
+    sessions: Path
+    _work: TaskGroup
+
+    def __init__(self, daemon: Daemon, methods: Mapping[str, Method[Any]], output: ByteSendStream) -> None:
+        self.daemon, self.methods = daemon, methods
+        self._reading = anyio.CancelScope()
+        self.link = Link(output, self.hang_up)
+        self._initialized = False
+        self._slow_requests = 0
+
+    def initialize(self, params: Initialize) -> Path:
+        """Returns the folder that chats are kept in."""
+        if self._initialized:
+            raise Failure("initialize: this connection is already initialized", "bad_request")
+        if params.data_dir is None and self.daemon.socket is None:
+            raise Failure("data_dir: Field required", "bad_request")
+        data_dir = params.data_dir or self.daemon.runtime.folders.chats
+        self.sessions = Path(os.path.realpath(data_dir / "sessions"))
+        env = without_keys(os.environ if params.env is None else params.env)
+        umask = self.daemon.umask if params.umask is None else params.umask
+        self.client = Client(secrets.token_hex(8), env, umask, self._work)
+        self._initialized = True
+        return data_dir
+
+    def hang_up(self) -> None:
+        self._reading.cancel()
+
+    async def serve(self, source: ByteReceiveStream) -> None:
+        """Returns once the peer has left and all that it started has ended."""
+        with self.daemon.connected(self.hang_up):
+            async with anyio.create_task_group() as writer:
+                writer.start_soon(self.link.write_forever)
+                async with anyio.create_task_group() as self._work:
+                    with self._reading:
+                        await self._read(source)
+                    await self.daemon.chats.leave(self.link)
+                    self._work.cancel_scope.cancel()
+                with anyio.move_on_after(FLUSH_SECONDS):
+                    await self.link.caught_up(backlog=0)
+                writer.cancel_scope.cancel()
+
+    async def _read(self, source: ByteReceiveStream) -> None:
+        parser = LineParser()
+        with suppress(anyio.BrokenResourceError, OSError):
+            async for chunk in source:
+                await self._take(parser.feed(chunk))
+        await self._take(parser.feed(b"\n"))
+
+    async def _take(self, lines: list[Json | Failure]) -> None:
+        for line in lines:
+            if self._reading.cancel_called:
+                return
+            match line:
+                case Failure():
+                    self._refuse(None, line)
+                case {"id": str() | int() | float(), "method": _} if not isinstance(line["id"], bool):
+                    await self._dispatch(line)
+                case {"id": _} if "method" not in line and ("result" in line or "error" in line):
+                    self.link.take_reply(line)
+                case {"id": str() | int() | float()} if "method" not in line:
+                    self._refuse(line["id"], Failure("method: Field required", "bad_request"))
+                case {"id": unusable} if unusable is not None:
+                    self._refuse(None, Failure("id: must be a string or a number", "bad_request"))
+                case _:
+                    log.warning("skipped a line without an id")
+            await self.link.caught_up(MAX_BACKLOG_BYTES)
+
+    async def _dispatch(self, line: Json) -> None:
+        name, params = line["method"], line.get("params")
+        method = self.methods.get(name) if isinstance(name, str) else None
+        request = Request(self, line["id"], {} if params is None else params)
+        if not self._initialized and name != "initialize":
+            self._refuse(request.id, Failure("Call initialize first.", "not_initialized"))
+        elif method is None:
+            self._refuse(request.id, Failure(f"There is no method {name!r}.", "unknown_method"))
+        elif not isinstance(request.params, dict):
+            self._refuse(request.id, Failure("params: must be an object", "bad_request"))
+        elif not method.slow:
+            await self._answer(method, request)
+        elif self._slow_requests >= MAX_SLOW_REQUESTS:
+            self._refuse(
+                request.id, Failure(f"{MAX_SLOW_REQUESTS} requests are in progress already.", "busy")
+            )
+        else:
+            self._slow_requests += 1
+            self._work.start_soon(self._answer, method, request)
+            await anyio.sleep(0)  # It must claim its chat before the next line is looked at.
+
+    async def _answer(self, method: Method[Any], request: Request) -> None:
+        try:
+            result = await method.handle(parse(method.params, request.params), request)
+            self.link.send({"id": request.id, "result": result.model_dump()})
+        except Exception as error:
+            self._refuse(request.id, error)
+        finally:
+            self._slow_requests -= method.slow
+
+    def _refuse(self, request_id: object, error: BaseException) -> None:
+        error = innermost(error)
+        if not isinstance(error, Failure | OSError):
+            log.error("a request failed", exc_info=error)
+        code = (
+            error.code
+            if isinstance(error, Failure)
+            else "io_error"
+            if isinstance(error, OSError)
+            else "failed"
+        )
+        self.link.send({"id": request_id, "error": {"code": code, "message": explain(error)}})

@@ -1,0 +1,46 @@
+"""What all connections share, and when the daemon ends."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from shadowd.runtime import Runtime
+from shadowd.server.chats import Chats
+
+IDLE_EXIT_SECONDS = 30 * 60.0
+
+
+class Daemon:
+    def __init__(self, runtime: Runtime, socket: str | None) -> None:
+        self.runtime, self.socket = runtime, socket
+        self.chats = Chats(runtime)
+        self.started_at = int(time.time() * 1000)
+        self.umask = os.umask(0o077)  # Commands get the client's; what the daemon keeps is private.
+        self.accepting = anyio.CancelScope(deadline=anyio.current_time() + IDLE_EXIT_SECONDS)
+        self._hang_ups: set[Callable[[], None]] = set()
+
+    @property
+    def connections(self) -> int:
+        return len(self._hang_ups)
+
+    @contextmanager
+    def connected(self, hang_up: Callable[[], None]) -> Iterator[None]:
+        self._hang_ups.add(hang_up)
+        self.accepting.deadline = math.inf
+        if self.accepting.cancel_called:
+            hang_up()
+        try:
+            yield
+        finally:
+            self._hang_ups.remove(hang_up)
+            if not self._hang_ups:
+                self.accepting.deadline = anyio.current_time() + IDLE_EXIT_SECONDS
+
+    def stop(self) -> None:
+        self.accepting.cancel()
+        for hang_up in self._hang_ups:
+            hang_up()

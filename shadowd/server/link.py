@@ -1,0 +1,85 @@
+"""The sending side of a connection: numbered lines, written by one task, and requests that await replies."""
+
+from collections.abc import Callable
+
+import anyio
+from anyio.abc import ByteSendStream
+
+from shadowd.errors import Failure
+from shadowd.jsonbytes import Json, encode
+
+TURN_BACKLOG_BYTES = 256 * 1024  # Past this, a connection's own turns wait for it to read.
+MAX_BACKLOG_BYTES = 16 * 1024 * 1024  # Past this, its requests wait too, and a watcher is disconnected.
+
+
+class Link:
+    def __init__(self, stream: ByteSendStream, hang_up: Callable[[], None]) -> None:
+        self._stream, self._hang_up = stream, hang_up
+        self._seq = self._request_id = self._backlog = 0
+        self._queue: list[bytes] = []
+        self._queued, self._written = anyio.Event(), anyio.Event()
+        self._broken = False
+        self._awaited: dict[int, tuple[anyio.Event, Json]] = {}
+
+    def send(self, message: Json) -> None:
+        if not self._broken:
+            self._seq += 1
+            self._queue.append(encode(message | {"seq": self._seq}) + b"\n")
+            self._backlog += len(self._queue[-1])
+            self._queued.set()
+
+    def notify(self, method: str, params: Json) -> None:
+        self.send({"method": method, "params": params})
+
+    def notify_watcher(self, method: str, params: Json) -> None:
+        """Nobody waits for a watcher, so one that falls too far behind is let go."""
+        if self._backlog > MAX_BACKLOG_BYTES:
+            self._break()
+        self.notify(method, params)
+
+    async def request(self, method: str, params: Json) -> object:
+        """The host's result. The request is queued at once, even in a scope that is already cancelled."""
+        self._request_id += 1
+        request_id, answered, reply = self._request_id, anyio.Event(), Json()
+        self.send({"id": request_id, "method": method, "params": params})
+        self._awaited[request_id] = answered, reply
+        try:
+            await answered.wait()
+        finally:
+            del self._awaited[request_id]
+        match reply.get("error"):
+            case None:
+                return reply.get("result")
+            case {"message": message} | message:
+                raise Failure(f"The host failed to answer {method}: {message}")
+
+    def take_reply(self, reply: Json) -> None:
+        """One that nobody waits for, as after a stop, is dropped."""
+        if isinstance(reply["id"], int) and reply["id"] in self._awaited:
+            answered, slot = self._awaited[reply["id"]]
+            if not answered.is_set():
+                slot |= reply
+                answered.set()
+
+    async def caught_up(self, backlog: int = TURN_BACKLOG_BYTES) -> None:
+        while self._backlog > backlog and not self._broken:
+            await self._written.wait()
+
+    async def write_forever(self) -> None:
+        while True:
+            await self._queued.wait()
+            data, self._queue, self._queued = b"".join(self._queue), [], anyio.Event()
+            try:
+                await self._stream.send(data)
+            except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+                self._break()
+                return
+            self._backlog -= len(data)
+            self._written.set()
+            self._written = anyio.Event()
+
+    def _break(self) -> None:
+        self._broken = True
+        self._queue.clear()
+        self._written.set()
+        self._hang_up()
