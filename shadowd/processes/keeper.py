@@ -2,7 +2,8 @@
 
 A process group misses `setsid` and double forks, and a daemon killed with -9 cleans up nothing. A keeper
 adopts every orphan below it and holds a socket from the daemon. When that socket closes, for any reason,
-it kills them all. Keepers are forked from one long-lived process, since a fresh Python costs 20 ms.
+it kills them all. Keepers are forked from one long-lived process, since a fresh Python costs 20 ms, and one
+ahead of need, since even a fork costs as much as a short command.
 
 On a keeper's socket the daemon sends a marshalled `(argv, cwd, env, umask)`, then one byte for each TERM
 that it wants. The keeper sends the pid (or a negative errno) and later the exit code, as `REPORT`s, and
@@ -28,12 +29,13 @@ _RESTORED_FOR_CHILDREN = (*_SHRUGGED_OFF, signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def main() -> None:
-    """Forks a keeper for each set of descriptors that arrives on standard input."""
+    """Hands each set of descriptors that arrives on standard input to a keeper of its own."""
     for number in _SHRUGGED_OFF:
         signal.signal(number, signal.SIG_IGN)
     adopt_orphans()
     daemon, deaths = socket.socket(fileno=0), _watch_deaths()
     keepers: set[int] = set()
+    spare = _fork_keeper(keepers)
     while True:
         ready = select.select([daemon.fileno(), deaths], [], [])[0]
         if deaths in ready:
@@ -46,28 +48,45 @@ def main() -> None:
             message, fds, _, _ = socket.recv_fds(daemon, 1, 4)
             if not message:
                 return
-            with suppress(OSError):  # With no room for a process, the daemon sees its socket close.
-                keepers.add(_fork_keeper(daemon, fds))
+            # With no room for a process both tries fail, and the daemon sees its socket close.
+            if not _hand_over(fds, spare):
+                _hand_over(fds, _fork_keeper(keepers, unwanted=fds))
             for fd in fds:
                 os.close(fd)
+            spare = _fork_keeper(keepers)
 
 
-def _fork_keeper(daemon: socket.socket, fds: list[int]) -> int:
-    if pid := os.fork():
-        return pid
-    try:
-        daemon.detach()
-        os.dup2(1, 0)  # The daemon must see its socket close if the forking process dies.
-        for fd in fds:
-            os.set_inheritable(fd, False)
-        _keep(socket.socket(fileno=fds[0]), fds[1:])
-    finally:
-        os._exit(0)
+def _hand_over(fds: list[int], keeper: socket.socket) -> bool:
+    with keeper, suppress(OSError):
+        return socket.send_fds(keeper, [b"K"], fds) > 0
+    return False
 
 
-def _keep(daemon: socket.socket, stdio: list[int]) -> None:
-    adopt_orphans()
-    deaths = _watch_deaths()
+def _fork_keeper(keepers: set[int], unwanted: list[int] | None = None) -> socket.socket:
+    """A socket to a new keeper, which waits there for its descriptors."""
+    ours, theirs = socket.socketpair()
+    with theirs, suppress(OSError):
+        if pid := os.fork():
+            keepers.add(pid)
+            return ours
+        try:
+            ours.close()
+            for fd in unwanted or ():
+                os.close(fd)
+            os.dup2(1, 0)  # The daemon must see its socket close if the forking process dies.
+            adopt_orphans()
+            deaths = _watch_deaths()
+            fds = socket.recv_fds(theirs, 1, 4)[1]
+            for fd in fds:
+                os.set_inheritable(fd, False)
+            if fds:
+                _keep(socket.socket(fileno=fds[0]), fds[1:], deaths)
+        finally:
+            os._exit(0)
+    return ours
+
+
+def _keep(daemon: socket.socket, stdio: list[int], deaths: int) -> None:
     (size,) = REPORT.unpack(daemon.recv(REPORT.size, socket.MSG_WAITALL))
     try:
         pid = _spawn(stdio, *marshal.loads(daemon.recv(size, socket.MSG_WAITALL)))

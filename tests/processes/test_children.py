@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import ESCAPES, alive, wait_until
+from tests.support.processes import ESCAPES, alive, descendants, wait_until
 
 
 def bash(runtime, script, **options):
@@ -63,3 +63,14 @@ async def test_run_bounds_output_and_time(runtime):
         ["/bin/sleep", "600"], cwd=Path("/"), env={}, timeout=0.1, max_bytes=10
     )
     assert (hang.exit_code, hang.timed_out) == (137, True)
+
+
+@pytest.mark.parametrize("victim", ["forker", "spare keeper"])
+async def test_children_start_after_an_idle_helper_was_killed(runtime, victim):
+    async with await bash(runtime, "exec cut -d' ' -f1,4 /proc/$PPID/stat") as child:
+        keeper, forker = map(int, (await child.stdout.receive()).split())
+    (spare,) = wait_until(lambda: set(descendants(forker)) - {keeper, child.pid})
+    os.kill(forker if victim == "forker" else spare, signal.SIGKILL)
+    wait_until(lambda: not alive(spare))
+    async with await bash(runtime, "echo fine") as child:
+        assert [chunk async for chunk in child.stdout] == [b"fine\n"]
