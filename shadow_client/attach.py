@@ -1,0 +1,100 @@
+"""Finds the user's daemon, or has one started, and opens the conversation."""
+
+import _socket  # `socket` spends milliseconds on enums that we do not need.
+import os
+from collections.abc import Mapping
+
+from shadow_client import places
+from shadow_client.connection import Connection, Json
+from shadow_client.errors import ShadowError
+from shadow_client.link import Link
+from shadow_client.platform import peer_uid
+
+PROTOCOL = 1
+VERSION = "0.1.0"
+ANSWER_SECONDS = 60
+# A daemon may be leaving just as we reach it.
+ATTEMPTS = 3
+
+
+def connect(
+    *,
+    private: bool = False,
+    start: bool = True,
+    profile: str | os.PathLike[str] | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    name: str = "shadow_client",
+    timeout: float = ANSWER_SECONDS,
+) -> Connection:
+    """An initialized connection. Its commands get this process's environment and umask, but no key.
+
+    Args:
+        private: Start a daemon of our own on stdio, which ends with the connection. Otherwise attach
+            to the user's, on its socket.
+        start: Start the user's daemon if none is running. If False, that is the error `no_daemon`.
+        profile: One folder for all of Shadow's files. By default `SHADOW_PROFILE`, if that is set.
+        data_dir: Where chats are kept, if not in the usual place.
+        name: The name of the host program.
+        timeout: How many seconds a daemon has to answer `initialize`.
+    """
+    env = places.environment(profile)
+    hello = {
+        "protocol": PROTOCOL,
+        "client": {"name": name, "version": VERSION},
+        "data_dir": os.path.abspath(data_dir or places.chats_folder(env)),
+        "env": env,
+        "umask": _umask(),
+    }
+    if private:
+        from shadow_client.launch import PrivateDaemon
+
+        return _greet(PrivateDaemon(env), hello, timeout)
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return _greet(_reach(env, start), hello, timeout)
+        except ShadowError as error:
+            if error.code != "disconnected":
+                raise
+    return _greet(_reach(env, start), hello, timeout)
+
+
+def _reach(env: Mapping[str, str], start: bool) -> Link:
+    path = places.socket_path(env)
+    if link := _dial(path):
+        return link
+    if not start:
+        raise ShadowError("no daemon is running; `shadow daemon start` starts one", "no_daemon")
+    from shadow_client.launch import start_shared  # Only a cold start pays for `subprocess`.
+
+    return start_shared(path, env, _dial)
+
+
+def _dial(path: str) -> Link | None:
+    """None if nothing listens there."""
+    socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        socket.connect(path)
+        if peer_uid(socket) != os.geteuid():
+            raise ShadowError(f"another user listens on {path}; remove it, or use --no-daemon", "no_daemon")
+        descriptor = socket.detach()
+        return Link(descriptor, descriptor, log=f"{path}.log")
+    except OSError:
+        return None
+    finally:
+        socket.close()
+
+
+def _greet(link: Link, hello: Json, timeout: float) -> Connection:
+    connection = Connection(link)
+    try:
+        connection.info = connection.call("initialize", hello, timeout=timeout)
+    except BaseException:
+        link.close()
+        raise
+    return connection
+
+
+def _umask() -> int:
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask

@@ -1,0 +1,83 @@
+"""The `shadow` command: finds the command that was named, runs it, and turns any failure into one line."""
+
+import os
+import sys
+
+from shadow_client import ShadowError
+from shadow_client.attach import VERSION
+from shadow_client.commands.table import COMMANDS
+from shadow_client.frame import Parser
+from shadow_client.signals import Interrupted, raise_on_signals
+from shadow_client.terminal import OutputClosed, complain, stderr
+
+USAGE_ERROR = 2
+
+
+def main() -> int:
+    if sys.stdout is None or sys.stderr is None:
+        return 1
+    if sys.stdin is None:
+        os.open(os.devnull, os.O_RDONLY)  # Or our socket would become descriptor 0.
+    try:
+        raise_on_signals()
+        return _dispatch(sys.argv[1:])
+    except Interrupted as interruption:
+        return _leave(interruption.exit_code)
+    except ShadowError as error:
+        return _leave(USAGE_ERROR if error.code == "usage" else 1, str(error))
+    except OutputClosed as error:
+        return _leave(1, "" if error.reader_left else f"cannot write the output: {error}")
+    except OSError as error:
+        return _leave(1, f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except Exception as error:
+        return _leave(1, f"internal error, please report it: {type(error).__name__}: {error}")
+
+
+def _dispatch(words: list[str]) -> int:
+    name, rest = _split(words)
+    if name == "help":
+        name, rest = (rest[0] if rest else None), ["--help"]
+    if name is None:
+        parser = _overview(rest)
+        parser.parse()
+        parser.error("name a command")
+    if name not in COMMANDS:
+        from difflib import get_close_matches
+
+        hint = "".join(f" Did you mean `{near}`?" for near in get_close_matches(name, COMMANDS, n=1))
+        raise ShadowError(f"there is no command {name!r}.{hint} See `shadow --help`.", "usage")
+    target, summary, example = COMMANDS[name]
+    module, function = target.split(".")
+    command = getattr(__import__(f"shadow_client.commands.{module}", fromlist=[function]), function)
+    return int(command(Parser(f"shadow {name}", f"{summary}.", f"example:\n  {example}", rest)))
+
+
+def _split(words: list[str]) -> tuple[str | None, list[str]]:
+    """The command's name, and the other words. The shared flags may come before it."""
+    for position, word in enumerate(words):
+        if not word.startswith("-") and words[position - 1 : position] != ["--profile"]:
+            return word, words[:position] + words[position + 1 :]
+    return None, words
+
+
+def _overview(words: list[str]) -> Parser:
+    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary, _) in COMMANDS.items())
+    parser = Parser(
+        "shadow",
+        f"A small, fast coding agent.\n\ncommands:\n{commands}",
+        'example:\n  shadow run --model MODEL "fix the failing test"\n\nEach command has its own --help.',
+        words,
+    )
+    parser.usage = "shadow COMMAND [options]"
+    parser.add_argument("--version", action="version", version=f"shadow {VERSION}")
+    return parser
+
+
+def _leave(exit_code: int, message: str = "") -> int:
+    try:
+        stderr.status("")
+        if message:
+            complain(message)
+    except OutputClosed:
+        pass
+    return exit_code

@@ -1,0 +1,73 @@
+"""Lines of bytes to and from a daemon, over a socket or a pair of pipes."""
+
+import os
+import select
+import time
+
+from shadow_client.errors import ShadowError
+
+READ_BYTES = 64 * 1024
+MAX_LINE_BYTES = 256 * 1024 * 1024
+
+
+class Link:
+    """Owns its file descriptors. One thread may read while another writes."""
+
+    def __init__(self, incoming: int, outgoing: int, log: str = "") -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+        self._log = log
+        self._partial = bytearray()
+        os.set_blocking(outgoing, False)
+
+    def read(self, deadline: float | None) -> list[bytearray]:
+        """The lines that the next bytes complete, perhaps none. Raises `EOFError` at the end."""
+        _wait_for(self._incoming, select.POLLIN, deadline)
+        try:
+            data = os.read(self._incoming, READ_BYTES)
+        except OSError:
+            raise EOFError from None
+        if not data or len(self._partial) > MAX_LINE_BYTES:
+            raise EOFError
+        self._partial += data
+        if b"\n" not in data:
+            return []
+        *lines, self._partial = self._partial.split(b"\n")
+        return lines
+
+    def write(self, data: bytes, deadline: float | None) -> None:
+        write_all(self._outgoing, data, deadline)
+
+    def last_words(self) -> str:
+        """Where to learn why the daemon ended."""
+        return f"its log is {self._log}"
+
+    def close(self) -> None:
+        for descriptor in {self._incoming, self._outgoing}:
+            os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes, deadline: float | None = None) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            _wait_for(descriptor, select.POLLOUT, deadline)
+
+
+def seconds_until(deadline: float | None) -> float | None:
+    """Raises once the deadline has passed. None is no deadline."""
+    if deadline is None:
+        return None
+    if (left := deadline - time.monotonic()) <= 0:
+        raise ShadowError("the daemon did not answer in time", "timeout")
+    return left
+
+
+def _wait_for(descriptor: int, event: int, deadline: float | None) -> None:
+    poll = select.poll()
+    poll.register(descriptor, event)
+    while True:
+        seconds = seconds_until(deadline)
+        if poll.poll(None if seconds is None else seconds * 1000):
+            return
