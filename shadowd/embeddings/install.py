@@ -1,0 +1,117 @@
+"""Puts a model in its folder. It gets its name last, so a model that is listed is whole."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from anyio import to_thread
+
+from shadowd.config.folders import Folders, make_private
+from shadowd.embeddings.download import download
+from shadowd.embeddings.models import (
+    FINGERPRINT_CHARS,
+    PINS,
+    InstalledModel,
+    Pin,
+    installed_models,
+    models_folder,
+    pin_with,
+)
+from shadowd.errors import Failure, explain
+from shadowd.service import Progress
+
+MAX_ID_CHARS = 60
+GGUF_MAGIC = b"GGUF"
+
+
+async def install_pin(
+    folders: Folders, pin: Pin, env: Mapping[str, str], progress: Progress
+) -> InstalledModel:
+    model = InstalledModel(pin.id, pin.sha256[:FINGERPRINT_CHARS], models_folder(folders))
+    with _staging(model.folder, pin.id) as partial:
+        if model.path.exists() and await to_thread.run_sync(_sha256, model.path) == pin.sha256:
+            return model
+        await download(pin, partial, env, progress)
+        if await to_thread.run_sync(_sha256, partial) != pin.sha256:
+            partial.unlink()
+            raise Failure(
+                f"The download of {pin.id} does not have the pinned size and SHA-256, and was deleted. "
+                "Try again, and check HF_ENDPOINT and any proxy."
+            )
+        await to_thread.run_sync(_publish, folders, partial, model)
+    return model
+
+
+async def install_file(folders: Folders, source: Path, reserved: Container[str]) -> InstalledModel:
+    """Copies a GGUF file. Its id is its name, unless that is `reserved` or the file is a pinned one."""
+    _check_gguf(source)
+    with _staging(models_folder(folders), "local") as partial:
+        try:
+            await to_thread.run_sync(shutil.copyfile, source, partial)
+            fingerprint = (await to_thread.run_sync(_sha256, partial))[:FINGERPRINT_CHARS]
+            pin = pin_with(fingerprint)
+            model = InstalledModel(pin.id if pin else _id_of(source, reserved), fingerprint, partial.parent)
+            await to_thread.run_sync(_publish, folders, partial, model)
+        finally:
+            partial.unlink(missing_ok=True)
+    return model
+
+
+def discard_download(folders: Folders, pin: Pin) -> bool:
+    """Deletes an unfinished download, and tells whether there was one."""
+    with _staging(models_folder(folders), pin.id) as partial, suppress(FileNotFoundError):
+        partial.unlink()
+        return True
+    return False
+
+
+@contextmanager
+def _staging(folder: Path, name: str) -> Iterator[Path]:
+    """A file to fill, under a lock that other daemons respect. After a disk error its space is given back."""
+    partial, lock = folder / f"{name}.part", None
+    try:
+        lock = os.open(make_private(folder), os.O_RDONLY)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield partial
+    except BlockingIOError:
+        raise Failure("Another model is being installed. Try again when that has finished.", "busy") from None
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        reason = error.strerror or explain(error)
+        raise Failure(f"The model could not be stored in {folder}: {reason}.", "io_error") from None
+    finally:
+        if lock is not None:
+            os.close(lock)
+
+
+def _publish(folders: Folders, partial: Path, model: InstalledModel) -> None:
+    with partial.open("rb") as file:
+        os.fsync(file.fileno())
+    partial.replace(model.path)
+    for other in installed_models(folders):
+        if other.id == model.id and other != model:
+            other.path.unlink()
+
+
+def _check_gguf(source: Path) -> None:
+    if not os.path.isfile(source):
+        raise Failure(f"{source} is not a file. Give the path of a .gguf embedding model.", "not_found")
+    with source.open("rb") as file:
+        if file.read(len(GGUF_MAGIC)) != GGUF_MAGIC:
+            raise Failure(f"{source} is not in the GGUF format. Download or convert it again.", "bad_request")
+
+
+def _id_of(source: Path, reserved: Container[str]) -> str:
+    name = re.sub(r"[^\w.-]+", "-", source.stem)[:MAX_ID_CHARS].strip(".-") or "model"
+    return f"{name}-local" if name in PINS or name in reserved else name
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,59 @@
+"""Which `llama-server` to start, with which model and environment."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shadowd.config.settings import CodeIntel
+from shadowd.embeddings.models import InstalledModel, chosen_model
+from shadowd.errors import Failure
+from shadowd.files.project import find_program, project_root, trusted_path
+from shadowd.service import Caller
+
+# What finds libraries and chooses a GPU. LLAMA_ARG_* stays out, since it could open a port or swap the model.
+_KEPT_VARIABLES = (
+    "HOME", "TMPDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH",
+    "GGML_", "OMP_", "CUDA_", "HIP_", "HSA_", "ROCR_", "VK_", "ONEAPI_",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Launches that are equal share a server, which keeps the PATH and environment of the first."""
+
+    model: InstalledModel
+    configured_program: str
+    program: Path = field(compare=False)
+    env: Mapping[str, str] = field(compare=False, repr=False)
+
+
+def launch_for(caller: Caller) -> Launch:
+    """Fails with the reason, and the remedy, if this caller cannot search by meaning."""
+    settings = caller.runtime.settings().code_intel
+    if not settings.semantic_search:
+        raise Failure("code_intel.semantic_search is off")
+    model = chosen_model(caller.runtime.folders, settings.embedding_model)
+    env, project = caller.client.env, project_root(caller.cwd)
+    kept = {name: value for name, value in env.items() if name.startswith(_KEPT_VARIABLES)}
+    path = os.pathsep.join(map(str, trusted_path(env, project)))
+    # Threads that spin while they wait would take the cores that a low priority is meant to leave.
+    server_env = {"PATH": path, "OMP_WAIT_POLICY": "PASSIVE", **kept}
+    return Launch(model, settings.llama_server, find_llama_server(settings, env, project), server_env)
+
+
+def find_llama_server(settings: CodeIntel, env: Mapping[str, str], project: Path) -> Path:
+    if settings.llama_server:
+        program = Path(os.path.expanduser(settings.llama_server))
+        if program.is_absolute() and os.path.isfile(program) and os.access(program, os.X_OK):
+            return program
+        raise Failure(
+            f"code_intel.llama_server is {settings.llama_server!r}, which is not a program; "
+            "give the full path of llama-server, or leave it empty to look on PATH"
+        )
+    if found := find_program("llama-server", env, project):
+        return found
+    raise Failure(
+        "llama-server is not on PATH; install llama.cpp (`brew install llama.cpp`, or "
+        "`conda install -c conda-forge llama.cpp`), or set code_intel.llama_server"
+    )
