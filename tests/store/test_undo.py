@@ -1,11 +1,7 @@
 import os
 import stat
-import subprocess
 
-import pytest
-
-from shadowd.errors import Failure
-from tests.support.file_tools import KEY, error, ok
+from tests.support.file_tools import ok
 
 
 async def test_undo_restores_exact_bytes_and_removes_what_the_turn_created(file_chat, project):

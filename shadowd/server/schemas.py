@@ -1,0 +1,85 @@
+"""`python -m shadowd.server.schemas` writes `schemas/` from the models."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import get_args
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from shadowd.errors import Code
+from shadowd.jsonbytes import Json
+from shadowd.protocol.events import HOST_REQUESTS, NOTIFICATIONS
+from shadowd.server.methods import METHODS, SERVICES
+
+_ID = {"type": ["string", "number"]}
+_SEQ = {"type": "integer", "minimum": 1}
+
+
+def generate() -> dict[str, str]:
+    """The text of each file. `$defs` has `METHOD.params` and `METHOD.result` for all that one side sends."""
+    host = _definitions(
+        {f"{name}.params": method.params for name, method in METHODS.items()}
+        | {f"{name}.result": result for name, (_, result) in HOST_REQUESTS.items()}
+        | {f"{service.method}.arguments": service.arguments for service in SERVICES}
+    )
+    daemon = _definitions(
+        {f"{name}.result": method.result for name, method in METHODS.items()}
+        | {f"{name}.params": params for name, params in NOTIFICATIONS.items()}
+        | {f"{name}.params": params for name, (params, _) in HOST_REQUESTS.items()}
+        | {f"{service.method}.data": service.result for service in SERVICES}
+    )
+    for service in SERVICES:
+        host[f"{service.method}.params"] |= {"allOf": [_ref(f"{service.method}.arguments")]}
+        daemon[f"{service.method}.result"] |= {"properties": {"data": _ref(f"{service.method}.data")}}
+    host_lines = [*(_call(name, id=_ID) for name in METHODS), *_replies(_ID, {})]
+    daemon_lines = [
+        *(_call(name, seq=_SEQ) for name in NOTIFICATIONS),
+        *(_call(name, id=_SEQ, seq=_SEQ) for name in HOST_REQUESTS),
+        *_replies({"type": ["string", "number", "null"]}, {"enum": list(get_args(Code))}, seq=_SEQ),
+    ]
+    return {
+        "host.json": _document("A line from a host to the Shadow daemon", host_lines, host),
+        "daemon.json": _document("A line from the Shadow daemon to a host", daemon_lines, daemon),
+    }
+
+
+def _definitions(models: Mapping[str, type[BaseModel]]) -> Json:
+    references, schema = models_json_schema([(model, "validation") for model in models.values()])
+    return {name: dict(references[model, "validation"]) for name, model in models.items()} | dict(
+        schema["$defs"]
+    )
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _object(**properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _call(method: str, **envelope: Json) -> Json:
+    return _object(**envelope, method={"const": method}, params=_ref(f"{method}.params"))
+
+
+def _replies(request_id: Json, code: Json, **envelope: Json) -> list[Json]:
+    error = _object(code=code, message={"type": "string"})
+    return [
+        _object(id=request_id, result={"type": "object"}, **envelope),
+        _object(id=request_id, error=error, **envelope),
+    ]
+
+
+def _document(title: str, lines: list[Json], definitions: Json) -> str:
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return (
+        json.dumps({"$schema": dialect, "title": title, "oneOf": lines, "$defs": definitions}, indent=1)
+        + "\n"
+    )
+
+
+if __name__ == "__main__":
+    for file_name, text in generate().items():
+        Path("schemas", file_name).write_text(text)

@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from shadowd.errors import Failure
+from shadowd.store.log import ChatLog
+
+# As another v1 implementation might have written them: only the first five kinds, and its own spacing.
+V1_LINES = [
+    b'{"kind": "message", "message": {"content": "caf\\u00e9", "role": "user"}}',
+    b'{"cursor": {"at": 7}, "kind": "cursor"}',
+    b'{"message":{"role":"assistant","content":[{"type":"tool_use","id":"a","name":"X","input":{}}]},"kind":"message"}',
+    b'{"kind":"model_call","at":5}',
+    b'{"kind":"from_the_future","message":7}',
+    b'{"kind":"message","message":{"role":"user","content":[{"type":"tool_result","tool_use_id":"a","content":"x"}]}}',
+    b'{"kind":"fade","stubs":{"a":"[Faded]"}}',
+]
+NOTE = {"kind": "message", "message": {"role": "user", "content": "more"}}
+
+
+async def opened(folder, data=None):
+    log = ChatLog(folder)
+    if data is not None:
+        log.path.write_bytes(data)
+    log.lock()
+    try:
+        await log.refresh()
+    except Failure:
+        log.unlock()
+        raise
+    return log
+
+
+async def test_a_plain_v1_log_opens_with_its_bytes_kept(tmp_path):
+    transcript = (await opened(tmp_path, b"\n".join(V1_LINES) + b"\n")).transcript
+    assert transcript.messages[0].raw == b'{"content": "caf\\u00e9", "role": "user"}'
+    assert transcript.messages[2].content[0]["content"] == "[Faded]"
+    assert (transcript.cursor, transcript.last_model_call_at) == ({"at": 7}, 5)
+
+
+@pytest.mark.parametrize("tail", [b'\n{"kind":"mess', b"\n\0\0\0\0", b'\n{"kind":"\xc3\n', b""])
+async def test_a_torn_last_line_is_ignored_and_then_removed(tmp_path, tail):
+    log = await opened(tmp_path, V1_LINES[0] + tail)
+    assert log.path.read_bytes() == V1_LINES[0] + tail
+    await log.commit(NOTE)
+    assert [json.loads(line) for line in log.path.read_bytes().splitlines()] == [
+        json.loads(V1_LINES[0]),
+        NOTE,
+    ]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [b"{oops", b"[]", b'{"kind":"message"}', b'{"kind":"message","message":{"role":"user","content":[7]}}'],
+)
+async def test_damage_elsewhere_names_the_line_and_is_left_alone(tmp_path, damage):
+    data = b"\n".join([V1_LINES[0], damage, V1_LINES[1], b""])
+    with pytest.raises(Failure, match="damaged at line 2") as failure:
+        await opened(tmp_path, data)
+    assert (failure.value.code, (tmp_path / "wire.jsonl").read_bytes()) == ("io_error", data)
+
+
+async def test_a_newer_format_is_refused(tmp_path):
+    with pytest.raises(Failure, match="newer Shadow"):
+        await opened(tmp_path, b'{"kind":"turn","turn":"a","cwd":"/","format":2}\n')
+
+
+async def test_a_call_that_an_old_log_left_unanswered_counts_as_interrupted(tmp_path):
+    log = await opened(tmp_path, b"\n".join([V1_LINES[0], V1_LINES[2], V1_LINES[0], b""]))
+    assert log.transcript.messages[2].content[0]["content"] == "Interrupted: the harness restarted."
+
+
+async def test_there_is_one_writer_and_the_next_sees_its_entries(tmp_path):
+    first, second = await opened(tmp_path), ChatLog(tmp_path)
+    await second.refresh()
+    with pytest.raises(Failure, match="in use"):
+        second.lock()
+    await first.commit(NOTE)
+    first.unlock()
+    second.lock()
+    await second.refresh()
+    assert [message.content for message in second.transcript.messages] == ["more"]
