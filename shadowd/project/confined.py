@@ -11,14 +11,15 @@ _CAREFULLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 @contextmanager
-def open_folder(root: Path, relative: PurePath, *, create: bool = False) -> Iterator[int]:
+def open_folder(root: Path, relative: PurePath, *, create_mode: int | None = None) -> Iterator[int]:
     """A descriptor of the folder, reached one component at a time so that none can be swapped for a link."""
     folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in relative.parts:
-            if create:
+            if create_mode is not None:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
+                    os.chmod(name, create_mode, dir_fd=folder)  # The daemon's umask is not the user's.
             parent, folder = folder, os.open(name, _CAREFULLY | os.O_DIRECTORY, dir_fd=folder)
             os.close(parent)
         yield folder

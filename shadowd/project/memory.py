@@ -1,23 +1,12 @@
 """A project's notes, which join the built-in prompt once the user trusts the project."""
 
-import os
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from shadowd.config.settings import Settings
+from shadowd.files.text import decode
 from shadowd.project.confined import read_under
-
-NOTES = PurePath(".shadow/memory/project.md")
-MAX_NOTES_BYTES = 16 * 1024
-
-
-def names_project(entry: str, project: Path) -> bool:
-    """Whether an entry of `trusted_workspaces` means this project. Trust does not reach nested ones."""
-    path = os.path.expanduser(entry)
-    return os.path.isabs(path) and "\0" not in path and os.path.realpath(path) == str(project)
-
-
-def is_trusted(settings: Settings, project: Path) -> bool:
-    return any(names_project(entry, project) for entry in settings.trusted_workspaces)
+from shadowd.project.notes import MAX_NOTES_BYTES, NOTES
+from shadowd.project.trust import is_trusted
 
 
 def trusted_notes(settings: Settings, project: Path) -> str:
@@ -28,4 +17,4 @@ def trusted_notes(settings: Settings, project: Path) -> str:
         data, _ = read_under(project, NOTES, MAX_NOTES_BYTES)
     except OSError:
         return ""
-    return data.decode("utf-8-sig", "replace").strip()
+    return decode(data).replace("\r\n", "\n").strip()

@@ -2,6 +2,11 @@
 
 from typing import Any
 
+from shadowd.project.doctor.service import DOCTOR
+from shadowd.project.jobs.services import DECIDE, GET, LIST, RUN, SUBMIT
+from shadowd.project.trust import TRUST
+from shadowd.project.understand import UNDERSTAND
+from shadowd.project.why import WHY
 from shadowd.service import Service
 
-SERVICES: tuple[Service[Any, Any], ...] = ()
+SERVICES: tuple[Service[Any, Any], ...] = (UNDERSTAND, TRUST, DOCTOR, WHY, RUN, SUBMIT, GET, LIST, DECIDE)

@@ -1,0 +1,1 @@
+"""`shadow doctor`: finds what is wrong, names the remedy, and repairs nothing."""

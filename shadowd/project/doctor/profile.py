@@ -1,0 +1,88 @@
+"""Checks of Shadow's own folders and the databases in them."""
+
+import os
+import shlex
+import stat
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from shadowd.processes.workers import WorkerLost
+from shadowd.project.doctor.quick_check import damage_in
+from shadowd.project.doctor.service import Check
+from shadowd.project.jobs.store import Store
+from shadowd.service import Caller
+
+MAX_DATABASES = 32  # The most recently written. Each project has an index of its own.
+QUICK_CHECK_SECONDS = 20
+
+
+async def check_profile(caller: Caller) -> AsyncIterator[Check]:
+    folders = caller.runtime.folders
+    private = [folders.chats, folders.cache, folders.data]
+    # The configuration holds no secret, unless its folder is a profile and so holds all the rest.
+    public = [folders.config_file]
+    (private if folders.chats.parent == folders.config else public).insert(0, folders.config)
+    problems = [problem for folder in private if (problem := _unusable(folder) or _exposed(folder, 0o077))]
+    problems += [problem for path in public if (problem := _exposed(path, 0o022))]
+    fine = Check(
+        name="profile", status="pass", detail=f"{folders.chats} and Shadow's other folders are private"
+    )
+    for check in {problem.detail: problem for problem in problems}.values() or [fine]:
+        yield check
+
+
+def _unusable(folder: Path) -> Check | None:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK):
+        return None
+    fix = "Make it one, or keep Shadow's files elsewhere with --profile DIR."
+    return Check(
+        name="profile", status="fail", detail=f"{nearest} is not a folder that you can write", fix=fix
+    )
+
+
+def _exposed(path: Path, forbidden: int) -> Check | None:
+    if not os.path.exists(path):
+        return None
+    status, quoted = path.stat(), shlex.quote(str(path))
+    if status.st_uid not in (os.geteuid(), 0):
+        fix = f"Run `sudo chown -R {os.geteuid()} {quoted}`."
+        return Check(name="profile", status="fail", detail=f"{path} belongs to user {status.st_uid}", fix=fix)
+    if not status.st_mode & forbidden:
+        return None
+    can = "write" if status.st_mode & 0o022 else "read"
+    return Check(
+        name="profile",
+        status="fail" if status.st_mode & stat.S_IWOTH else "warn",
+        detail=f"others can {can} {path} (mode {stat.S_IMODE(status.st_mode):03o})",
+        fix=f"Run `chmod go-rwx {quoted}`.",
+    )
+
+
+async def check_databases(caller: Caller) -> AsyncIterator[Check]:
+    folders = caller.runtime.folders
+    history = Store(folders.data).path
+    indexes = sorted(folders.index.rglob("*.sqlite"), key=os.path.getmtime, reverse=True)
+    found = [path for path in (history, *folders.code_intel.glob("*.sqlite"), *indexes) if path.is_file()]
+    sound = 0
+    for path in found[:MAX_DATABASES]:
+        try:
+            damage = await caller.runtime.workers.run(damage_in, path, timeout=QUICK_CHECK_SECONDS)
+        except WorkerLost as error:
+            yield Check(name="database", status="warn", detail=f"{path} was not checked: {error}")
+            continue
+        if damage:
+            yield Check(name="database", status="fail", detail=f"{path}: {damage}", fix=_fix(path, history))
+        else:
+            sound += 1
+    if not found:
+        yield Check(name="database", status="skipped", detail="there is none yet")
+    elif sound == len(found[:MAX_DATABASES]):
+        yield Check(name="database", status="pass", detail=f"{sound} passed SQLite's quick_check")
+
+
+def _fix(path: Path, history: Path) -> str:
+    if path == history:
+        return f"Run `{shlex.join(['mv', str(path), f'{path}.damaged'])}`. The history of jobs starts afresh."
+    files = [f"{path}{ending}" for ending in ("", "-wal", "-shm")]
+    return f"Run `{shlex.join(['rm', '-f', *files])}`. It is built again when next needed."

@@ -1,0 +1,1 @@
+"""Test jobs: one exact command each, approved, queued by project and remembered."""

@@ -1,0 +1,51 @@
+"""Writes the marked section of a project's notes, and leaves the user's own words around it."""
+
+import errno
+import re
+from pathlib import Path, PurePath
+
+from shadowd.errors import Failure
+from shadowd.files.document import Document
+from shadowd.project.confined import open_folder
+from shadowd.project.rewrite import rewrite
+
+NOTES = PurePath(".shadow/memory/project.md")
+MAX_NOTES_BYTES = 16 * 1024
+BEGIN = "<!-- shadow:understand:begin -->"
+END = "<!-- shadow:understand:end -->"
+
+
+def save_section(project: Path, body: str, umask: int) -> None:
+    path = project / NOTES
+    # A file's name must not be able to pose as a marker.
+    section = "\n".join([BEGIN, body.replace("shadow:understand", "shadow understand"), END])
+
+    def with_section(notes: Document) -> Document:
+        changed = _spliced(notes, section, path)
+        if len(changed.data) > MAX_NOTES_BYTES:
+            limit = MAX_NOTES_BYTES // 1024
+            raise Failure(f"{path} would pass {limit} KB, so nothing was written. Shorten the notes in it.")
+        return changed
+
+    with_section(Document(b""))  # A section that can never fit leaves no empty folder behind.
+    try:
+        with open_folder(project, NOTES.parent, create_mode=0o777 & ~umask) as folder:
+            rewrite(path, folder, with_section, 0o666 & ~umask)
+    except OSError as error:
+        odd = error.errno in (errno.ELOOP, errno.ENOTDIR, errno.EINVAL)
+        reason = f"{error.filename} is a symlink or the wrong kind of file" if odd else error.strerror
+        raise Failure(f"{path} was not written: {reason}. Correct that and try again.", "io_error") from None
+
+
+def _spliced(notes: Document, section: str, path: Path) -> Document:
+    text = notes.text
+    markers = list(re.finditer(r"(?:<!--\s*)?shadow:understand\S*(?:\s*-->)?", text))
+    if not markers:
+        gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
+        return notes.replace([(len(text), len(text))], f"{gap}{section}\n")
+    if [marker[0] for marker in markers] != [BEGIN, END]:
+        raise Failure(
+            f"The markers in {path} are malformed, so nothing was written. "
+            f"Keep one `{BEGIN}` and after it one `{END}`, or remove both."
+        )
+    return notes.replace([(markers[0].start(), markers[1].end())], section)

@@ -1,0 +1,129 @@
+"""`shadow understand`: a first picture of a project, from its file names and manifests."""
+
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from shadowd.files.project import project_root
+from shadowd.project.trust import require_trust
+from shadowd.service import Caller, Service
+from shadowd.validation import Model, OsText
+
+MAX_SHOWN = 20  # Of each list, in the text. The JSON has more.
+
+
+class Request(Model):
+    save: bool = Field(default=False, description="Also keep a summary in .shadow/memory/project.md.")
+
+
+class Manifest(Model):
+    path: OsText
+    ecosystem: str
+    name: OsText | None = None
+    frameworks: list[str] = Field(default_factory=list)
+    broken: bool | None = None
+
+
+class LikelyCommand(Model):
+    command: str
+    cwd: OsText
+
+
+class LargeFile(Model):
+    path: OsText
+    bytes: int
+
+
+class Marker(Model):
+    path: OsText
+    line: int
+    marker: str
+    text: OsText
+
+
+class Report(Model):
+    root: OsText = Field(description="What every other path here is relative to.")
+    languages: dict[str, int] = Field(description="Source files of each, the most first.")
+    manifests: list[Manifest]
+    modules: list[OsText]
+    test_commands: list[LikelyCommand]
+    docs: list[OsText]
+    large_files: list[LargeFile]
+    markers: list[Marker]
+    counts: dict[str, int]
+    warnings: list[OsText]
+    partial: bool
+    saved: OsText | None = None
+
+
+async def _understand(request: Request, caller: Caller) -> Report:
+    from shadowd.project import notes, survey
+
+    project, workers = project_root(caller.cwd), caller.runtime.workers
+    if request.save:
+        require_trust(caller, project)
+    report = Report.model_validate(await workers.run(survey.survey, project))
+    if not request.save:
+        return report
+    heading = "Heuristics from `shadow understand --save`, which replaces this section."
+    summary = "\n\n".join([heading, *_lasting_sections(report)])
+    await workers.run(notes.save_section, project, summary, caller.client.umask)
+    return report.model_copy(update={"saved": str(notes.NOTES)})
+
+
+def _lasting_sections(report: Report) -> list[str]:
+    """What changes slowly enough to be worth saving."""
+    return [
+        *_section("Languages", (f"{name} ({_files(count)})" for name, count in report.languages.items())),
+        *_section("Manifests", map(_describe, report.manifests)),
+        *_section("Modules", report.modules),
+        *_section(
+            "Likely test commands", (f"`{test.command}` in {test.cwd}" for test in report.test_commands)
+        ),
+        *_section("Docs", report.docs, report.counts["docs"]),
+    ]
+
+
+def _render(report: Report) -> str:
+    extent = "a partial look at" if report.partial else "a look at"
+    markers = (f"{marker.path}:{marker.line}: {marker.text}" for marker in report.markers)
+    return "\n\n".join(
+        [
+            f"{report.root}\nHeuristics, from {extent} {_files(report.counts['files'])}. Nothing was run.",
+            *_lasting_sections(report),
+            *_section(
+                "Large files", (f"{file.path} ({file.bytes // 1024:,} KB)" for file in report.large_files)
+            ),
+            *_section("Markers", markers, report.counts["markers"]),
+            *_section("Warnings", report.warnings),
+            *([f"Saved to {report.saved}."] if report.saved else []),
+        ]
+    )
+
+
+def _section(title: str, items: Iterable[str], total: int = 0) -> list[str]:
+    """No section, if there are no items."""
+    lines = [f"- {item if item.isprintable() else ascii(item)}" for item in items]
+    hidden = max(total, len(lines)) - MAX_SHOWN
+    more = [f"- … and {hidden} more"] if hidden > 0 else []
+    return ["\n".join([f"{title}:", *lines[:MAX_SHOWN], *more])] if lines else []
+
+
+def _describe(manifest: Manifest) -> str:
+    name = f": {manifest.name}" if manifest.name else ""
+    frameworks = f" ({', '.join(manifest.frameworks)})" if manifest.frameworks else ""
+    return manifest.path + name + frameworks
+
+
+def _files(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"
+
+
+UNDERSTAND = Service(
+    method="project.understand",
+    description="The project's languages, manifests, modules, likely test commands and docs. Runs nothing.",
+    arguments=Request,
+    result=Report,
+    run=_understand,
+    render=_render,
+)

@@ -1,0 +1,85 @@
+"""`shadow why`: a path's recent commits and uncommitted changes."""
+
+import os
+from pathlib import Path
+
+from pydantic import Field
+
+from shadowd.errors import Failure
+from shadowd.files.project import project_root
+from shadowd.project.git import DIFF_OPTIONS, Git
+from shadowd.service import Caller, Service
+from shadowd.validation import Model, OsText
+
+MAX_SUBJECT_CHARS = 300
+# Padded or cut by git, so that one endless subject cannot crowd out the other commits.
+_LOG_FORMAT = f"--format=%H %aI %<({MAX_SUBJECT_CHARS},trunc)%s"
+
+
+class Question(Model):
+    path: OsText | None = Field(default=None, description="A file or folder; by default the whole project.")
+    count: int = Field(default=10, ge=1, le=50, description="How many commits, 1 to 50.")
+
+
+class Commit(Model):
+    hash: str
+    subject: str
+    date: str
+
+
+class Evidence(Model):
+    commits: list[Commit]
+    diff: str
+    staged_diff: str
+    truncated: bool
+
+
+async def _why(question: Question, caller: Caller) -> Evidence:
+    project = project_root(caller.cwd)
+    paths = ["--", _pathspec(caller.cwd / question.path, project)] if question.path else ["--"]
+    git = await Git.open(caller, project)
+    # Before the first commit HEAD names nothing, which --ignore-missing makes an empty history.
+    options = ["-z", f"-{question.count}", _LOG_FORMAT, "--encoding=UTF-8", "--no-color", "--ignore-missing"]
+    log = await git.run("log", *options, "HEAD", *paths)
+    working = await git.run("diff", *DIFF_OPTIONS, *paths)
+    staged = await git.run("diff", "--cached", *DIFF_OPTIONS, *paths)
+    records = [record.split(" ", 2) for record in log.stdout.decode(errors="replace").split("\0")[:-1]]
+    return Evidence(
+        commits=[Commit(hash=name, date=date, subject=subject.rstrip()) for name, date, subject in records],
+        diff=working.stdout.decode(errors="replace"),
+        staged_diff=staged.stdout.decode(errors="replace"),
+        truncated=log.truncated or working.truncated or staged.truncated,
+    )
+
+
+def _pathspec(path: Path, project: Path) -> str:
+    target = Path(os.path.realpath(path))
+    if not target.is_relative_to(project):
+        raise Failure(f"{target} is outside the project. Name a path under {project}.", "bad_request")
+    # A symlink has a history of its own.
+    link = Path(os.path.realpath(path.parent), path.name)
+    meant = link if os.path.islink(link) and link.is_relative_to(project) else target
+    return str(meant.relative_to(project))
+
+
+def _render(evidence: Evidence) -> str:
+    history = [f"{commit.hash[:10]}  {commit.date[:10]}  {commit.subject}" for commit in evidence.commits]
+    parts = ["\n".join(["Recent commits:", *history]) if history else "No commits."]
+    for title, diff in (("Staged changes:", evidence.staged_diff), ("Working changes:", evidence.diff)):
+        if diff:
+            parts.append(title + "\n" + diff.removesuffix("\n"))
+    if not (evidence.diff or evidence.staged_diff):
+        parts.append("No uncommitted changes to tracked files.")
+    if evidence.truncated:
+        parts.append("The output was cut. Name a narrower path to see the rest.")
+    return "\n\n".join(parts)
+
+
+WHY = Service(
+    method="project.why",
+    description="Recent commits and the uncommitted diffs of a path, from git. Evidence only: no reasons.",
+    arguments=Question,
+    result=Evidence,
+    run=_why,
+    render=_render,
+)
