@@ -25,6 +25,11 @@ UNATTENDED = {
     "GCM_INTERACTIVE": "never",
     "SSH_ASKPASS_REQUIRE": "never",
     "TERM": "dumb",
+    # Without a stdin, Vim waits for keys on its stderr. Quit then, but still read the user's setup.
+    "VIMINIT": (
+        "if has('nvim') | runtime init.lua init.vim | else | silent! source ~/.vimrc"
+        " | silent! execute 'autocmd SafeState * cquit' | endif"
+    ),
 }
 
 

@@ -70,6 +70,14 @@ async def test_editors_pagers_and_credential_prompts_cannot_hang_it(shell):
     assert "prompts disabled" in (await shell.bash(ask)).content
 
 
+async def test_vim_quits_instead_of_waiting_for_keys_but_can_be_scripted(shell, project):
+    shell.set_env(HOME=str(project))
+    (project / "file").write_text("old\n")
+    assert (await shell.bash("vim file")).meta == {"exit_code": 1}
+    await shell.bash("vim -es -c s/old/new/ -c wq file")
+    assert (project / "file").read_text() == "new\n"
+
+
 async def test_it_returns_when_the_shell_exits_and_a_server_lives_on(shell, project):
     server = "(until [ -e go ]; do sleep 0.01; done; seq 100000; echo served > done) & echo started"
     assert (await shell.bash(server)).content == "started"
