@@ -10,4 +10,9 @@ COMMANDS = {
     # Checking code
     # Components
     # The project
+    "understand": ("project.understand", "Sum up the project's layout", "shadow understand --save"),
+    "why": ("project.why", "Show a path's recent commits and changes", "shadow why src/main.rs --count 5"),
+    "test": ("project.test", "Run the project's tests as a job", 'shadow test "pytest -x tests/api"'),
+    "jobs": ("project.jobs", "List, approve, deny or cancel test jobs", "shadow jobs approve 0a1b2c3d"),
+    "trust": ("project.trust", "Trust this project's notes and test jobs", "shadow trust --revoke"),
 }
