@@ -1,5 +1,6 @@
 import json
 import re
+import resource
 from pathlib import Path
 
 import anyio
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shadowd.store.excerpt import Excerpt
+from shadowd.store.spool import Spool
 from shadowd.tools import bash, glob, grep, task_stop
 from shadowd.tools.base import Result
 from shadowd.tools.output import capped
@@ -95,3 +97,18 @@ async def test_a_result_is_capped_during_a_stop_and_without_a_disk(shell):
 
 def test_these_four_definitions_take_at_most_half_of_the_tools_budget():
     assert len(json.dumps([each.TOOL.definition for each in (bash, task_stop, grep, glob)])) <= 3000
+
+
+def test_a_disk_that_fills_midway_leaves_a_result_and_no_partial_file(tmp_path):
+    spool, excerpt = Spool(tmp_path, "call", 500), Excerpt(500)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        spool.write(LONG)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    excerpt.add(LONG)
+    text, meta = spool.result(excerpt)
+    spool.close(keep=False)
+    assert "could not be saved: File too large]" in text
+    assert (meta, list(tmp_path.rglob("*.txt"))) == ({"truncated": True}, [])
