@@ -37,11 +37,13 @@ class Document:
             # What the old and the new text have in common keeps its bytes: odd endings and invalid ones too.
             head, tail = common_ends(self.text[start:end], new)
             pieces.append(advance(start + head))
-            ending = self._ending_near(position)
+            endings = deque([self._ending_near(max(start, min(position, end - 1)))])
             originals: dict[str, deque[bytes]] = defaultdict(deque)
             for line in split_lines(self.text[position : end - tail]):
                 originals[line].append(advance(position + len(line)))
+                endings.append(self._ending_near(min(position, end - 1)))
             for line in split_lines(new[head : len(new) - tail]):
+                ending = endings.popleft() if len(endings) > 1 else endings[0]
                 kept = originals.get(line)
                 pieces.append(kept.popleft() if kept else self.encode(line.replace("\n", ending)))
         return Document(b"".join([*pieces, self.data[offset:]]), self.encoding)

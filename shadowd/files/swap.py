@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shadowd.errors import Failure
 from shadowd.files.atomic import Draft, blaming, write_at
+from shadowd.files.document import common_ends
 from shadowd.files.regular import open_regular, read_up_to, require_writable
 
 LOCK_WAIT_SECONDS = 0.8  # A stop waits for the write, and must take less than a second.
@@ -91,6 +92,13 @@ def _rewrite(path: Path, old: bytes, new: bytes) -> None:
         raise
     finally:
         os.close(fd)
+
+
+def is_half_rewritten(data: bytes, old: bytes, new: bytes) -> bool:
+    """Whether this is what a crash in the middle of a rewrite in place would leave."""
+    grown = old + new[len(old) :]
+    done, _ = common_ends(data, new)
+    return (data.startswith(old) and grown.startswith(data)) or data[done:] == grown[done:]
 
 
 @contextmanager

@@ -13,7 +13,8 @@ class Change:
     path: str
     before: str | None  # None if there was no such file.
     after: str
-    folders: tuple[str, ...] = ()  # Made for it.
+    replaced: str | None  # `before` too, unless this stands for several writes: then the last one's.
+    folders: tuple[str, ...]  # Made for it.
     confirmed: bool = False  # If not, a crash came in between, and only the file can tell if it was written.
 
 
@@ -43,8 +44,8 @@ class Edits:
             case "change":
                 if not self.turns or self.turns[-1].turn != self._turn:
                     self.turns.append(TurnEdits(self._turn))
-                change = Change(entry["path"], entry["before"], entry["after"], tuple(entry["folders"]))
-                self.turns[-1].changes.append(change)
+                before, folders = entry["before"], tuple(entry["folders"])
+                self.turns[-1].changes.append(Change(entry["path"], before, entry["after"], before, folders))
             case "change_end" if self.turns and self.turns[-1].changes:
                 change = self.turns[-1].changes.pop()
                 if entry["written"]:

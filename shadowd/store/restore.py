@@ -31,7 +31,8 @@ def _net(changes: list[Change]) -> list[Change]:
         if not change.confirmed and current_version(Path(change.path)) == change.before:
             continue
         if runs and runs[-1].after == change.before:
-            change = replace(runs.pop(), after=change.after)
+            earlier = runs.pop()
+            change = replace(change, before=earlier.before, folders=earlier.folders)
         if change.before != change.after:
             runs.append(change)
     return [change for runs in by_path.values() for change in runs]
@@ -60,41 +61,41 @@ def file_diff(path: str, old: str | None, new: str) -> str:
 
 def restore(blobs: Blobs, changes: list[Change]) -> None:
     """Checks every file before it touches one. A file already restored is passed over, so it can be rerun."""
-    runs: dict[str, list[Change]] = {}
+    runs: dict[Path, list[Change]] = {}
     for change in changes:
-        runs.setdefault(change.path, []).append(change)
-    due = {path: _state(path, runs[path]) for path in runs}
-    if conflicts := [path for path in runs if due[path] == "changed"]:
+        runs.setdefault(Path(change.path), []).append(change)
+    now = {path: current_version(path) for path in runs}
+    due = {path: runs[path][0].before for path in runs if now[path] != runs[path][0].before}
+    if conflicts := [str(path) for path in due if not _as_left(blobs, runs[path], now[path])]:
         raise Failure(
             f"Nothing was undone, because something else has since changed {', '.join(conflicts)}. "
             "Take that change back first, or revert by hand from the turn's diff.",
             "conflict",
         )
-    pending = [runs[path][0] for path in runs if due[path] == "as left"]
-    for change in pending:
-        if change.before is not None:
-            require_writable(Path(change.path))
-            blobs.exact(change.before, Path(change.path).read_bytes())
-    for change in pending:
-        _take_back(blobs, change)
+    for path, before in due.items():
+        if before is not None:
+            require_writable(path)
+            blobs.exact(before, path.read_bytes())
+    for path, before in due.items():
+        data = path.read_bytes()
+        if version_of(data) != now[path]:
+            raise Failure(f"{path} changed during the undo, which stopped there.", "conflict")
+        if before is None:
+            swap.remove(path, data)
+        else:
+            swap.replace(path, data, blobs.exact(before, data))
     swap.remove_empty([Path(folder) for change in changes for folder in change.folders])
 
 
-def _state(path: str, runs: list[Change]) -> str:
-    now = current_version(Path(path))
-    if now == runs[0].before:
-        return "restored"
+def _as_left(blobs: Blobs, runs: list[Change], now: str | None) -> bool:
+    change, path = runs[0], Path(runs[0].path)
     # With several runs, the earliest bytes would also wipe out the other change that came between them.
-    untouched = len(runs) == 1 and now == runs[0].after and os.path.realpath(path) == path
-    return "as left" if untouched else "changed"
-
-
-def _take_back(blobs: Blobs, change: Change) -> None:
-    path = Path(change.path)
-    now = path.read_bytes()
-    if version_of(now) != change.after:
-        raise Failure(f"{path} changed during the undo, which stopped there.", "conflict")
-    if change.before is None:
-        swap.remove(path, now)
-    else:
-        swap.replace(path, now, blobs.exact(change.before, now))
+    if len(runs) > 1 or os.path.realpath(path) != change.path:
+        return False
+    if now == change.after:
+        return True
+    if change.confirmed or change.replaced is None or not path.is_file():
+        return False
+    data = path.read_bytes()
+    old, new = blobs.exact(change.replaced, data), blobs.exact(change.after, data)
+    return swap.is_half_rewritten(data, old, new)

@@ -6,21 +6,21 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from shadowd.tools.base import Context, Preview, Result, Tool
-from shadowd.tools.file_calls import make_change, preview_change
+from shadowd.tools.file_calls import NewText, make_change, preview_change
 from shadowd.tools.file_work.replacing import Replacement
 from shadowd.validation import Model, OsText
 
 
 class OneEdit(Model):
     old_string: str
-    new_string: str
+    new_string: NewText
     replace_all: bool | None = None
 
 
 class Arguments(Model):
     file_path: OsText
     old_string: str | None = None
-    new_string: str | None = None
+    new_string: NewText | None = None
     replace_all: bool | None = None
     edits: list[OneEdit] | None = Field(
         default=None, description="Instead of the three above: several edits, made in order, all or none"

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import Annotated, TypeVar, TypeVarTuple
 
 import anyio
+from pydantic import AfterValidator
 
 from shadowd.errors import Failure, explain
 from shadowd.files.swap import Overtaken, missing_folders
@@ -21,6 +22,17 @@ from shadowd.tools.file_work.job import Job, NeedsWorker
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+
+def _writable(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"holds {text[error.start]!a}, half of a character. Send the whole one") from None
+    return text
+
+
+NewText = Annotated[str, AfterValidator(_writable)]
 
 
 def job_for(file_path: str, context: Context) -> Job:

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from shadowd.errors import Failure
 from shadowd.tools.base import Context, Result, Tool
 from shadowd.tools.file_calls import job_for, work
 from shadowd.tools.file_work.reading import read
@@ -19,9 +20,13 @@ class Arguments(Model):
 
 async def run(arguments: Arguments, context: Context) -> Result:
     job = job_for(arguments.file_path, context)
-    content, sighting = await work(
-        context, read, job, arguments.offset or 1, arguments.limit or DEFAULT_LINES
-    )
+    first, limit = arguments.offset or 1, arguments.limit or DEFAULT_LINES
+    try:
+        content, sighting = await work(context, read, job, first, limit)
+    except OSError as error:
+        raise Failure(
+            f"Cannot read {job.name}: {error.strerror}. Check the path, or tell the user."
+        ) from None
     if context.observer is not None and isinstance(content, str):
         context.observer.on_read(job.path)
     return Result(content, seen=(sighting,) if sighting else ())

@@ -3,13 +3,13 @@
 from pydantic import field_validator
 
 from shadowd.tools.base import Context, Preview, Result, Tool
-from shadowd.tools.file_calls import make_change, preview_change
+from shadowd.tools.file_calls import NewText, make_change, preview_change
 from shadowd.validation import Model, OsText
 
 
 class Arguments(Model):
     file_path: OsText
-    content: str
+    content: NewText
 
     @field_validator("file_path")
     @classmethod

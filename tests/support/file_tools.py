@@ -1,6 +1,8 @@
 """One chat's file tools, driven as the loop drives them."""
 
 import json
+import resource
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -101,6 +103,17 @@ class FileChat:
         )
         context.versions.tell(told)
         return [line.removeprefix(f"{context.caller.cwd}/") for line in lines]
+
+
+@contextmanager
+def disk_full_beyond(size: int):
+    """The kernel refuses this process's writes past `size` bytes in any file, as a full disk would."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def ok(result: Result) -> str:
