@@ -1,0 +1,207 @@
+"""A Messages endpoint on loopback that answers from a script, and refuses what a real one would."""
+
+import copy
+import itertools
+import json
+import socket
+import ssl
+import threading
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.support import model_rules
+from tests.support.model_replies import Break, Gate, Reply, Status, Stream, error, events_of, sse
+
+HOLD_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    headers: dict[str, str]  # Names are in lower case.
+    raw: bytes
+
+    @property
+    def body(self) -> dict:
+        return json.loads(self.raw)
+
+    @property
+    def results(self) -> list[dict]:
+        """The tool results in the last message."""
+        blocks = model_rules.blocks_of(self.body["messages"][-1]["content"])
+        return [block for block in blocks if block["type"] == "tool_result"]
+
+    @property
+    def result_texts(self) -> list[str]:
+        contents = (model_rules.blocks_of(result.get("content", "")) for result in self.results)
+        return ["\n".join(block.get("text", "") for block in blocks) for blocks in contents]
+
+
+class FakeModel:
+    def __init__(self, *, ca_file: Path | None = None, host_name: str = "127.0.0.1"):
+        """With `ca_file` it speaks TLS, with a certificate for `host_name` whose root it writes there."""
+        self.context_window: int | None = None
+        self.check_signatures = False
+        self.requests: deque[Request] | list[Request] = []  # A long chat may set a deque with a limit.
+        self.refusals: list[str] = []
+        self._expected: list[str] = []
+        self._script: deque = deque()
+        self._respond = None
+        self._ids = itertools.count(1)
+        self._gates: list[Gate] = []
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self._server.tls = ca_file and _tls_context(ca_file, host_name)
+        self.port = self._server.server_address[1]
+        self.base_url = f"{'https' if ca_file else 'http'}://{host_name}:{self.port}"
+        self.url = f"{self.base_url}/v1/messages"
+        threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
+
+    def script(self, *replies) -> None:
+        """Queues answers, one a request.
+
+        Each is a `Reply`, `Status` or `Stream`; a string, a block or a list of those, as short for a
+        `Reply`; or a function from the request's body to any of these.
+        """
+        self._script.extend(replies)
+
+    def respond(self, function) -> None:
+        """Answers every request that the script does not."""
+        self._respond = function
+
+    def expect_refusal(self, *fragments: str) -> None:
+        """Refusals with one of these in their message do not fail the test."""
+        self._expected += fragments
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        for gate in self._gates:
+            gate.release()
+        self._server.shutdown()
+        self._server.server_close()
+        unexpected = [why for why in self.refusals if not any(part in why for part in self._expected)]
+        assert failure or not unexpected, f"the endpoint refused: {unexpected}"
+
+    def _answer(self, request: Request) -> Status | Stream:
+        self.requests.append(request)
+        try:
+            body = model_rules.parse(request.raw)
+            model_rules.check(body, context_window=self.context_window, signatures=self.check_signatures)
+            if body.get("stream") is not True:
+                raise model_rules.Refused("this endpoint only streams")
+            answer = self._next(body)
+        except Exception as problem:  # A script's own failed assertion must fail the test too.
+            why = str(problem) if isinstance(problem, model_rules.Refused) else repr(problem)
+            self.refusals.append(why)
+            return Status(400, error(why, "invalid_request_error"))
+        if isinstance(answer, Status):
+            return answer
+        stream = answer if isinstance(answer, Stream) else self._stream(answer, body)
+        self._gates += [item for item in stream.items if isinstance(item, Gate)]
+        return stream
+
+    def _next(self, body: dict):
+        try:
+            answer = self._script.popleft()
+        except IndexError:
+            if (answer := self._respond) is None:
+                raise model_rules.Refused("the script has no reply left") from None
+        return answer(body) if callable(answer) else answer
+
+    def _stream(self, answer, body: dict) -> Stream:
+        if not isinstance(answer, Reply):
+            answer = Reply(*answer) if isinstance(answer, list | tuple) else Reply(answer)
+        reply = copy.copy(answer)
+        reply.parts = [self._complete(part, body) if isinstance(part, dict) else part for part in reply.parts]
+        return Stream(events_of(reply, body["model"], model_rules.count_tokens(body)))
+
+    def _complete(self, block: dict, body: dict) -> dict:
+        if block["type"] == "tool_use" and block["id"] is None:
+            return block | {"id": f"toolu_{self.port}_{next(self._ids)}"}
+        if block["type"] == "thinking" and "signature" not in block:
+            return block | {"signature": model_rules.signature(body, block["thinking"])}
+        return block
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+    model: FakeModel
+    tls: ssl.SSLContext | None
+
+    def finish_request(self, connection, address):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Clients hang up in mid-stream, and reject certificates, on purpose.
+        with (
+            suppress(OSError),
+            self.tls.wrap_socket(connection, server_side=True) if self.tls else connection as peer,
+        ):
+            super().finish_request(peer, address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    server: _Server
+
+    def do_POST(self):
+        length = int(self.headers["content-length"])
+        if len(raw := self.rfile.read(length)) < length:
+            raise ConnectionResetError
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        answer = self.server.model._answer(Request(self.path, headers, raw))
+        if isinstance(answer, Status):
+            self._send_status(answer)
+        else:
+            self._send_stream(answer)
+
+    def _send_status(self, status: Status):
+        body = error(f"status {status.code}") if status.body is None else status.body
+        kind = "application/json" if isinstance(body, dict) else "text/html"
+        body = json.dumps(body) if isinstance(body, dict) else body
+        data = body.encode() if isinstance(body, str) else body
+        self._send_head(status.code, {"content-type": kind, "content-length": len(data), **status.headers})
+        self.wfile.write(data)
+
+    def _send_stream(self, stream: Stream):
+        self._send_head(200, {"content-type": stream.content_type, "transfer-encoding": "chunked"})
+        for item in stream.items:
+            if isinstance(item, Break):
+                raise ConnectionAbortedError
+            if isinstance(item, Gate):
+                item.reached.set()
+                item.released.wait(HOLD_SECONDS)
+            elif data := sse(item) if isinstance(item, dict) else item:
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _send_head(self, code: int, headers: dict):
+        self.send_response(code)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def _tls_context(ca_file: Path, host_name: str) -> ssl.SSLContext:
+    import trustme  # Slow to import, and few tests need it.
+
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(str(ca_file))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(host_name).configure_cert(context)
+    return context
+
+
+@pytest.fixture
+def model():
+    """Any refusal that the test did not expect fails it."""
+    with FakeModel() as fake:
+        yield fake
