@@ -7,6 +7,12 @@ COMMANDS = {
     "tools": ("daemon.tools", "Print the eight tools' definitions as JSON", "shadow tools | jq '.[].name'"),
     "daemon": ("daemon.daemon", "Start, stop or look at your daemon", "shadow daemon status --json"),
     # Finding code
+    "map": ("code.repo_map", "Show the project's main definitions", 'shadow map "fix Store.open"'),
+    "search": ("code.search", "Search the project, best matches first", 'shadow search "parse config"'),
+    "symbols": ("code.symbols", "List definitions by name, with signatures", "shadow symbols open"),
+    "def": ("code.definition", "Find where something is defined", "shadow def src/main.rs:12:9"),
+    "refs": ("code.references", "Find where something is used", "shadow refs Store.open"),
+    "index": ("code.index", "Build, focus or clear the project's index", "shadow index --focus services/api"),
     # Checking code
     # Components
     # The project

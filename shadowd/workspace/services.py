@@ -3,5 +3,14 @@
 from typing import Any
 
 from shadowd.service import Service
+from shadowd.workspace import indexing, navigation, repo_map, search, symbols
 
-SERVICES: tuple[Service[Any, Any], ...] = ()
+SERVICES: tuple[Service[Any, Any], ...] = (
+    search.SEARCH,
+    repo_map.MAP,
+    symbols.SYMBOLS,
+    navigation.DEFINITION,
+    navigation.REFERENCES,
+    symbols.SIGNATURE,
+    indexing.INDEX,
+)

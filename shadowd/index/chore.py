@@ -1,0 +1,50 @@
+"""Work that many callers wait for and none of them owns."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+import anyio
+
+from shadowd.runtime import Runtime
+
+
+@dataclass
+class _Round:
+    done: anyio.Event = field(default_factory=anyio.Event)
+    error: Exception | None = None
+
+
+class Chore:
+    """Runs one round at a time, as a task of the daemon: a caller who stops waiting does not cancel it."""
+
+    def __init__(self, runtime: Runtime, work: Callable[[], Awaitable[None]]) -> None:
+        self._runtime, self._work = runtime, work
+        self._running = anyio.Lock(fast_acquire=True)
+        self._next: _Round | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._next is not None or self._running.locked()
+
+    def start(self) -> _Round:
+        """Asks for a round that begins after this call. Callers who come before it begins share it."""
+        if self._next is None:
+            self._next = _Round()
+            self._runtime.start_soon(self._perform, self._next)
+        return self._next
+
+    async def run(self) -> None:
+        ours = self.start()
+        await ours.done.wait()
+        if ours.error:
+            raise ours.error
+
+    async def _perform(self, ours: _Round) -> None:
+        async with self._running:
+            self._next = None
+            try:
+                await self._work()
+            except Exception as error:
+                ours.error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            finally:
+                ours.done.set()

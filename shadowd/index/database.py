@@ -1,0 +1,164 @@
+"""The index's SQLite file. Only workers open it, each for one call, so it can be replaced at any time."""
+
+import fcntl
+import os
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple, TypeVar, TypeVarTuple
+
+from shadowd.errors import Failure
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+BUSY_SECONDS = 30
+CHUNKS_PER_FILE = 4096  # A chunk's id is its file's id times this, plus its place in the file.
+
+# Paths are bytes, since a name need not be UTF-8. A change here or in `terms` needs a new `location.FORMAT`.
+_SCHEMA = """
+-- `mtime` is text because nanoseconds can overflow an integer. A file whose text is not kept has no role.
+CREATE TABLE files (
+    id INTEGER PRIMARY KEY, path BLOB UNIQUE, folder BLOB, size INTEGER, mtime TEXT,
+    role TEXT, importance REAL, chunks INTEGER, problem TEXT
+);
+CREATE INDEX files_by_folder ON files (folder);
+CREATE INDEX files_with_problems ON files (problem) WHERE problem IS NOT NULL;
+-- `uses` is an array of the offsets of identifiers.
+CREATE TABLE sources (file INTEGER PRIMARY KEY, text BLOB, uses BLOB);
+-- Arrays of the hashes of names. `distinctness` has a byte for each defined one.
+CREATE TABLE names (file INTEGER PRIMARY KEY, family TEXT, defined BLOB, distinctness BLOB, used BLOB);
+CREATE TABLE definitions (
+    file INTEGER, line INTEGER, column INTEGER, name TEXT, folded TEXT, kind TEXT, parent TEXT,
+    local INTEGER, chunk INTEGER, signature TEXT, PRIMARY KEY (file, line, column)
+) WITHOUT ROWID;
+CREATE INDEX definitions_by_name ON definitions (folded);
+CREATE TABLE chunks (
+    id INTEGER PRIMARY KEY, start_line INTEGER, end_line INTEGER, start INTEGER, end INTEGER,
+    digest BLOB, names TEXT
+);
+CREATE VIRTUAL TABLE chunk_terms USING fts5(names, body, content='', tokenize=ascii);
+CREATE VIRTUAL TABLE path_terms USING fts5(name, folders, content='', tokenize=ascii);
+-- Differs after every write.
+CREATE TABLE revision AS SELECT random() AS token;
+"""
+_NOT_DAMAGE = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_NOMEM,
+)
+
+
+class Database(NamedTuple):
+    path: str
+    identity: int  # Random, so that a file made anew in the same place is noticed.
+
+
+class IndexLost(Exception):
+    """The file was damaged, deleted or replaced, so what it was known to hold must be found out again."""
+
+
+def as_path(stored: bytes) -> str:
+    return os.fsdecode(stored)
+
+
+def name_hash(name: bytes) -> int:
+    return zlib.crc32(name)
+
+
+def below(within: str) -> tuple[str, tuple[bytes, ...]]:
+    """The SQL condition, and its values, for `path` being this file or in this folder."""
+    if not within:
+        return "1", ()
+    path = os.fsencode(within)
+    return "(path = ? OR path > ? AND path < ?)", (path, path + b"/", path + b"0")
+
+
+def prepare(path: str) -> Database:
+    """Keeps the file at `path` if it is an index, and makes an empty one otherwise."""
+    with _turn_to_write(path):
+        with suppress(IndexLost), _connection(path, "rw") as db:
+            if identity := _identity(db):
+                return Database(path, identity)
+        _unlink(path)
+        identity = int.from_bytes(os.urandom(3)) + 1
+        with _connection(path, "rwc") as db:
+            db.executescript(
+                f"PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA} PRAGMA user_version = {identity}; COMMIT"
+            )
+        return Database(path, identity)
+
+
+def delete(path: str) -> None:
+    with _turn_to_write(path):
+        _unlink(path)
+
+
+def read(
+    database: Database, function: Callable[[sqlite3.Connection, *Arguments], T], *arguments: *Arguments
+) -> T:
+    """Calls `function` with a snapshot of the index."""
+    with _opened(database) as db:
+        db.execute("BEGIN")
+        return function(db, *arguments)
+
+
+@contextmanager
+def writing(database: Database) -> Iterator[sqlite3.Connection]:
+    """One transaction."""
+    with _turn_to_write(database.path), _opened(database) as db:
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("BEGIN IMMEDIATE")
+        yield db
+        db.execute("UPDATE revision SET token = random()")
+        db.execute("COMMIT")
+
+
+@contextmanager
+def _opened(database: Database) -> Iterator[sqlite3.Connection]:
+    with _connection(database.path, "rw") as db:
+        if _identity(db) != database.identity:
+            raise IndexLost
+        yield db
+
+
+@contextmanager
+def _connection(path: str, mode: str) -> Iterator[sqlite3.Connection]:
+    address = f"file:{''.join(f'%{byte:02x}' for byte in os.fsencode(path))}?mode={mode}"
+    try:
+        with closing(sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
+            yield db
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if mode == "rwc" or code in _NOT_DAMAGE:
+            raise Failure(
+                f"The index in {os.path.dirname(path)} cannot be used: {error}.", "io_error"
+            ) from None
+        if code != sqlite3.SQLITE_CANTOPEN:
+            _unlink(path)
+        raise IndexLost(str(error)) from None
+
+
+@contextmanager
+def _turn_to_write(path: str) -> Iterator[None]:
+    """SQLite's own wait for a lock polls, which would leave cores idle."""
+    os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _identity(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _unlink(path: str) -> None:
+    for suffix in ("-wal", "-shm", ""):
+        with suppress(FileNotFoundError):
+            os.unlink(path + suffix)

@@ -1,0 +1,206 @@
+"""What a source text defines and uses, and where its syntax is wrong. Runs in workers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from shadowd.index.languages import LANGUAGES, Language, language_of
+
+if TYPE_CHECKING:
+    from tree_sitter import Node, Parser, Query
+
+MAX_SIGNATURE_CHARS = 1000
+MAX_SYNTAX_PROBLEMS = 200
+MAX_MACRO_DEPTH = 3
+
+TYPE_KINDS = ("class", "struct", "interface", "trait", "enum", "type")
+CALLABLE_KINDS = ("function", "method", "constructor")
+# A name that several patterns capture has the first of their kinds.
+_KINDS = (*TYPE_KINDS, *CALLABLE_KINDS, "macro", "module", "constant", "declaration", "variable")
+_NOT_IN_FUNCTIONS = ("constant", "declaration", "variable")
+
+_CPP_HEADER = re.compile(rb"^[ \t]*(?:namespace\b|template\s*<|class \w|public:)", re.MULTILINE)
+_MACRO_LINE = re.compile(
+    rb"(?<!\\\n)^[ \t]*[A-Z][A-Z0-9]*_\w+(?:\([^()\n]*\))?[ \t\r]*$(?!\s*[{}])", re.MULTILINE
+)
+_ITEM_KEYWORD = re.compile(rb"\b(?:fn|struct|enum|trait|type) \w")
+_MODIFIERS = re.compile(rb"[\w \t]*")
+_ANNOTATIONS = re.compile(r"\A\s*(?:@(?!interface)[\w.]+(?:\([^()]*\))?\s+)+")
+
+
+class Definition(NamedTuple):
+    name: str
+    kind: str
+    line: int
+    column: int
+    end_line: int
+    signature: str  # Its whole header, on one line.
+    parent: str  # The type that it belongs to, or "".
+    first_line: int  # Above `line` if annotations or a return type come first.
+    local: bool  # Whether it is inside a function.
+
+
+class SyntaxProblem(NamedTuple):
+    line: int
+    column: int
+    message: str
+
+
+class Outline(NamedTuple):
+    definitions: list[Definition]
+    errors: list[SyntaxProblem]
+
+
+class Parsed(NamedTuple):
+    definitions: list[Definition]
+    uses: list[Node]  # Every identifier that is not the name in a definition.
+    root: Node
+
+
+def outline(path: str, text: str) -> Outline | None:
+    """None for a language that is not parsed."""
+    source = text.removeprefix("\ufeff").encode(errors="replace")
+    parsed = parse(path, source)
+    if parsed is None:
+        return None
+    return Outline(parsed.definitions, list(islice(_problems(parsed.root, source), MAX_SYNTAX_PROBLEMS)))
+
+
+def parse(path: str, source: bytes) -> Parsed | None:
+    language = language_of(path)
+    if language is None:
+        return None
+    if path.endswith(".h") and _CPP_HEADER.search(source):
+        language = LANGUAGES["cpp"]
+    parser, _ = _grammar(language)
+    root = parser.parse(source).root_node
+    if root.has_error and language.family == "c":
+        # A macro on a line of its own, as before a declaration, derails a parser with no preprocessor.
+        plain = _MACRO_LINE.sub(lambda macro: b" " * len(macro[0]), source)
+        root = root if plain == source else parser.parse(plain).root_node
+    captures = _capture(language, root, source, MAX_MACRO_DEPTH)
+    found = dict(_definitions(captures, source))
+    uses = [node for node in captures.get("use", ()) if node.start_byte not in found]
+    return Parsed(list(found.values()), uses, root)
+
+
+def column_at(source: bytes, offset: int) -> int:
+    return len(source[source.rfind(b"\n", 0, offset) + 1 : offset].decode(errors="replace")) + 1
+
+
+@cache
+def _grammar(language: Language) -> tuple[Parser, Query]:
+    from tree_sitter import Parser, Query
+    from tree_sitter_language_pack import get_language
+
+    grammar = get_language(cast(Any, language.name))
+    return Parser(grammar), Query(grammar, language.query)
+
+
+def _capture(language: Language, root: Node, source: bytes, depth: int) -> dict[str, list[Node]]:
+    from tree_sitter import Parser, QueryCursor, Range
+
+    parser, query = _grammar(language)
+    captures = QueryCursor(query).captures(root)
+    parsed_to = 0
+    for body in sorted(captures.pop("items", ()), key=lambda node: node.start_byte) if depth else ():
+        if body.start_byte >= parsed_to and _ITEM_KEYWORD.search(source, body.start_byte, body.end_byte):
+            parsed_to = body.end_byte
+            opening, closing = body.children[0], body.children[-1]
+            within = Range(opening.end_point, closing.start_point, opening.end_byte, closing.start_byte)
+            items = Parser(parser.language, included_ranges=[within]).parse(source).root_node
+            for name, nodes in _capture(language, items, source, depth - 1).items():
+                if name != "use":
+                    captures.setdefault(name, []).extend(nodes)
+    return captures
+
+
+def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tuple[int, Definition]]:
+    """Each definition with the offset of its name, in the order of the text."""
+    open_scopes: list[tuple[int, str, bool]] = []  # Where each ends, its type's name, and if it is local.
+    for whole, name, kind in _named_parts(captures):
+        while open_scopes and open_scopes[-1][0] <= name.start_byte:
+            open_scopes.pop()
+        _, parent, local = open_scopes[-1] if open_scopes else (0, "", False)
+        text = " ".join(source[name.start_byte : name.end_byte].decode(errors="replace").split()).strip("'\"")
+        if kind == "owner":
+            open_scopes.append((whole.end_byte, text, local))
+            continue
+        if not text or (local and kind in _NOT_IN_FUNCTIONS):
+            continue
+        if kind == "function" and parent:
+            kind = "constructor" if text == parent else "method"
+        if kind in CALLABLE_KINDS or kind in TYPE_KINDS:
+            is_type = kind in TYPE_KINDS
+            open_scopes.append((whole.end_byte, text if is_type else "", local or not is_type))
+        line, column = name.start_point.row + 1, column_at(source, name.start_byte)
+        last_row, last_column = whole.end_point
+        end_line, first_line = max(line, last_row + (last_column > 0)), whole.start_point.row + 1
+        signature = _signature(whole, name, kind, source)
+        yield (
+            name.start_byte,
+            Definition(text, kind, line, column, end_line, signature, parent, first_line, local),
+        )
+
+
+def _named_parts(captures: dict[str, list[Node]]) -> list[tuple[Node, Node, str]]:
+    """Pairs each captured name with the definition around it."""
+    wholes = set(captures.get("definition", ()))
+    parts: dict[int, tuple[Node, Node, str]] = {}
+    for kind in (*_KINDS, "owner"):
+        for node in captures.get(kind, ()):
+            if kind == "declaration" and node.type == "parenthesized_declarator":  # A pointer to a function.
+                continue
+            whole = node.parent
+            while whole is not None and whole not in wholes:
+                whole = whole.parent
+            if whole is not None:
+                name = _innermost_name(node)
+                parts.setdefault(name.start_byte, (whole, name, kind))
+    return [parts[offset] for offset in sorted(parts)]
+
+
+def _innermost_name(node: Node) -> Node:
+    """Looks through pointers, parameters, qualifiers and type arguments."""
+    while node.named_child_count and not node.type.endswith(("_name", "operator_cast", "string")):
+        inner = (node.child_by_field_name(field) for field in ("declarator", "name", "type"))
+        node = next(filter(None, inner), node.named_children[-1])
+    return node
+
+
+def _signature(whole: Node, name: Node, kind: str, source: bytes) -> str:
+    start = source.rfind(b"\n", 0, whole.start_byte) + 1
+    if not _MODIFIERS.fullmatch(source, start, whole.start_byte):  # Such as `export const`.
+        start = whole.start_byte
+    value = whole.child_by_field_name("value") or whole.child_by_field_name("right") or whole
+    body = value.child_by_field_name("body")
+    if body is not None and body.start_byte > name.start_byte:
+        header = body.prev_sibling
+        while header is not None and header.is_extra:
+            header = header.prev_sibling
+        end, opening = (header or name).end_byte, " {" if source.startswith(b"{", body.start_byte) else ""
+    elif kind in (*CALLABLE_KINDS, "declaration"):
+        end, opening = whole.end_byte, ""
+    else:
+        line_end = source.find(b"\n", name.end_byte, whole.end_byte)
+        end, opening = whole.end_byte if line_end < 0 else line_end, ""
+    words = _ANNOTATIONS.sub("", source[start:end].decode(errors="replace")).split()
+    text = " ".join(words).replace("( ", "(").replace(", )", ")").replace(" )", ")")
+    return text[:MAX_SIGNATURE_CHARS] + opening
+
+
+def _problems(root: Node, source: bytes) -> Iterator[SyntaxProblem]:
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        faulty = [child for child in node.children if child.has_error]
+        if node.is_error or (node.has_error and not faulty):
+            near = source[node.start_byte : node.end_byte].decode(errors="replace").strip().partition("\n")[0]
+            message = f"missing `{node.type}`" if node.is_missing else f"syntax error near `{near[:40]}`"
+            yield SyntaxProblem(node.start_point.row + 1, column_at(source, node.start_byte), message)
+        else:
+            waiting += reversed(faulty)

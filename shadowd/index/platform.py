@@ -1,0 +1,90 @@
+"""What the index asks of Linux: which folders changed, and what kind of file system holds one.
+
+Elsewhere nothing can be watched, so every check lists every folder.
+"""
+
+import ctypes
+import os
+import struct
+import sys
+from contextlib import suppress
+
+MAX_WATCHES = 100_000
+
+_libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
+_EVENT = struct.Struct("iIII")
+# MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE, DELETE_SELF and MOVE_SELF.
+_CHANGES = 0xFCE
+_OVERFLOW, _DONT_FOLLOW = 0x4000, 0x2000000
+# Magic numbers from statfs(2): NFS, SMB, CIFS, SMB2, AFS, kAFS, Ceph, Coda, Lustre, GPFS, OCFS2, GFS2, 9P.
+_NETWORK = (
+    *(0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x5346414F, 0x6B414653, 0x00C36400),
+    *(0x73757245, 0x0BD00BD0, 0x47504653, 0x7461636F, 0x01161970, 0x01021997),
+)
+# FUSE and VirtualBox's shared folders can also change behind this kernel's back.
+_UNWATCHABLE = (*_NETWORK, 0x65735546, 0x786F4256)
+
+
+def on_network(path: str) -> bool:
+    return _file_system(path) in _NETWORK
+
+
+def _file_system(path: str) -> int:
+    status = (ctypes.c_ulong * 32)()
+    return status[0] & 0xFFFFFFFF if _libc and _libc.statfs(os.fsencode(path), status) == 0 else 0
+
+
+class Watcher:
+    """The kernel queues an event before the change's system call returns, so asking misses nothing."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._fd = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if _libc else -1
+        self._folders: dict[int, str] = {}
+        self._watches: dict[str, int] = {}
+        self._unwatched: set[str] = set()
+
+    def watch(self, folder: str) -> None:
+        """Call it before each listing of the folder. One that cannot be watched always counts as changed."""
+        path, watch = (self._root + folder).rstrip("/") or "/", -1
+        has_room = folder in self._watches or len(self._watches) < MAX_WATCHES
+        if _libc and self._fd >= 0 and has_room and _file_system(path) not in _UNWATCHABLE:
+            watch = _libc.inotify_add_watch(self._fd, os.fsencode(path), _CHANGES | _DONT_FOLLOW)
+        if watch != self._watches.get(folder):
+            self.forget(folder)
+        if watch < 0:
+            self._unwatched.add(folder)
+        else:
+            self._folders[watch], self._watches[folder] = folder, watch
+
+    def forget(self, folder: str) -> None:
+        self._unwatched.discard(folder)
+        watch = self._watches.pop(folder, -1)
+        if (
+            _libc and self._folders.get(watch) == folder
+        ):  # A renamed folder's watch goes on under its new name.
+            del self._folders[watch]
+            _libc.inotify_rm_watch(self._fd, watch)
+
+    def changed(self) -> set[str]:
+        """The folders in which something may have changed since the last call."""
+        folders = set(self._unwatched)
+        with suppress(BlockingIOError):
+            while self._watches and (events := os.read(self._fd, 1 << 16)):
+                at = 0
+                while at < len(events):
+                    watch, mask, _, name_size = _EVENT.unpack_from(events, at)
+                    at += _EVENT.size + name_size
+                    if mask & _OVERFLOW:
+                        folders.update(self._watches)
+                    elif watch in self._folders:
+                        folders.add(self._folders[watch])
+        return folders
+
+    def close(self) -> None:
+        """Gives back the watches, of which a user has only so many."""
+        self._unwatched.update(self._watches)
+        self._folders, self._watches = {}, {}
+        if self._fd >= 0:
+            os.close(self._fd)
+            self._fd = -1

@@ -1,0 +1,87 @@
+"""How likely a file or a definition is to be the one wanted, before any query is matched."""
+
+import re
+from typing import NamedTuple
+
+from shadowd.index.languages import language_of
+from shadowd.index.outline import TYPE_KINDS, Definition
+
+
+class Role(NamedTuple):
+    name: str
+    weight: float
+    paths: str
+    asked_for_by: str  # Words in a query that lift the demotion.
+
+
+CORE = Role("core", 1.0, "", "")
+GENERATED = Role(
+    "generated",
+    0.25,
+    r"(^|/)(generated|locales?|third[_-]?party|_?vendor(ed)?|extern(al)?|deps)/|[._](pb2?|gen|generated)[._]"
+    r"|[.-]lock(\.\w+)?$|\.(sum|snap|map|svg|pot?)$",
+    "generated|vendor|locale|translat|lockfile",
+)
+_DEMOTED = (
+    Role(
+        "test",
+        0.3,
+        r"(^|/)(\w+[_-])?(tests?|specs?|__tests__|testdata|fixtures|__mocks__|e2e)/|(^|/)(test_|conftest\.|tests\.)"
+        r"|[._-](tests?|spec)\.\w+$|[a-z0-9]Tests?\.\w+$",
+        "test|spec\\b|fixture|mock",
+    ),
+    GENERATED,
+    Role(
+        "example", 0.4, r"(^|/)_?(examples?|samples?|demos?|bench(es|marks?)?)/", "example|sample|demo|bench"
+    ),
+    Role(
+        "docs",
+        0.4,
+        r"(^|/)docs?/|\.(md|mdx|rst|txt|adoc)$|(^|/)(LICEN[CS]E|COPYING|AUTHORS|CHANGE|NEWS|README)[^/.]*$",
+        "docs?\\b|documentation|readme|guide|tutorial|changelog|licen[cs]e",
+    ),
+    Role(
+        "legacy", 0.5, r"(^|/)_?(legacy|deprecated|compat|v1)/|\.d\.ts$|\.pyi$", "legacy|deprecat|compat|v1"
+    ),
+    Role(
+        "data", 0.6, r"\.(json|ya?ml|toml|xml|csv|ini|cfg|html?|css)$", "json|ya?ml|toml|xml|html|css|config"
+    ),
+)
+ROLES = {role.name: role for role in (CORE, *_DEMOTED)}
+
+
+def role_of(path: str) -> Role:
+    return next((role for role in _DEMOTED if re.search(role.paths, path)), CORE)
+
+
+def weights(query: str) -> dict[str, float]:
+    """The weight of each role, from 0 to 1, for this query."""
+    query = query.lower()
+    return {
+        role.name: 1.0 if re.search(f"(?<![a-z])(?:{role.asked_for_by})", query) else role.weight
+        for role in ROLES.values()
+    }
+
+
+def prior(path: str, query: str = "") -> float:
+    return weights(query)[role_of(path).name]
+
+
+def importance(path: str, role: Role) -> float:
+    """Orders files when there is no query: by role, then source code first, then the shallow ones."""
+    return role.weight * (1.0 if language_of(path) else 0.5) - path.count("/") / 1000
+
+
+def distinctness(definition: Definition) -> int:
+    """From 0 to 100: how surely another file that has this name means this definition."""
+    name, kind = definition.name, definition.kind
+    if definition.local or kind in ("constructor", "module") or name.startswith("__") or len(name) < 3:
+        return 0
+    compound = "_" in name.strip("_") or not name[1:].islower()
+    if kind in TYPE_KINDS and (compound or name[0].isupper()):
+        weight = 100
+    elif definition.parent or kind in ("variable", "constant", "macro"):
+        weight = 15 if compound else 1
+    else:
+        weight = 50 if compound or name[0].isupper() else 5
+    return max(1, weight // 5) if name[0] in "_#" else weight

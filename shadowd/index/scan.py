@@ -1,0 +1,69 @@
+"""Lists single folders, with a stamp for each file that the index may hold. Runs in workers."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from shadowd.files.ignore import Ignores
+from shadowd.files.secret import is_secret
+
+SKIPPED_FOLDERS = frozenset({"node_modules", "target", "dist", "build", "vendor", "__pycache__"})
+IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
+MAX_ENTRIES = 1_000_000
+
+Stamp = tuple[int, int, int]  # Size, mtime and ctime.
+
+
+class Listing(NamedTuple):
+    files: dict[str, Stamp]
+    folders: dict[str, int]  # With their inodes, since another folder can take over a name.
+    rules: dict[str, Stamp | None]  # What decides which entries are ignored, here and below.
+    entries: int  # Ignored ones too.
+
+
+EMPTY = Listing({}, {}, {}, 0)
+
+
+def list_folders(root: str, folders: list[str]) -> list[Listing]:
+    """`root` ends in a slash, as does each folder below it. The root itself is ""."""
+
+    @cache
+    def ignores_in(folder: str) -> Ignores:
+        parent = folder[: folder.rfind("/", 0, -1) + 1]
+        return (ignores_in(parent) if folder else Ignores.above(root)).entering(root + folder)
+
+    return [_list_folder(root, folder, ignores_in(folder)) for folder in folders]
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _list_folder(root: str, folder: str, ignores: Ignores) -> Listing:
+    listing, count = Listing({}, {}, {}, 0), 0
+    if os.path.islink(root + folder[:-1]):  # It was a folder when its parent was listed.
+        return listing
+    with suppress(OSError), os.scandir(root + folder) as entries:
+        for count, entry in enumerate(entries, 1):
+            if count > MAX_ENTRIES:
+                break
+            with suppress(OSError):
+                _add(listing, folder, entry, ignores)
+    return listing._replace(entries=count)
+
+
+def _add(listing: Listing, folder: str, entry: os.DirEntry[str], ignores: Ignores) -> None:
+    name = entry.name
+    if name == ".git":
+        listing.rules[name] = None
+        return
+    if name in IGNORE_FILES:
+        listing.rules[name] = stamp_of(entry.stat())
+    if entry.is_dir(follow_symlinks=False):
+        if not (name[0] == "." or name in SKIPPED_FOLDERS or ignores.hides(entry.path, is_folder=True)):
+            listing.folders[name] = entry.inode()
+    elif entry.is_file(follow_symlinks=False) and not (
+        is_secret(folder + name) or ignores.hides(entry.path, is_folder=False)
+    ):
+        listing.files[name] = stamp_of(entry.stat(follow_symlinks=False))

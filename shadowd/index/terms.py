@@ -1,0 +1,68 @@
+"""Text as search terms, so that `parseConfig`, `parse_config` and "parse config" have the same ones."""
+
+import re
+import unicodedata
+
+MAX_REMEMBERED_WORDS = 100_000
+MAX_WORD_BYTES = 80  # Longer runs of ASCII are hashes and encoded data.
+
+_PUNCTUATION_TO_SPACE = bytes(
+    byte if byte > 127 or chr(byte).isalnum() or chr(byte) == "_" else ord(" ") for byte in range(256)
+)
+_PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![^A-Z0-9_])[0-9]*|[A-Z]?[^A-Z0-9_]+[0-9]*|[0-9]+")
+# Scripts written without spaces: Thai, Lao, Burmese, Khmer, kana, Han; and Hangul, whose particles attach.
+UNSPACED = re.compile(
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+)"
+)
+
+
+def terms(text: bytes) -> str:
+    """The terms of UTF-8 text, between spaces."""
+    if len(_word_terms) > MAX_REMEMBERED_WORDS:
+        _word_terms.clear()
+    return " ".join(map(_word_terms.__getitem__, text.translate(_PUNCTUATION_TO_SPACE).split()))
+
+
+def words(text: str) -> list[list[str]]:
+    """The words of a text, each as its parts in lower case."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text).translate(_plain_letters))
+        text = UNSPACED.sub(lambda run: f" {_pairs(run[0])} ", text)
+    spaced = text.encode().translate(_PUNCTUATION_TO_SPACE).decode()
+    return [parts for word in spaced.split() if (parts := [part.casefold() for part in _PART.findall(word)])]
+
+
+def folded(name: str) -> str:
+    """A name without its case and underscores."""
+    return name.replace("_", "").casefold()
+
+
+def _pairs(run: str) -> str:
+    return " ".join(run[at : at + 2] for at in range(len(run)))
+
+
+class _WordTerms(dict[bytes, str]):
+    """Splitting a word is slow, and most words have been seen before."""
+
+    def __missing__(self, word: bytes) -> str:
+        if word.isalpha() and word.islower():
+            found = word[:MAX_WORD_BYTES].decode()
+        else:
+            kept = word[:MAX_WORD_BYTES] if word.isascii() else word
+            split = words(kept.decode(errors="replace"))
+            found = " ".join(" ".join([*parts, "".join(parts)] if parts[1:] else parts) for parts in split)
+        self[word] = found
+        return found
+
+
+class _PlainLetters(dict[int, str]):
+    """For `str.translate`: drops accents, and turns all but letters, marks and digits into spaces."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        kept = character == "_" or unicodedata.category(character)[0] in "LMN"
+        self[code] = "" if 0x300 <= code <= 0x36F else character if kept else " "
+        return self[code]
+
+
+_word_terms, _plain_letters = _WordTerms(), _PlainLetters()
