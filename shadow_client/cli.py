@@ -6,9 +6,10 @@ import sys
 from shadow_client import ShadowError
 from shadow_client.attach import VERSION
 from shadow_client.commands.table import COMMANDS
+from shadow_client.endpoint import redacted
 from shadow_client.frame import Parser
 from shadow_client.signals import Interrupted, raise_on_signals
-from shadow_client.terminal import OutputClosed, complain, stderr
+from shadow_client.terminal import OutputClosed, complain, print_json, stderr, stdout
 
 USAGE_ERROR = 2
 
@@ -24,7 +25,7 @@ def main() -> int:
     except Interrupted as interruption:
         return _leave(interruption.exit_code)
     except ShadowError as error:
-        return _leave(USAGE_ERROR if error.code == "usage" else 1, str(error))
+        return _leave(USAGE_ERROR if error.code == "usage" else 1, str(error), error.code)
     except OutputClosed as error:
         return _leave(1, "" if error.reader_left else f"cannot write the output: {error}")
     except OSError as error:
@@ -73,11 +74,13 @@ def _overview(words: list[str]) -> Parser:
     return parser
 
 
-def _leave(exit_code: int, message: str = "") -> int:
+def _leave(exit_code: int, message: str = "", code: str = "failed") -> int:
     try:
         stderr.status("")
-        if message:
+        if message := redacted(message):
             complain(message)
+            if "--json" in sys.argv and code != "usage" and not stdout.used:
+                print_json({"error": {"code": code, "message": message}})
     except OutputClosed:
         pass
     return exit_code

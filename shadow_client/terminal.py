@@ -41,6 +41,7 @@ class Stream:
         self._descriptor = descriptor
         self.is_terminal = os.isatty(descriptor)
         self.fancy = self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self.used = False
         self._mid_line = False
         self._showing_status = False
 
@@ -57,10 +58,10 @@ class Stream:
             self._write_text(f"\x1b[{style}m{shown}\x1b[0m" if style and self.fancy else shown)
             self._mid_line = not text.endswith("\n")
 
-    def write_data(self, text: str) -> None:
+    def write_data(self, text: str, style: str = "") -> None:
         """For what a program may be reading, such as a patch: exact, unless this is a terminal."""
         if self.is_terminal:
-            self.write(text)
+            self.write(text, style)
         elif text:
             self._write_text(text)
             self._mid_line = not text.endswith("\n")
@@ -69,9 +70,11 @@ class Stream:
         self.write(text, style)
         self.write("\n")
 
-    def end_line(self) -> None:
-        if self._mid_line:
+    def end_line(self, echoed: bool = False) -> None:
+        """`echoed` says that the terminal has ended it, as the person pressed Enter."""
+        if self._mid_line and not echoed:
             self.write("\n")
+        self._mid_line = False
 
     def status(self, text: str) -> None:
         """A line that the next output replaces. Only a terminal shows it, and "" removes it."""
@@ -82,6 +85,7 @@ class Stream:
 
     def _write_text(self, text: str) -> None:
         stderr.status("")
+        self.used = True
         self._emit(text)
 
     def _emit(self, text: str) -> None:

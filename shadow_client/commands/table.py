@@ -3,6 +3,16 @@
 # name: ("module.function" in this package, what it does, an example)
 COMMANDS = {
     # Chats
+    "run": (
+        "run.run",
+        "Have the agent carry out a prompt",
+        'shadow run --model MODEL --allow edit "fix the failing test"',
+    ),
+    "sessions": ("chats.sessions", "List or remove chats", "shadow sessions remove NAME"),
+    "show": ("chats.show", "Read a chat", "shadow show --session NAME"),
+    "diff": ("chats.diff", "Show the edits that undo would take back", "shadow diff > change.patch"),
+    "undo": ("chats.undo", "Take back the edits of a chat's latest turn", "shadow undo --session NAME"),
+    "watch": ("chats.watch", "Follow a chat live", "shadow watch --session NAME"),
     "serve": ("daemon.serve", "Speak the protocol on stdin and stdout", "shadow serve < requests.jsonl"),
     "tools": ("daemon.tools", "Print the eight tools' definitions as JSON", "shadow tools | jq '.[].name'"),
     "daemon": ("daemon.daemon", "Start, stop or look at your daemon", "shadow daemon status --json"),

@@ -194,7 +194,7 @@ def _check_pairs(messages: list) -> None:
             missing = [call for call in awaited if call not in results]
             _require(
                 not missing,
-                f"messages.{n}: `tool_use` ids were found without `tool_result` blocks immediately after: {missing}",
+                f"messages.{n}: `tool_use` ids without `tool_result` blocks immediately after: {missing}",
             )
             _require(
                 len(results) == len(awaited),
