@@ -21,7 +21,7 @@ _SCHEMA = """
 -- `mtime` is text because nanoseconds can overflow an integer. A file whose text is not kept has no role.
 CREATE TABLE files (
     id INTEGER PRIMARY KEY, path BLOB UNIQUE, folder BLOB, size INTEGER, mtime TEXT,
-    role TEXT, importance REAL, chunks INTEGER, problem TEXT
+    role TEXT, importance REAL, chunks INTEGER, name_words TEXT, folder_words TEXT, problem TEXT
 );
 CREATE INDEX files_by_folder ON files (folder);
 CREATE INDEX files_with_problems ON files (problem) WHERE problem IS NOT NULL;
@@ -39,7 +39,6 @@ CREATE TABLE chunks (
     digest BLOB, names TEXT
 );
 CREATE VIRTUAL TABLE chunk_terms USING fts5(names, body, content='', tokenize=ascii);
-CREATE VIRTUAL TABLE path_terms USING fts5(name, folders, content='', tokenize=ascii);
 -- Differs after every write.
 CREATE TABLE revision AS SELECT random() AS token;
 """

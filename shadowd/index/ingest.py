@@ -18,13 +18,14 @@ from shadowd.index.database import CHUNKS_PER_FILE, Database, as_path, name_hash
 from shadowd.index.languages import language_of
 from shadowd.index.outline import Definition, parse
 from shadowd.index.scan import Stamp
-from shadowd.index.terms import folded, terms
+from shadowd.index.terms import folded, terms, words
 
 MAX_FILE_BYTES = 512 * 1024
 MAX_PARSE_CPU_SECONDS = 3.0
 MINIFIED_LINE_BYTES = 400  # On average.
 CLOCK_TICK_SECONDS = 0.01
 
+_NAMED_BY_FOLDER = ("__init__", "mod", "index")
 _PROSE = (".md", ".mdx", ".rst", ".txt", ".adoc", ".tex")
 _MINIFIED_NAME = re.compile(r"[.-]min\.(?:[cm]?js|css)$")
 _PRIVATE_KEY = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----[\s\S]{1,200}?[A-Za-z0-9+/]{60}")
@@ -178,12 +179,9 @@ def _insert(db: sqlite3.Connection, file: _File) -> None:
     if content and role is priors.CORE and _GENERATED_MARK.search(content.source, 0, 1000):
         role = priors.GENERATED
     about = (role.name, priors.importance(path, role), len(content.chunks)) if content else (None, 0, 0)
-    row = (stored, stored[: stored.rfind(b"/") + 1], size, str(mtime), *about, problem)
-    number = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+    row = (stored, stored[: stored.rfind(b"/") + 1], size, str(mtime), *about, *_path_words(path), problem)
+    number = db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
     if content and number:
-        db.execute(
-            "INSERT INTO path_terms (rowid, name, folders) VALUES (?, ?, ?)", (number, *_path_terms(stored))
-        )
         db.execute("INSERT INTO sources VALUES (?, ?, ?)", (number, content.source, content.uses))
         _insert_chunks(db, number, content)
         if language := language_of(path):
@@ -222,10 +220,6 @@ def _remove(db: sqlite3.Connection, path: str) -> None:
     for (file,) in db.execute("DELETE FROM files WHERE path = ? RETURNING id", (stored,)).fetchall():
         for (source,) in db.execute("DELETE FROM sources WHERE file = ? RETURNING text", (file,)).fetchall():
             # FTS5 keeps no copy of what it was given, so it must be given the same again to forget it.
-            db.execute(
-                "INSERT INTO path_terms (path_terms, rowid, name, folders) VALUES ('delete', ?, ?, ?)",
-                (file, *_path_terms(stored)),
-            )
             removed = db.execute(
                 "DELETE FROM chunks WHERE id >= ? AND id < ? RETURNING id, names, start, end",
                 (file * CHUNKS_PER_FILE, (file + 1) * CHUNKS_PER_FILE),
@@ -238,6 +232,13 @@ def _remove(db: sqlite3.Connection, path: str) -> None:
         db.execute("DELETE FROM names WHERE file = ?", (file,))
 
 
-def _path_terms(path: bytes) -> tuple[str, str]:
-    folders, name = os.path.split(path)
-    return terms(os.path.splitext(name)[0]), terms(folders)
+def _path_words(path: str) -> tuple[str, str]:
+    """Those of the file's name, and those of its folders."""
+    *folders, name = path.split("/")
+    name = os.path.splitext(name)[0]
+    if name in _NAMED_BY_FOLDER and folders:
+        name = folders.pop()
+    name, rest = (
+        " ".join(part for word in words(text) for part in word) for text in (name, " ".join(folders))
+    )
+    return name, rest

@@ -18,33 +18,39 @@ CORE = Role("core", 1.0, "", "")
 GENERATED = Role(
     "generated",
     0.25,
-    r"(^|/)(generated|locales?|third[_-]?party|_?vendor(ed)?|extern(al)?|deps)/|[._](pb2?|gen|generated)[._]"
-    r"|[.-]lock(\.\w+)?$|\.(sum|snap|map|svg|pot?)$",
-    "generated|vendor|locale|translat|lockfile",
+    r"(^|/)(generated|third[_-]?party|_vendor|vendored|deps)/|[._](pb2?|gen|generated)[._]"
+    r"|-lock\.(json|yaml)$|\.(lock|sum|snap|map|svg|pot?|patch|diff)$",
+    "generated|vendor|translat|lockfile",
 )
 _DEMOTED = (
     Role(
         "test",
         0.3,
-        r"(^|/)(\w+[_-])?(tests?|specs?|__tests__|testdata|fixtures|__mocks__|e2e)/|(^|/)(test_|conftest\.|tests\.)"
-        r"|[._-](tests?|spec)\.\w+$|[a-z0-9]Tests?\.\w+$",
-        "test|spec\\b|fixture|mock",
+        r"(^|/)(\w+[_-])?(tests?|spec|__tests__|testdata|fixtures|__mocks__|e2e)/"
+        r"|(^|/)(test_|conftest\.|tests?\.)|([._-]tests?|[._]spec|[a-z0-9]Tests?)\.\w+$",
+        r"test|spec\b|fixture|mock",
     ),
     GENERATED,
     Role(
-        "example", 0.4, r"(^|/)_?(examples?|samples?|demos?|bench(es|marks?)?)/", "example|sample|demo|bench"
+        "example",
+        0.4,
+        # Not in Java's `com/example/`.
+        r"(^|(?<!com)(?<!org)/)_?(examples?|samples?|demos?|bench(es|marks?)?)/",
+        "example|sample|demo|bench",
     ),
     Role(
         "docs",
         0.4,
-        r"(^|/)docs?/|\.(md|mdx|rst|txt|adoc)$|(^|/)(LICEN[CS]E|COPYING|AUTHORS|CHANGE|NEWS|README)[^/.]*$",
-        "docs?\\b|documentation|readme|guide|tutorial|changelog|licen[cs]e",
+        r"(^|/)docs/|\.(mdx?|rst|txt|adoc|texi|[1-9])$"
+        r"|(^|/)(?i:licen[cs]e|copying|authors|change|news|readme|todo)[^/.]*$",
+        r"docs?\b|documentation|readme|guide|tutorial|changelog|licen[cs]e",
     ),
+    Role("legacy", 0.5, r"(^|/)_?(legacy|deprecated|compat)/|\.d\.ts$|\.pyi$", "legacy|deprecat|compat"),
     Role(
-        "legacy", 0.5, r"(^|/)_?(legacy|deprecated|compat|v1)/|\.d\.ts$|\.pyi$", "legacy|deprecat|compat|v1"
-    ),
-    Role(
-        "data", 0.6, r"\.(json|ya?ml|toml|xml|csv|ini|cfg|html?|css)$", "json|ya?ml|toml|xml|html|css|config"
+        "data",
+        0.6,
+        r"\.(json|ya?ml|toml|xml|csv|ini|cfg|html?|css|m4|in|am|ac|cmake)$",
+        "ya?ml|toml|html|css|config|build",
     ),
 )
 ROLES = {role.name: role for role in (CORE, *_DEMOTED)}

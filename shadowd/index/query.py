@@ -1,13 +1,14 @@
-"""A question as the terms to look for. None of its characters reaches FTS5 as syntax."""
+"""A question as the terms and names to look for. None of its characters reaches FTS5 as syntax."""
 
 import re
 from typing import NamedTuple
 
-from shadowd.index.terms import words
+from shadowd.index.terms import folded, words
 
 MAX_QUERY_CHARS = 2000
 MAX_TERMS = 24
 MIN_PREFIX = 3  # A shorter one matches much of the index.
+MAX_WORDS_OF_A_NAME = 3
 
 STOP_WORDS = frozenset(
     """a an and any are as at be been but by can do does for from has have how i if in into is it its like no
@@ -22,28 +23,50 @@ class Term(NamedTuple):
     stem: str
 
     @property
+    def is_prefix(self) -> bool:
+        return len(self.stem) >= MIN_PREFIX or not self.stem.isascii()
+
+    @property
     def match(self) -> str:
-        return (
-            f'"{self.stem}"*' if len(self.stem) >= MIN_PREFIX or not self.stem.isascii() else f'"{self.stem}"'
-        )
+        """For FTS5. A stem has only letters, marks and digits, so it cannot end its quotes."""
+        return f'"{self.stem}"*' if self.is_prefix else f'"{self.stem}"'
 
 
 class Query(NamedTuple):
     terms: list[Term]
+    names: dict[str, float]  # What may be the name of a definition, and how surely.
 
 
 def parse_query(text: str) -> Query:
-    split = words(text[:MAX_QUERY_CHARS])
+    text = text[:MAX_QUERY_CHARS]
+    split = words(text)
     parts = [part for word in split for part in word]
-    kept = [part for part in parts if part not in STOP_WORDS] or parts
-    found = {stem(word): word for word in kept} | {
-        joined: joined for word in split if word[1:] for joined in ["".join(word)]
-    }
-    return Query([Term(word, root) for root, word in found.items()][:MAX_TERMS])
+    compounds = ["".join(word) for word in split if len(word) > 1]
+    if 1 < len(split) <= MAX_WORDS_OF_A_NAME:
+        compounds.append("".join(parts))
+    telling = [part for part in parts if part not in STOP_WORDS] or parts
+    by_stem = {word: word for word in compounds} | {stem(word): word for word in telling}
+    return Query([Term(word, root) for root, word in by_stem.items()][:MAX_TERMS], _names(text))
 
 
 def stem(word: str) -> str:
     """Without its English ending. Stems match as prefixes, so they need not be words."""
-    ending = _ENDING.search(word, 4 if len(word) > 4 else 3 if word.endswith("s") else 4)
+    ending = _ENDING.search(word, 3 if len(word) == 4 and word.endswith("s") else 4)
     root = word[: ending.start()] if ending else word
     return root[:-1] if ending and root[-1] == root[-2] and root[-1] in "bdgmnprt" else root
+
+
+def looks_like_code(word: str) -> bool:
+    return "_" in word or not (word[1:].islower() or word.isupper())
+
+
+def _names(text: str) -> dict[str, float]:
+    written = re.findall(r"\w+", text)
+    if len(written) == 1:
+        return {written[0]: 2.0}
+    # A capital in mid-sentence is a hint, and so are a few words that make a name together.
+    names = {word: 0.3 for word in written[1:] if word.istitle()}
+    if 1 < len(written) <= MAX_WORDS_OF_A_NAME:
+        names[folded("".join(written))] = 1.0
+    names |= {word: 1.0 for word in written if len(word) > 1 and looks_like_code(word)}
+    return dict(list(names.items())[-MAX_TERMS:])
