@@ -24,6 +24,7 @@ COMMANDS = {
     "refs": ("code.references", "Find where something is used", "shadow refs Store.open"),
     "index": ("code.index", "Build, focus or clear the project's index", "shadow index --focus services/api"),
     # Checking code
+    "check": ("check.check", "Show the errors that language servers find", "shadow check src/app.py"),
     # Components
     # The project
     "understand": ("project.understand", "Sum up the project's layout", "shadow understand --save"),

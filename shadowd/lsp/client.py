@@ -13,7 +13,7 @@ from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
 from shadowd.lsp import messages
 from shadowd.lsp.columns import line_at, to_column, to_units
-from shadowd.lsp.connection import Connection, Handler
+from shadowd.lsp.connection import Connection, Handler, brief
 from shadowd.lsp.diagnostics import Diagnostics
 from shadowd.lsp.documents import Document, Documents
 from shadowd.lsp.launch import Choice
@@ -24,6 +24,7 @@ from shadowd.processes.children import Child
 
 ANSWER_SECONDS = 120.0  # A server that takes longer is taken for hung, and ended.
 MAX_LOCATIONS = 1000
+MAX_QUOTED_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class LanguageClient:
         self.recipe = choice.recipe
         self._root, self._setup = root, setup
         self._loading = self.recipe.reports_loading
+        self._load_failed = False
         handlers: dict[str, Handler] = {
             "textDocument/publishDiagnostics": lambda params: self._diagnostics.on_push(params),
             "client/registerCapability": self._on_registration,
@@ -107,7 +109,7 @@ class LanguageClient:
         async def ask(document: Document) -> None:
             try:
                 with self._awaiting_answer():
-                    await self.connection.until(lambda: not self._loading)
+                    await self._loaded()
                     found[document.path] = await self._diagnostics.verdict(document)
             except Failure as failure:
                 found[document.path] = Verdict(gap=str(failure), answered=False)
@@ -124,12 +126,17 @@ class LanguageClient:
         units = to_units(line_at(document.text.split("\n"), line - 1), column)
         params = messages.at(document.path, messages.Position(line - 1, units))
         with self._awaiting_answer():
-            await self.connection.until(lambda: not self._loading)
+            await self._loaded()
             answer = await self.connection.request(
                 method, params | {"context": {"includeDeclaration": False}}
             )
             places = messages.locations(answer, MAX_LOCATIONS)
         return await anyio.to_thread.run_sync(_quoted, places)
+
+    async def _loaded(self) -> None:
+        await self.connection.until(lambda: not self._loading)
+        if self._load_failed:  # It would go on to find no error anywhere.
+            raise Failure(f"{self.connection.name} could not load the project; check its manifest")
 
     @contextmanager
     def _awaiting_answer(self) -> Iterator[None]:
@@ -150,6 +157,8 @@ class LanguageClient:
 
     def _on_status(self, params: Json) -> None:
         self._loading = not params["quiescent"]
+        self._load_failed = params["health"] == "error"
+        self._diagnostics.warning = brief(params["message"]) if params["health"] == "warning" else None
 
     def _setting(self, item: Json) -> Any:
         value: Any = self._setup.settings
@@ -162,8 +171,16 @@ def _quoted(places: list[tuple[Path, messages.Position]]) -> list[Location]:
     """Reads each file once, for the text of the lines and their columns in characters."""
     found = []
     for path, group in itertools.groupby(sorted(set(places)), key=lambda place: place[0]):
+        path = path.resolve()
         lines = (source_or_none(path) or "").split("\n")
         for _, position in group:
             text = line_at(lines, position.line)
-            found.append(Location(path, position.line + 1, to_column(text, position.character), text.strip()))
+            found.append(
+                Location(
+                    path,
+                    position.line + 1,
+                    to_column(text, position.character),
+                    text.strip()[:MAX_QUOTED_CHARS],
+                )
+            )
     return found

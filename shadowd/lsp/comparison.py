@@ -1,6 +1,7 @@
 """What a server says after some edits that it did not say before them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,11 +25,17 @@ class Comparison:
         untouched = all(path in documents.open and documents.open[path].text == old[path] for path in new)
         self._before = dict(documents.verdicts) if untouched else {}
         self._before |= {path: Verdict() for path in new if not old[path]}
+        if client.can_be_asked:
+            for path in new:  # pyright looks at a file's users again when it changes, but not when it opens.
+                documents.use(path, old[path])
         self._show(new)
 
     @classmethod
     async def begin(cls, client: "LanguageClient", old: Mapping[Path, str]) -> "Comparison":
         texts = await read_sources(list(old))
+        for path in old:
+            if texts[path] is None and path in client.documents.open:
+                client.documents.close(path)
         return cls(client, old, {path: text for path, text in texts.items() if text is not None})
 
     async def new_errors(self, paths: Sequence[Path]) -> dict[Path, Verdict]:
@@ -50,7 +57,7 @@ class Comparison:
         before = self._before.get(path, Verdict())
         if not before.answered:
             return before
-        return Verdict(introduced(before.errors, self._old.get(path, text), after.errors, text), after.gap)
+        return replace(after, errors=introduced(before.errors, self._old.get(path, text), after.errors, text))
 
     def _show(self, texts: Mapping[Path, str]) -> None:
         for path, text in texts.items():

@@ -79,7 +79,7 @@ class Connection:
         while error := (answer := await self._exchange(method, params)).get("error"):
             details = error if isinstance(error, dict) else {}
             if details.get("code") not in TRY_AGAIN:
-                raise Failure(f"{self.name} answered with an error: {_brief(str(details.get('message')))}")
+                raise Failure(f"{self.name} answered with an error: {brief(str(details.get('message')))}")
             await anyio.sleep(RETRY_SECONDS)
         return answer.get("result")
 
@@ -192,7 +192,7 @@ class Connection:
         self.abandon(f"{reason} ({words})" if words else reason)
 
 
-def _brief(text: str) -> str:
+def brief(text: str) -> str:
     return " ".join(text[:MAX_QUOTED_CHARS].split())
 
 

@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
 
-from shadowd.jsonbytes import Json
+from shadowd.jsonbytes import Json, well_formed
 from shadowd.lsp import messages
 from shadowd.lsp.columns import line_at, to_column
 from shadowd.lsp.connection import Connection
@@ -24,6 +25,7 @@ class Diagnostics:
 
     def __init__(self, connection: Connection, documents: Documents, recipe: Recipe) -> None:
         self.can_pull = recipe.ask is not None
+        self.warning: str | None = None  # What the server says it could not load.
         self._connection, self._documents, self._recipe = connection, documents, recipe
         self._pushes_have_versions = recipe.preamble is not None
 
@@ -36,20 +38,27 @@ class Diagnostics:
             document.unanswered = max(document.unanswered - 1, 0)
 
     async def verdict(self, document: Document) -> Verdict:
-        verdicts, lines = self._documents.verdicts, document.text.split("\n")
+        revision, lines = self._documents.revision, document.text.split("\n")
         items = await self._current(document)
-        errors = []
-        for item in filter(messages.is_error, items):
-            start = messages.start_of(item["range"])
-            column = to_column(line_at(lines, start.line), start.character)
-            message = " ".join(item["message"][:MAX_MESSAGE_CHARS].split())
-            errors.append(Problem(document.path, start.line + 1, column, message))
-        gap = next(filter(None, map(self._recipe.gap, items)), None)
-        if len(errors) >= MAX_ERRORS_PER_FILE:
+        errors = {self._problem(document.path, lines, item) for item in items if messages.is_error(item)}
+        gap = next(filter(None, map(self._recipe.gap, items)), self.warning)
+        if len(items) >= MAX_ERRORS_PER_FILE:
             gap = f"only its first {MAX_ERRORS_PER_FILE} errors are looked at"
-        verdict = Verdict(sorted(dict.fromkeys(errors), key=lambda error: (error.line, error.column)), gap)
-        verdicts[document.path] = verdict
+        verdict = Verdict(sorted(errors), gap)
+        if revision == self._documents.revision and document.path in self._documents.open:
+            self._documents.verdicts[document.path] = verdict
         return verdict
+
+    def _problem(self, path: Path, lines: list[str], item: Json) -> Problem:
+        start = messages.position(item["range"]["start"])
+        line = line_at(lines, start.line)
+        column = to_column(line, start.character)
+        message = " ".join(item["message"][:MAX_MESSAGE_CHARS].split())
+        if self._recipe.terse and (end := messages.position(item["range"]["end"])).line == start.line:
+            subject = line[column - 1 : to_column(line, end.character) - 1]
+            if subject.replace("::", "").isidentifier() and f"`{subject}`" not in message:
+                message += f": `{subject}`"
+        return Problem(path, start.line + 1, column, well_formed(message))
 
     async def _current(self, document: Document) -> list[Any]:
         if not self.can_pull:

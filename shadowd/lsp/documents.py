@@ -31,8 +31,8 @@ class Document:
 class Documents:
     def __init__(self, connection: Connection, recipe: Recipe) -> None:
         self.open: OrderedDict[Path, Document] = OrderedDict()  # The least recently used comes first.
-        # Verdicts that still hold. A change replaces the dict, so a late answer lands in the old one.
-        self.verdicts: dict[Path, Verdict] = {}
+        self.revision = 0  # Counts changes to any file.
+        self.verdicts: dict[Path, Verdict] = {}  # Those given since the last change.
         self._connection, self._recipe = connection, recipe
         self._versions = itertools.count(1)  # Never reused, even for a file that is opened again.
 
@@ -74,6 +74,7 @@ class Documents:
         self._connection.notify("textDocument/didClose", messages.about(path))
 
     def invalidate(self, changed: Path) -> None:
+        self.revision += 1
         self.verdicts = {}
         if self._recipe.affects_others(changed):
             for document in self.open.values():

@@ -31,6 +31,8 @@ def _json(value: object) -> Json:
 
 
 def _capabilities(pushes: bool) -> Json:
+    # Without related information, a server adds it to the message.
+    pushed = lsp.PublishDiagnosticsClientCapabilities(version_support=True, related_information=True)
     return _json(
         lsp.ClientCapabilities(
             workspace=lsp.WorkspaceClientCapabilities(
@@ -40,9 +42,7 @@ def _capabilities(pushes: bool) -> Json:
             ),
             text_document=lsp.TextDocumentClientCapabilities(
                 diagnostic=lsp.DiagnosticClientCapabilities(dynamic_registration=True),
-                publish_diagnostics=lsp.PublishDiagnosticsClientCapabilities(version_support=True)
-                if pushes
-                else None,
+                publish_diagnostics=pushed if pushes else None,
             ),
             experimental={"serverStatusNotification": True},
         )
@@ -85,8 +85,8 @@ def about(path: Path) -> Json:
     return {"textDocument": _json(lsp.TextDocumentIdentifier(path.as_uri()))}
 
 
-def at(path: Path, position: Position) -> Json:
-    return about(path) | {"position": _json(lsp.Position(position.line, position.character))}
+def at(path: Path, place: Position) -> Json:
+    return about(path) | {"position": _json(lsp.Position(place.line, place.character))}
 
 
 def files_changed(created: list[Path], changed: list[Path], deleted: list[Path]) -> Json:
@@ -104,9 +104,9 @@ def is_error(diagnostic: Json) -> bool:
     return diagnostic.get("severity") in (lsp.DiagnosticSeverity.Error, None)
 
 
-def start_of(span: Any) -> Position:
-    start = _converter.structure(span["start"], lsp.Position)
-    return Position(start.line, start.character)
+def position(value: Any) -> Position:
+    checked = _converter.structure(value, lsp.Position)
+    return Position(checked.line, checked.character)
 
 
 def locations(result: Any, limit: int) -> list[tuple[Path, Position]]:
@@ -115,5 +115,5 @@ def locations(result: Any, limit: int) -> list[tuple[Path, Position]]:
     for item in [result] if isinstance(result, dict) else (result or [])[:limit]:
         uri, span = item.get("uri") or item["targetUri"], item.get("range") or item["targetSelectionRange"]
         if uri.startswith("file:"):
-            found.append((path_of(uri), start_of(span)))
+            found.append((path_of(uri), position(span["start"])))
     return found

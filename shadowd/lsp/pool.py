@@ -140,12 +140,14 @@ class Pool:
         born = anyio.current_time()
         await slot.server.run(self._runtime, env)
         del self.slots[key]
-        if slot.server.failure:
+        if failure := slot.server.failure:
             now, earlier = anyio.current_time(), self.crashes.pop(key, None)
             pause = FIRST_RETRY_SECONDS
             if earlier and earlier.configured == slot.configured and now - born < MAX_RETRY_SECONDS:
                 pause = min(2 * earlier.pause, MAX_RETRY_SECONDS)
-            self.crashes[key] = Crash(slot.server.failure, slot.configured, pause, now + pause)
+            # What is merely missing may be there by the next try.
+            retry_at = now if failure.code == "not_found" else now + pause
+            self.crashes[key] = Crash(str(failure), slot.configured, pause, retry_at)
             if len(self.crashes) > MAX_REMEMBERED_CRASHES:
                 self.crashes.popitem(last=False)
 

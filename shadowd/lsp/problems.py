@@ -12,7 +12,7 @@ from pathlib import Path
 _CITED_POSITION = re.compile(r"(?<=\bline )\d+|(?<=\w):\d+(?::\d+)?")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Problem:
     path: Path
     line: int

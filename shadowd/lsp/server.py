@@ -37,7 +37,7 @@ class Server:
     def __init__(self, root: Path, choice: Choice, changes: ChangeFeed) -> None:
         self.root, self.choice = root, choice
         self.pid: int | None = None
-        self.failure: str | None = None  # Why it ended, unless it was told to.
+        self.failure: Failure | None = None  # Why it ended, unless it was told to.
         self.ended = anyio.Event()
         self._recipe, self._changes = choice.recipe, changes
         self._endings = (*self._recipe.language_ids, *self._recipe.manifests, *self._recipe.watched)
@@ -53,9 +53,11 @@ class Server:
         try:
             with TemporaryDirectory(prefix="shadow-lsp-", ignore_cleanup_errors=True) as scratch, self._life:
                 await self._run(runtime, user_env, Path(scratch))
-            self.failure = self._client.connection.fault if self._client else None
+            if self._client and self._client.connection.fault:
+                self.failure = Failure(self._client.connection.fault)
         except Exception as error:
-            self.failure = f"{self.choice.program.name} could not start: {explain(error)}"
+            code = error.code if isinstance(error, Failure) else "failed"
+            self.failure = Failure(f"{self.choice.program.name} could not start: {explain(error)}", code)
         finally:
             self._started.set()
             self.ended.set()
@@ -73,7 +75,7 @@ class Server:
         await self._started.wait()
         if self._client is None or not self.usable:
             await self.ended.wait()
-            raise Failure(self.failure or f"{self.choice.program.name} was stopped")
+            raise self.failure or Failure(f"{self.choice.program.name} was stopped")
         return self._client
 
     async def catch_up(self, edited: Collection[Path]) -> bool:
@@ -100,16 +102,17 @@ class Server:
 
     async def _run(self, runtime: Runtime, user_env: Mapping[str, str], scratch: Path) -> None:
         self._cursor, _ = await self._changes(None)
-        env = server_environment(user_env, self.root) | {"TMPDIR": str(scratch)}
+        env = server_environment(user_env, self.root) | {"TMPDIR": str(scratch), "RUSTUP_AUTO_INSTALL": "0"}
         manifests = await self._survey(runtime, user_env)
-        site = Site(self.root, self.choice.program, env, user_env, scratch, manifests, runtime.processes)
+        program, processes = self.choice.program, runtime.processes
+        site = Site(self.root, program, env, user_env, scratch, self._files, manifests, processes)
         setup = await self._recipe.set_up(site)
         self._stamps = _stamps(setup.depends_on)
-        argv = [str(self.choice.program), *self.choice.args]
+        argv = [str(program), *self.choice.args]
         argv += [arg for arg in setup.args if arg not in argv]
         trace = any(each.get(name) == "1" for name in TRACE_VARIABLES for each in (user_env, os.environ))
         # In `/`, because Python, pyenv and rustup all take orders from the current folder.
-        child = await runtime.processes.start(argv, cwd=Path("/"), env=env | dict(setup.env), stdin=True)
+        child = await processes.start(argv, cwd=Path("/"), env=env | dict(setup.env), stdin=True)
         async with child:
             self.pid = child.pid
             try:

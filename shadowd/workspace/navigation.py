@@ -1,10 +1,14 @@
-"""`goto_definition` and `find_references`."""
+"""`goto_definition` and `find_references`: by the language server for a position, else by the index."""
 
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
-from shadowd.errors import Failure
+from shadowd.errors import Failure, explain
+from shadowd.files.project import project_root
 from shadowd.index import symbols
 from shadowd.service import Caller, Service
 from shadowd.validation import Model, OsText
@@ -40,6 +44,43 @@ class Places(Answer):
 
 
 async def _definition(target: Target, caller: Caller) -> Places:
+    return await _find("definition", _definition_by_name, MAX_DEFINITIONS, target, caller)
+
+
+async def _references(target: Target, caller: Caller) -> Places:
+    return await _find("references", _references_by_name, MAX_REFERENCES, target, caller)
+
+
+async def _find(
+    question: Literal["definition", "references"],
+    by_name: Callable[[Target, Caller], Awaitable[Places]],
+    limit: int,
+    target: Target,
+    caller: Caller,
+) -> Places:
+    if not (target.path and target.line):
+        return await by_name(target, caller)
+    from shadowd.workspace.positions import ask_server, find_spot
+
+    path, why = Path(os.path.realpath(caller.cwd / target.path)), "the language server found nothing"
+    try:
+        spot = await find_spot(caller, path, target.line, target.column, target.symbol)
+        found = await ask_server(caller, question, spot)
+    except (Failure, OSError) as error:
+        found, why = [], explain(error).rstrip(".")
+    if not found:
+        answer = await by_name(target, caller)
+        return answer.model_copy(update={"note": notes(f"This is from the index, as {why}.", answer.note)})
+    root = project_root(caller.cwd)
+
+    def name_of(path: Path) -> str:
+        return shown(root, str(path), caller.cwd) if path.is_relative_to(root) else str(path)
+
+    hits = [Place(path=name_of(e.path), line=e.line, column=e.column, text=e.text) for e in found[:limit]]
+    return Places(hits=hits, source="lsp", note=cut_short(len(found), limit))
+
+
+async def _definition_by_name(target: Target, caller: Caller) -> Places:
     index = await index_for(caller)
     name, near = await _name(target, caller)
     found, state = await index.ask(symbols.definitions, name, MAX_DEFINITIONS + 1, near)
@@ -57,7 +98,7 @@ async def _definition(target: Target, caller: Caller) -> Places:
     return Places(hits=hits, source="index", complete=state.complete, note=note)
 
 
-async def _references(target: Target, caller: Caller) -> Places:
+async def _references_by_name(target: Target, caller: Caller) -> Places:
     index = await index_for(caller)
     name, _ = await _name(target, caller)
     found, state = await index.ask(symbols.references, name, MAX_REFERENCES + 1)

@@ -1,22 +1,89 @@
-"""Code intelligence's view of one turn's reads and edits."""
+"""Code intelligence's view of one turn's reads and edits. What does the work is imported on first need."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import anyio
+
+from shadowd.errors import Failure, explain
+from shadowd.index.languages import language_of
+from shadowd.lsp.recipes.table import recipe_for
 from shadowd.service import Caller
+
+if TYPE_CHECKING:
+    from shadowd.workspace.turn_checks import TurnChecks
+
+MAX_OPENING = 48
+
+log = logging.getLogger(__name__)
 
 
 class Observer:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
+        self._checks: TurnChecks | None = None
+        self._opening: set[Path] = set()
+        self._unserved: set[str] = set()  # Suffixes for which a read has already found no server.
 
     def on_read(self, path: Path) -> None:
-        """The model has read this text file."""
+        """Has the file's server start and look at it, so that an edit finds it warm."""
+        wanted = recipe_for(path) and path.suffix not in self._unserved
+        if wanted and path not in self._opening and len(self._opening) < MAX_OPENING:
+            self._opening.add(path)
+            self._caller.runtime.start_soon(self._open, path)
 
     async def around_edit(self, path: Path, write: Callable[[], Awaitable[None]]) -> str:
+        path = path.resolve()
+        is_code = recipe_for(path) or language_of(path.name)
+        old = await anyio.to_thread.run_sync(_text_or_fault, path) if is_code else None
         await write()
-        return ""
+        try:
+            return await self._after_edit(path, old)
+        except Exception as error:
+            if not isinstance(error, Failure | OSError):
+                log.exception("the check after an edit failed")
+            return f"{path.name} could not be checked: {explain(error).rstrip('.')}." if is_code else ""
 
     def late_report(self) -> str:
-        """What the checks that were left pending have found since."""
+        """What the checks that were left pending have come to since."""
+        return self._checks.late_report() if self._checks else ""
+
+    async def _open(self, path: Path) -> None:
+        from shadowd.workspace.servers import warm_up
+
+        try:
+            if self._caller.runtime.settings().code_intel.diagnostics_on_edit:
+                await warm_up(self._caller, path.resolve())
+        except Failure as failure:  # The next edit will meet it too, and say so.
+            if failure.code == "not_found":
+                self._unserved.add(path.suffix)
+        finally:
+            self._opening.discard(path)
+
+    async def _after_edit(self, path: Path, old: str | Exception | None) -> str:
+        written = anyio.current_time()
+        from shadowd.workspace.registry import index_for
+
+        (await index_for(self._caller)).note_edit(path)
+        if old is None or not (settings := self._caller.runtime.settings().code_intel).diagnostics_on_edit:
+            return ""
+        if isinstance(old, Exception):
+            raise old
+        if self._checks is None:
+            from shadowd.workspace.turn_checks import TurnChecks
+
+            self._checks = TurnChecks(self._caller)
+        return await self._checks.after_edit(path, old, written + settings.diagnostics_wait_ms / 1000)
+
+
+def _text_or_fault(path: Path) -> str | Exception:
+    from shadowd.lsp.sources import read_source
+
+    try:
+        return read_source(path)
+    except FileNotFoundError:
         return ""
+    except Exception as error:
+        return error

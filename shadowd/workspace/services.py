@@ -3,7 +3,7 @@
 from typing import Any
 
 from shadowd.service import Service
-from shadowd.workspace import indexing, navigation, repo_map, search, symbols
+from shadowd.workspace import diagnostics, indexing, navigation, repo_map, search, symbols
 
 SERVICES: tuple[Service[Any, Any], ...] = (
     search.SEARCH,
@@ -12,5 +12,6 @@ SERVICES: tuple[Service[Any, Any], ...] = (
     navigation.DEFINITION,
     navigation.REFERENCES,
     symbols.SIGNATURE,
+    diagnostics.DIAGNOSTICS,
     indexing.INDEX,
 )

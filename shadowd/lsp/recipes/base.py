@@ -1,13 +1,18 @@
 """What a recipe says about a language server."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import os
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from shadowd.config.settings import Language
+from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
 from shadowd.processes.children import Processes
+
+PROBE_SECONDS = 20
+MAX_PROBE_BYTES = 4 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -19,8 +24,18 @@ class Site:
     env: Mapping[str, str]  # The server's own: no secrets, and nothing that points into the project.
     user_env: Mapping[str, str]
     scratch: Path  # Deleted when the server ends.
+    files: Collection[str]  # Those that concern the server, relative to the root.
     manifests: Sequence[Path]  # The shallowest come first.
     processes: Processes
+
+    async def output_of(self, program: Path, argument: str) -> str:
+        """Runs outside the project, which could otherwise choose the toolchain."""
+        done = await self.processes.run(
+            [program, argument], cwd=Path("/"), env=self.env, timeout=PROBE_SECONDS, max_bytes=MAX_PROBE_BYTES
+        )
+        if done.exit_code:
+            raise Failure(f"`{program} {argument}` failed with exit code {done.exit_code}")
+        return os.fsdecode(done.stdout).strip()
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,8 @@ class Recipe:
     resolve: Callable[[Path, Mapping[str, str]], Path | None] = lambda program, _: program
     manifests: tuple[str, ...] = ()  # Read once, so a change to one needs a new server.
     watched: tuple[str, ...] = ()  # How the names of other files end whose changes it is told of.
+    searches_open_files: bool = False  # It may miss references in the others.
+    terse: bool = False  # Its messages leave out the name that they are about.
 
     # The rest is about knowing that an answer is current.
     ask: Callable[[Requests, Path], Awaitable[list[Json]]] | None = None  # Its own way to give diagnostics.

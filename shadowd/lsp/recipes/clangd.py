@@ -4,16 +4,23 @@ It only pushes, and after a header changes it first pushes what its old copy of 
 current version. A file that is opened afresh has no old copy.
 """
 
+import os
 import re
+from itertools import islice
 
+from shadowd.jsonbytes import Json
 from shadowd.lsp.recipes.base import Recipe, Setup, Site
 
+MAX_HEADERS = 2000
 _SOURCES = {".c": "c", ".cc": "cpp", ".cpp": "cpp", ".cxx": "cpp"}
 _HEADERS = {".h": "c", ".hh": "cpp", ".hpp": "cpp", ".hxx": "cpp"}
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\r?\n)*.*", re.MULTILINE)
 
 
 async def _set_up(site: Site) -> Setup:
+    flags = [f"-I{site.root}", f"-I{site.root / 'include'}"]
+    databases = [site.root / "compile_commands.json", site.root / "build/compile_commands.json"]
+    described = site.manifests or any(map(os.path.exists, databases))
     return Setup(
         args=[
             "--background-index=false",  # It would be written into the project.
@@ -22,9 +29,24 @@ async def _set_up(site: Site) -> Setup:
             "--use-dirty-headers",  # Lets a caller be checked against the header as it was before an edit.
             "--log=error",
         ],
-        options={"fallbackFlags": [f"-I{site.root}", f"-I{site.root / 'include'}"]},
-        depends_on=[site.root / "compile_commands.json", site.root / "build/compile_commands.json"],
+        options={
+            "fallbackFlags": flags,
+            "compilationDatabaseChanges": {} if described else _c_headers(site, flags),
+        },
+        depends_on=databases,
     )
+
+
+def _c_headers(site: Site, flags: list[str]) -> Json:
+    """With nothing to go by, clangd reads a `.h` file as C++, even in a project that has none."""
+    suffixes = {os.path.splitext(file)[1] for file in site.files}
+    if ".c" not in suffixes or any(_SOURCES.get(suffix) == "cpp" for suffix in suffixes):
+        return {}
+    headers = islice((f"{site.root}/{file}" for file in site.files if file.endswith(".h")), MAX_HEADERS)
+    return {
+        header: {"workingDirectory": "/", "compilationCommand": ["clang", "-xc-header", *flags, header]}
+        for header in headers
+    }
 
 
 RECIPE = Recipe(
@@ -35,6 +57,7 @@ RECIPE = Recipe(
     set_up=_set_up,
     manifests=("compile_commands.json", "compile_flags.txt"),
     watched=(".inc", ".inl", ".ipp", ".tcc", ".def"),
+    searches_open_files=True,
     preamble=_DIRECTIVE.findall,
     change_flags={"wantDiagnostics": True},  # Skips its wait for further typing.
     affects_others=lambda path: path.suffix not in _SOURCES,

@@ -1,12 +1,19 @@
 """gopls. It finds nested modules by itself, and needs only to be kept off the network."""
 
+import json
+
 from shadowd.jsonbytes import Json
 from shadowd.lsp.recipes.base import Recipe, Setup, Site
 
 
-async def _set_up(_: Site) -> Setup:
-    # With diagnostics triggered by saves, which are never sent, it works only on what it is asked.
-    options = {"pullDiagnostics": True, "diagnosticsTrigger": "Save", "staticcheck": False}
+async def _set_up(site: Site) -> Setup:
+    # Its analyzers give only warnings, and take most of its time. No one switch turns them all off.
+    analyzers = json.loads(await site.output_of(site.program, "api-json"))["Analyzers"]
+    options = {
+        "pullDiagnostics": True,
+        "diagnosticsTrigger": "Save",  # None is ever sent, so it works only on what it is asked.
+        "analyses": {analyzer["Name"]: False for analyzer in analyzers},
+    }
     return Setup(
         # Private modules bypass the proxy setting, hence the last two.
         env={

@@ -5,29 +5,33 @@ A project has many ways to make it, cargo or rustup run a program. The known one
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import anyio
 
 from shadowd.errors import Failure
 from shadowd.files.project import find_program
 from shadowd.jsonbytes import Json
 from shadowd.lsp.recipes.base import Recipe, Setup, Site
+from shadowd.lsp.sources import source_or_none
 
-PROBE_SECONDS = 20
-MAX_PROBE_BYTES = 4096
+MAX_WORKSPACES = 12
 MOVABLE_LOCKFILE_SINCE = (1, 94)
 _LIBRARY = "lib/rustlib/src/rust/library"
 _DEFAULT_TOOLCHAIN = re.compile(r'^default_toolchain = "(.+)"', re.MULTILINE)
 
 
 async def _set_up(site: Site) -> Setup:
+    if not site.manifests:
+        raise Failure("the project has no Cargo.toml", "not_found")
     rustc = find_program("rustc", site.env, site.root, [site.program.parent, _cargo_home(site.env) / "bin"])
     if rustc is None:
-        raise Failure("rustc was not found; install a Rust toolchain")
-    sysroot = Path(await _output(site, rustc, "--print=sysroot"))
+        raise Failure("rustc was not found; install a Rust toolchain", "not_found")
+    sysroot = Path(await site.output_of(rustc, "--print=sysroot"))
     cargo = find_program("cargo", {"PATH": str(sysroot / "bin")}, site.root, [rustc.parent])
     if cargo is None:
-        raise Failure("cargo was not found; install a Rust toolchain")
+        raise Failure("cargo was not found; install a Rust toolchain", "not_found")
     env = {
         # The environment outranks `.cargo/config.toml` and `rust-toolchain.toml`.
         "RUSTUP_TOOLCHAIN": str(sysroot),
@@ -40,51 +44,61 @@ async def _set_up(site: Site) -> Setup:
         "CARGO_TARGET_DIR": str(site.scratch / "target"),
     }
     # cargo writes a lock file if there is none. Where it cannot be sent elsewhere, it is forbidden.
-    version = tuple(map(int, re.findall(r"\d+", await _output(site, cargo, "--version"))[:2]))
+    version = tuple(map(int, re.findall(r"\d+", await site.output_of(cargo, "--version"))[:2]))
     movable = version >= MOVABLE_LOCKFILE_SINCE
     if movable:
         env["CARGO_RESOLVER_LOCKFILE_PATH"] = str(site.scratch / "Cargo.lock")
         env |= {"CARGO_UNSTABLE_LOCKFILE_PATH": "true", "RUSTC_BOOTSTRAP": "1"}
-    libraries = (sysroot / _LIBRARY, site.program.resolve().parent.parent / _LIBRARY)
-    linked: list[str | Json] = [str(manifest) for manifest in _workspaces(site)]
+    library = _standard_library(site, sysroot)
+    workspaces = await anyio.to_thread.run_sync(_workspaces, site.manifests)
     options = {
         # Left to search, it would obey a `rust-project.json`, which names programs to run.
-        "linkedProjects": linked or [{"crates": []}],
+        "linkedProjects": list(map(str, workspaces)),
         "cargo": {
             # `rust-analyzer.toml` can switch these two back on, but then they run only `true`.
             "buildScripts": {"enable": False, "overrideCommand": ["true"]},
             "extraArgs": [] if movable else ["--locked"],
             "sysroot": str(sysroot),
-            "sysrootSrc": next((str(folder) for folder in libraries if os.path.isdir(folder)), None),
-            "sysrootQueryMetadata": "none",
+            "sysrootSrc": library and str(library),
         },
         "checkOnSave": False,
         "check": {"overrideCommand": ["true"]},
         "procMacro": {"enable": False},
         "cachePriming": {"enable": False},
-        "diagnostics": {"experimental": {"enable": True}},
+        # These find unresolved names, which is all of them if there is no standard library.
+        "diagnostics": {"experimental": {"enable": library is not None}},
     }
-    return Setup(env=env, options=options, settings={"rust-analyzer": options})
+    fetched = [
+        *_cargo_home(site.env).glob("registry/cache/*"),
+        *(each.with_suffix(".lock") for each in workspaces),
+    ]
+    return Setup(env=env, options=options, settings={"rust-analyzer": options}, depends_on=fetched)
 
 
-def _workspaces(site: Site) -> list[Path]:
-    """The manifests that are not below another one."""
-    tops: list[Path] = []
-    for manifest in site.manifests:
-        if not any(manifest.is_relative_to(top.parent) for top in tops):
-            tops.append(manifest)
-    return tops
+def _standard_library(site: Site, sysroot: Path) -> Path | None:
+    """Links to its crates, without the workspace's manifest.
+
+    Given that, the server asks cargo how the crates depend on each other, which fails offline. Then not even
+    `Some` resolves. Without it, the server links them up itself.
+    """
+    for library in (sysroot / _LIBRARY, site.program.resolve().parent.parent / _LIBRARY):
+        if os.path.isdir(library):
+            (site.scratch / "library").mkdir()
+            for crate in filter(Path.is_dir, library.iterdir()):
+                (site.scratch / "library" / crate.name).symlink_to(crate)
+            return site.scratch / "library"
+    return None
 
 
-async def _output(site: Site, program: Path, argument: str) -> str:
-    """Runs outside the project, which could otherwise choose the toolchain."""
-    env = {**site.env, "RUSTUP_AUTO_INSTALL": "0"}
-    done = await site.processes.run(
-        [program, argument], cwd=Path("/"), env=env, timeout=PROBE_SECONDS, max_bytes=MAX_PROBE_BYTES
-    )
-    if done.exit_code:
-        raise Failure(f"`{program} {argument}` failed; repair the Rust toolchain")
-    return os.fsdecode(done.stdout).strip()
+def _workspaces(manifests: Sequence[Path]) -> list[Path]:
+    """The manifests that are not members of a workspace above them."""
+    workspaces = [each for each in manifests if "[workspace" in (source_or_none(each) or "")]
+
+    def stands_alone(manifest: Path) -> bool:
+        below = any(manifest.is_relative_to(workspace.parent) for workspace in workspaces)
+        return not below or manifest in workspaces or manifest.with_name("Cargo.lock").exists()
+
+    return list(filter(stands_alone, manifests))[:MAX_WORKSPACES]
 
 
 def _cargo_home(env: Mapping[str, str]) -> Path:
@@ -121,6 +135,7 @@ RECIPE = Recipe(
     home_folders=(".cargo/bin",),
     resolve=_resolve,
     manifests=("Cargo.toml",),
+    terse=True,
     reports_loading=True,
     rereads_late=True,
     gap=_gap,

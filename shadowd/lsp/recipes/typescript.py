@@ -29,7 +29,7 @@ def _tsserver_beside(site: Site) -> Path:
         tsserver = folder / "node_modules/typescript/lib/tsserver.js"
         if os.path.isfile(tsserver) and not supplied_by(site.root, tsserver, site.env):
             return tsserver
-    raise Failure(f"TypeScript is not installed beside it; {REMEDY}")
+    raise Failure(f"TypeScript is not installed beside it; {REMEDY}", "not_found")
 
 
 async def _ask(server: Requests, path: Path) -> list[Json]:
@@ -59,6 +59,7 @@ RECIPE = Recipe(
     remedy=REMEDY,
     set_up=_set_up,
     manifests=("tsconfig.json", "tsconfig.base.json", "jsconfig.json", "package.json"),
+    searches_open_files=True,  # Where there is no `tsconfig.json`, or several.
     ask=_ask,
     rereads_late=True,
 )

@@ -1,0 +1,79 @@
+"""Asks a file's language server about the name at a position."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import anyio
+
+from shadowd.errors import Failure
+from shadowd.index import symbols
+from shadowd.lsp.recipes.table import recipe_for
+from shadowd.lsp.sources import read_source
+from shadowd.service import Caller
+from shadowd.workspace.paths import relative
+from shadowd.workspace.registry import index_for
+from shadowd.workspace.servers import server_for
+
+if TYPE_CHECKING:
+    from shadowd.lsp.client import Location
+
+WAIT_SECONDS = 30
+MAX_USERS_OPENED = 40
+MAX_LINE_CHARS = 10_000
+_WORD = re.compile(r"[\w$]+")
+
+Question = Literal["definition", "references"]
+
+
+@dataclass(frozen=True)
+class Spot:
+    path: Path
+    line: int
+    column: int
+    name: str  # Empty if there is none, as on an operator.
+
+
+async def find_spot(caller: Caller, path: Path, line: int, column: int | None, symbol: str | None) -> Spot:
+    """With no column: the symbol's place on the line, else that of the name which the line is about."""
+    lines = (await anyio.to_thread.run_sync(read_source, path)).split("\n")
+    if line > len(lines):
+        raise Failure(f"the file has only {len(lines)} lines")
+    words = [(word.start() + 1, word[0]) for word in _WORD.finditer(lines[line - 1][:MAX_LINE_CHARS])]
+    if column:
+        name = next((word for start, word in words if start <= column <= start + len(word)), "")
+        return Spot(path, line, column, name)
+    if symbol:
+        wanted: str | None = symbols.split_qualified(symbol)[1]
+    else:
+        index = await index_for(caller)
+        wanted, _ = await index.ask(symbols.name_at, relative(index.root, path) or "", line, None)
+    for start, word in words:
+        if word == wanted:
+            return Spot(path, line, start, word)
+    raise Failure("the name is not on that line")
+
+
+async def ask_server(caller: Caller, question: Question, spot: Spot) -> list["Location"]:
+    """Raises a failure that says why, if no server answers in time."""
+    with anyio.move_on_after(WAIT_SECONDS):
+        async with server_for(caller, spot.path) as client:
+            # Some servers search only the files that are open, and only once they have read them.
+            if question == "references" and client.recipe.searches_open_files:
+                users = await client.open(await _users(caller, spot))
+                if not client.can_be_asked:
+                    await client.verdicts(users)
+            documents = await client.open([spot.path])
+            if not documents:
+                raise Failure("the file could not be read")
+            if not client.can_be_asked:
+                await client.verdicts(documents)
+            return await client.locate(f"textDocument/{question}", documents[0], spot.line, spot.column)
+    raise Failure(f"the language server had not answered after {WAIT_SECONDS} s")
+
+
+async def _users(caller: Caller, spot: Spot) -> list[Path]:
+    index = await index_for(caller)
+    files, _ = await index.ask(symbols.files_using, [spot.name], MAX_USERS_OPENED)
+    return [index.root / file for file in files if recipe_for(Path(file)) is recipe_for(spot.path)]

@@ -1,0 +1,50 @@
+"""A project's language servers, kept up to date through the index's watch on its files."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shadowd.errors import Failure
+from shadowd.files.project import project_root
+from shadowd.lsp.pool import open_pool
+from shadowd.lsp.recipes.table import recipe_for
+from shadowd.service import Caller
+from shadowd.workspace.registry import index_for
+
+if TYPE_CHECKING:
+    from shadowd.lsp.client import LanguageClient
+
+BATCH_FILES = 16  # Asked about at once.
+
+
+@asynccontextmanager
+async def server_for(
+    caller: Caller, path: Path, edited: Collection[Path] = ()
+) -> AsyncIterator["LanguageClient"]:
+    """Sole use of the server for that file's language. If there is none, the failure is `not_found`."""
+    recipe = recipe_for(path)
+    if recipe is None:
+        raise Failure("its language has no server", "not_found")
+
+    async def changes(cursor: Any) -> tuple[Any, Collection[str] | None]:
+        return await (await index_for(caller)).tree.changes_since(cursor)
+
+    pool = await caller.runtime.shared(open_pool)
+    async with pool.use(caller, recipe.language, changes, edited) as client:
+        yield client
+
+
+def batches(paths: list[Path]) -> list[list[Path]]:
+    return [paths[start : start + BATCH_FILES] for start in range(0, len(paths), BATCH_FILES)]
+
+
+async def warm_up(caller: Caller, path: Path) -> None:
+    """Opens a file of the project. Its errors, once known, are what the next edit is compared with."""
+    if not (recipe_for(path) and path.is_relative_to(project_root(caller.cwd))):
+        return
+    async with server_for(caller, path) as client:
+        documents = await client.open([path])
+    # Others may use the server meanwhile. One that only pushes has set to work unasked.
+    if client.can_be_asked and path not in client.documents.verdicts:
+        await client.verdicts(documents)

@@ -1,0 +1,110 @@
+"""What an edit's result says, whichever server is behind it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from shadowd.index import symbols
+from shadowd.workspace.registry import index_for
+from shadowd.workspace.syntax_check import impact_of
+from tests.support.language_servers import eventually, new_errors, write_files
+
+
+async def test_twelve_errors_are_shown_and_warnings_never(agent, faulty):
+    faulty("none")
+    report = await agent.write("a.py", "BAD_warning\n" + "".join(f"BAD_{n}\n" for n in range(20)))
+    assert new_errors(report) == [f"a.py:{line}" for line in range(2, 14)]
+    assert report.endswith("(8 more not shown)")
+
+
+async def test_a_file_with_more_errors_than_are_kept_is_not_called_clean(agent, faulty):
+    faulty("none")
+    old = "".join(f"BAD_{n}\n" for n in range(250))
+    write_files(agent.root, {"a.py": old})
+    assert "first 200 errors" in await agent.write("a.py", old + "BAD_new\n")
+
+
+async def test_a_language_without_a_server_gets_syntax_errors_and_callers(agent):
+    library, user = (
+        "class A {\n  static int area(int w) { return w; }\n}\n",
+        "class B { int s = A.area(2); }\n",
+    )
+    write_files(agent.root, {"A.java": library, "B.java": user})
+    report = await agent.replace("A.java", "int w) { return w;", "int w, int h) { return w")
+    assert new_errors(report) == ["A.java:2"]
+    assert "B.java:1: class B" in report
+
+
+async def test_an_open_file_is_checked_even_if_it_uses_no_changed_name(agent):
+    files = {"a.py": "def make() -> int:\n    return 1\n", "b.py": "from a import make\nmade = make()\n"}
+    write_files(agent.root, files | {"c.py": "from b import made\nmade + 1\n"})
+    await agent.check("c.py")
+    assert new_errors(await agent.replace("a.py", "int:\n    return 1", "str:\n    return ''")) == ["c.py:2"]
+
+
+async def test_every_caller_is_checked_up_to_a_limit_that_is_stated(agent):
+    users = {f"user{n}.py": "from a import area\narea(1)\n" for n in range(70)}
+    write_files(agent.root, users | {"a.py": "def area(w): ...\n"})
+    await agent.check("a.py")
+    report = await agent.replace("a.py", "(w)", "(w, h)")
+    assert "Only 64 of the 70 files" in report
+    assert report.endswith("(52 more not shown)")
+
+
+async def test_with_diagnostics_off_no_server_starts_and_the_edit_is_still_indexed(agent, faulty):
+    faulty("none", diagnostics_on_edit=False)
+    assert await agent.write("a.py", "def fresh(): BAD\n") == ""
+    index = await index_for(agent.caller)
+    await eventually(lambda: index.state().files_indexed)
+    assert [each.path for each in await index.read(symbols.definitions, "fresh", 1)] == ["a.py"]
+    assert faulty.pids() == []
+
+
+async def test_a_failed_write_is_the_tools_to_report(agent):
+    async def write():
+        raise PermissionError
+
+    with pytest.raises(PermissionError):
+        await agent.observer.around_edit(agent.root / "a.py", write)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+async def test_a_file_is_checked_however_it_is_saved(agent, faulty, encoding):
+    faulty("none")
+    (agent.root / "a.py").write_bytes("a = 1\r\né = BAD\r\n".encode(encoding))
+    assert [(error.line, error.column) for error in (await agent.check("a.py")).errors] == [(2, 5)]
+
+
+def test_reading_a_file_with_no_server_imports_and_starts_nothing():
+    script = """
+import pathlib, sys
+from shadowd.workspace.observer import Observer
+Observer(caller=None).on_read(pathlib.Path("notes.txt"))
+print(*sys.modules)
+"""
+    modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "shadowd.workspace.observer" in modules
+    assert not modules & {"lsprotocol", "tree_sitter", "sqlite3", "numpy", "shadowd.lsp.pool"}
+
+
+IMPACTS = {
+    "a typed body": ("a.py", "def f() -> int:\n    return 1\n", ("1", "2"), [], []),
+    "an untyped body": ("a.py", "def f():\n    return 1\n", ("1", "''"), [], ["f"]),
+    "a comment": ("a.py", "# some words\ndef f(): ...\n", ("some words", "others"), [], []),
+    "a rename": ("a.py", "def find(): ...\n", ("find", "seek"), ["find"], []),
+    "a constructor": ("a.py", "class Box:\n    def __init__(s): ...\n", ("(s)", "(s, n)"), ["Box"], []),
+    "a method's body": ("a.ts", "class Box {\n  f(): number {\n    return 1;\n  }\n}\n", ("1", "2"), [], []),
+    "an import": ("a.py", "from os import path, sep\n", (", sep", ""), ["sep"], []),
+    "a field": ("a.go", "package a\ntype Box struct {\n\tsize int\n}\n", ("size", "n"), ["Box", "size"], []),
+    "a trait's method": ("a.rs", "trait Shape {\n}\n", ("}", "    fn f();\n}"), ["Shape"], []),
+    "visibility": ("a.rs", "pub fn area() {}\n", ("pub ", ""), ["area"], []),
+    "an export": ("a.ts", "export function area(): void {}\n", ("export ", ""), ["area"], []),
+}
+
+
+@pytest.mark.parametrize(("name", "text", "edit", "exposed", "inferred"), IMPACTS.values(), ids=IMPACTS)
+def test_users_are_looked_up_only_for_what_can_break_them(name, text, edit, exposed, inferred):
+    impact = impact_of(Path(name), text, text.replace(*edit))
+    assert (impact.exposed, impact.inferred) == (exposed, inferred)

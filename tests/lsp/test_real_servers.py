@@ -1,0 +1,203 @@
+"""What holds for each of the five real servers."""
+
+import pytest
+
+from shadowd.config.folders import Folders
+from shadowd.runtime import open_runtime
+from shadowd.validation import parse
+from shadowd.workspace import navigation
+from tests.support.language_servers import BASEDPYRIGHT, PYLSP, SAMPLES, Agent, new_errors, write_files
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module", params=SAMPLES)
+async def served(request, tmp_path_factory):
+    """Tests share a warm server, which must also follow each one's restoring of the files."""
+    folder, sample = tmp_path_factory.mktemp(request.param), SAMPLES[request.param]
+    write_files(folder / "a prøject", sample.files)
+    async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(folder)})) as runtime:
+        agent = Agent(runtime, folder / "a prøject")
+        agent.configure(diagnostics_wait_ms=30_000)
+        await agent.check(sample.library)
+        yield agent, sample
+
+
+@pytest.fixture
+def warm(served):
+    agent, sample = served
+    write_files(agent.root, {name: sample.files[name] for name in (sample.library, sample.caller)})
+    return served
+
+
+async def test_a_new_error_is_reported_and_an_old_one_that_moved_is_not(warm):
+    agent, sample = warm
+    moved = sample.comment.format("one") * 3 + sample.files[sample.library]
+    assert await agent.write(sample.library, moved) == ""
+    assert len((await agent.check(sample.library)).errors) == 1
+
+    broken = sample.comment.format("two") + moved + sample.faulty.format(name="absent")
+    report = await agent.write(sample.library, broken)
+    assert report.startswith("New errors:")
+    assert new_errors(report) == [f"{sample.library}:{len(broken.splitlines())}"]
+    assert "absent" in report
+
+
+async def test_breaking_and_fixing_twenty_times_never_gives_a_stale_answer(warm):
+    agent, sample = warm
+    clean = sample.files[sample.library]
+    for turn in range(20):
+        report = await agent.write(sample.library, clean + sample.faulty.format(name=f"absent_{turn}_"))
+        assert len(new_errors(report)) == 1
+        assert f"absent_{turn}_" in report
+        assert await agent.write(sample.library, clean) == ""
+
+
+async def test_breaking_and_fixing_a_caller_twenty_times_never_gives_a_stale_answer(warm):
+    agent, sample = warm
+    for _ in range(20):
+        assert new_errors(await agent.replace(sample.library, *sample.widened)) == [f"{sample.caller}:4"]
+        assert new_errors(await agent.write(sample.library, sample.files[sample.library])) == []
+        assert len((await agent.check(sample.caller)).errors) == 1
+
+
+async def test_what_a_command_changed_is_seen_and_not_blamed_on_the_next_edit(warm):
+    agent, sample = warm
+    write_files(agent.root, {sample.library: sample.files[sample.library].replace(*sample.widened)})
+    assert await agent.write(sample.caller, sample.files[sample.caller] + sample.comment.format("end")) == ""
+    assert 4 in [error.line for error in (await agent.check(sample.caller)).errors]
+
+
+async def test_positions_are_in_characters_on_a_line_with_emoji_and_cjk(warm):
+    agent, sample = warm
+
+    def position(name):
+        lines = list(enumerate(sample.files[name].splitlines(), 1))
+        return next((name, number, line.index("area(") + 1) for number, line in lines if "area(" in line)
+
+    async def ask(service, name):
+        arguments = dict(zip(("path", "line", "column"), position(name), strict=True))
+        answer = await service.run(parse(service.arguments, arguments), agent.caller)
+        assert answer.source == "lsp"
+        return [(hit.path, hit.line, hit.column) for hit in answer.hits]
+
+    assert await ask(navigation.DEFINITION, sample.caller) == [position(sample.library)]
+    assert position(sample.caller) in await ask(navigation.REFERENCES, sample.library)
+
+
+@pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
+async def test_changing_parameters_reports_the_caller_that_was_never_read(agent, sample):
+    write_files(agent.root, sample.files)
+    await agent.check(sample.library)
+    report = await agent.replace(sample.library, *sample.widened)
+    assert new_errors(report) == [f"{sample.caller}:4"]
+    callers = report.partition("New errors:")[0]
+    assert "Callers of area" in callers
+    assert f"{sample.caller}:4:" in callers
+
+
+@pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
+async def test_a_change_on_disk_to_a_file_that_is_not_open_reaches_the_server(agent, sample):
+    write_files(agent.root, sample.files)
+
+    async def call_is_broken():
+        return 4 in [error.line for error in (await agent.check(sample.caller)).errors]
+
+    assert not await call_is_broken()
+    for _ in range(3):
+        write_files(agent.root, {sample.library: sample.files[sample.library].replace(*sample.widened)})
+        assert await call_is_broken()
+        write_files(agent.root, {sample.library: sample.files[sample.library]})
+        assert not await call_is_broken()
+
+
+NEW_MODULES = {
+    "python": ("app/extra.py", "def extra() -> None: ...\n", "from extra import extra\n"),
+    "typescript": ("web/extra.ts", "export const extra = 1;\n", 'export { extra } from "./extra";\n'),
+    "go": ("api/extra.go", "package service\n\nconst extra = 1\n", "var _ = extra\n"),
+    "c": ("src/extra.h", "int extra(void);\n", '#include "extra.h"\n'),
+    "rust": ("rs/report/src/extra.rs", "pub fn extra() {}\n", "mod extra;\n"),
+}
+
+
+async def test_a_file_that_a_command_creates_and_deletes_is_found_and_then_missed(warm):
+    agent, sample = warm
+    name, text, use = next(NEW_MODULES[key] for key in SAMPLES if SAMPLES[key] is sample)
+
+    async def use_is_broken():
+        return 5 in [error.line for error in (await agent.check(sample.caller)).errors]
+
+    write_files(agent.root, {sample.caller: sample.files[sample.caller] + use})
+    for _ in range(3):
+        assert await use_is_broken()
+        write_files(agent.root, {name: text})
+        assert not await use_is_broken()
+        (agent.root / name).unlink()
+
+
+@pytest.mark.parametrize("program", [BASEDPYRIGHT, PYLSP], ids=["basedpyright", "pylsp"])
+async def test_a_server_named_in_the_config_reports_only_new_errors(agent, program):
+    agent.configure(diagnostics_wait_ms=30_000, servers={"python": {"command": str(program)}})
+    write_files(agent.root, {"a.py": "old = stale\n"})
+    assert await agent.write("a.py", "\nold = stale\n") == ""
+    for name in ("first", "second"):
+        report = await agent.write("a.py", f"\nold = stale\nnew = {name}\n")
+        assert (new_errors(report), name in report) == (["a.py:3"], True)
+    assert (await agent.status("python")).path == str(program)
+
+
+@pytest.mark.parametrize("config", [{}, {"pyrightconfig.json": "{}"}], ids=["bare", "configured"])
+async def test_python_packages_resolve_from_the_projects_venv_as_they_are_installed(agent, config):
+    packages = ".venv/lib/python3.11/site-packages"
+    write_files(agent.root, {"a.py": "import one\nimport two\n", f"{packages}/one.py": "", **config})
+    assert [error.line for error in (await agent.check("a.py")).errors] == [2]
+    write_files(agent.root, {f"{packages}/two.py": ""})
+    assert (await agent.check("a.py")).errors == []
+
+
+USES_OF_THE_STANDARD_LIBRARY = {
+    "python": "import json\nsize: int = len(json.dumps([1]))\nwrong: int = json.dumps([1])\n",
+    "typescript": "const n: number = JSON.stringify(1).length;\nconst wrong: number = JSON.stringify(1);\n",
+    "go": 'import "strconv"\nvar n = len(strconv.Itoa(1))\nvar wrong int = strconv.Itoa(1)\n',
+    "c": '#include <string.h>\nsize_t f(void) { return strlen("a"); }\nsize_t g(void) { return strlen(); }\n',
+    "rust": (
+        "#[derive(Clone)] struct A;\n"
+        'fn f(a: A) -> Option<(A, usize)> { println!("{}", 1); Some((a.clone(), vec![1].len())) }\n'
+        "fn g() -> u32 { String::new() }\n"
+    ),
+}
+
+
+async def test_the_standard_library_is_known(warm):
+    agent, sample = warm
+    code = next(USES_OF_THE_STANDARD_LIBRARY[key] for key in SAMPLES if SAMPLES[key] is sample)
+    head, _, rest = sample.files[sample.caller].partition("\n")
+    report = await agent.write(sample.caller, f"{head}\n{code}{rest}")
+    assert report.startswith("New errors:")
+    assert new_errors(report) == [f"{sample.caller}:{1 + len(code.splitlines())}"]
+
+
+CRATE = '[package]\nname = "a"\nversion = "0.1.0"\n'
+BLIND_SPOTS = {
+    "no Cargo.toml": {"a.rs": ""},
+    "not a module of any crate": {"a.rs": "", "Cargo.toml": CRATE, "src/lib.rs": ""},
+    "could not load the project": {"src/lib.rs": "", "Cargo.toml": "[junk"},
+    "with dependencies": {
+        "src/lib.rs": "",
+        "Cargo.toml": CRATE + '[dependencies]\nabsent = { path = "absent" }',
+    },
+    "no package metadata": {"a.go": "package a\n", "go.mod": "junk"},
+}
+
+
+@pytest.mark.parametrize(("reason", "files"), BLIND_SPOTS.items(), ids=BLIND_SPOTS)
+async def test_a_file_that_its_server_cannot_see_into_is_not_called_clean(agent, reason, files):
+    write_files(agent.root, files)
+    name = next(iter(files))
+    assert reason in (await agent.check(name)).unchecked[0].reason
+    report = await agent.write(name, files[name] + "fn f( {\n")
+    assert reason in report
+    assert new_errors(report)
