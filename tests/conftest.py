@@ -11,7 +11,7 @@ from shadowd.runtime import open_runtime
 from shadowd.service import Caller, Client
 from tests.support.file_tools import FileChat
 
-pytest_plugins = ["tests.support.cli", "tests.support.fake_model"]
+pytest_plugins = ["tests.support.cli", "tests.support.daemons", "tests.support.fake_model"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

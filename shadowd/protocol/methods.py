@@ -79,9 +79,11 @@ class Endpoint(Model):
     @field_validator("url", "proxy")
     @classmethod
     def _http_url(cls, url: str | None) -> str | None:
-        parts = urlsplit(url or "")
-        if url is not None and (
-            parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if not (
+            url.isprintable() and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         ):
             raise ValueError("must be a full http or https URL")
         return url

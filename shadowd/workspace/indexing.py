@@ -24,7 +24,7 @@ class IndexResult(Answer):
     files_found: int
     files_indexed: int
     size_bytes: int
-    focus: OsText | None
+    focus: OsText | None = None
     skipped: list[OsText]
 
     @classmethod

@@ -30,7 +30,7 @@ class SymbolHit(Model):
     path: OsText
     line: int
     signature: str
-    parent: str | None
+    parent: str | None = None
 
 
 class SymbolsResult(Answer):

@@ -137,12 +137,14 @@ class Host:
     def wait(self, wanted):
         """The first line that no earlier wait has returned, by its method or by a predicate."""
         matches = wanted if callable(wanted) else lambda line: line.get("method") == wanted
-        for index in itertools.count(self._next):
+        index = self._next
+        while True:
             while index >= len(self.lines):
                 self.pump()
             if index not in self._taken and matches(self.lines[index]):
                 self._taken.add(index)
                 return self.lines[index]
+            index += 1
 
     def forget(self):
         """Later waits look only at later lines."""
@@ -168,7 +170,8 @@ class Host:
 
     def compact(self, **params):
         return self.call(
-            "session.compact", **{key: self.defaults[key] for key in ("session", "model", "endpoint", "request")} | params
+            "session.compact",
+            **{key: self.defaults[key] for key in ("session", "model", "endpoint", "request")} | params,
         )
 
     def close(self):
