@@ -1,6 +1,7 @@
 """Tools that the front end runs itself: those of the MCP servers named by `--mcp`."""
 
-from shadow_client import Json, ShadowError
+from shadow_client import Json, places
+from shadow_client.frame import working_folder
 
 
 class HostTools:
@@ -23,4 +24,9 @@ class HostTools:
 def open_host_tools(mcp_file: str | None) -> HostTools:
     if mcp_file is None:
         return HostTools()
-    raise ShadowError("--mcp is not available in this build")
+    from shadow_client.bridges.mcp_config import read_servers
+
+    servers = read_servers(mcp_file, places.environment())  # A bad file need not wait for the SDK's import.
+    from shadow_client.bridges.mcp_tools import BlockingTools
+
+    return BlockingTools(servers, working_folder())

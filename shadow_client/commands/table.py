@@ -32,4 +32,8 @@ COMMANDS = {
     "test": ("project.test", "Run the project's tests as a job", 'shadow test "pytest -x tests/api"'),
     "jobs": ("project.jobs", "List, approve, deny or cancel test jobs", "shadow jobs approve 0a1b2c3d"),
     "trust": ("project.trust", "Trust this project's notes and test jobs", "shadow trust --revoke"),
+    "doctor": ("doctor.doctor", "Check the set-up, and name the fixes", "shadow doctor --test-model"),
+    # Bridges
+    "mcp": ("bridges.mcp", "Serve code intelligence to an MCP client", "shadow mcp --allow-write"),
+    "acp": ("bridges.acp", "Be the agent of an ACP editor", "shadow acp --model MODEL --allow edit"),
 }

@@ -9,7 +9,7 @@ from shadowd.project.trust import require_trust
 from shadowd.service import Caller, Service
 from shadowd.validation import Model, OsText
 
-MAX_SHOWN = 20  # Of each list, in the text. The JSON has more.
+MAX_SHOWN = 12  # Of each list, in the text. The JSON has more.
 
 
 class Request(Model):

@@ -1,0 +1,1 @@
+"""Shadow for other programs: as an MCP server, as an ACP agent, and as a user of MCP servers."""

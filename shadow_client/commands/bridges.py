@@ -1,0 +1,36 @@
+"""`shadow mcp` and `shadow acp`. Their SDKs take a second to import, so `--help` comes first."""
+
+from contextlib import closing
+
+from shadow_client import places
+from shadow_client.bridges.mcp_config import read_servers
+from shadow_client.commands.run_flags import add_model_flags, add_run_flags, turn_settings
+from shadow_client.frame import Parser
+
+
+def mcp(parser: Parser) -> int:
+    parser.add_argument("--allow-write", action="store_true", help="let it save notes and submit test jobs")
+    parser.add_argument("--allow-approvals", action="store_true", help="let it approve its own test jobs")
+    add_model_flags(parser)
+    args = parser.parse()
+
+    from shadow_client.bridges.common import serve_aside
+    from shadow_client.bridges.mcp_offer import Offer
+    from shadow_client.bridges.mcp_server import serve
+
+    with closing(Offer(args)) as offer:
+        serve_aside(lambda: serve(offer))
+    return 0
+
+
+def acp(parser: Parser) -> int:
+    add_run_flags(parser)
+    args = parser.parse()
+    settings = turn_settings(args)
+    servers = read_servers(args.mcp, places.environment()) if args.mcp else []
+
+    from shadow_client.bridges.acp_agent import serve
+    from shadow_client.bridges.common import serve_aside
+
+    serve_aside(lambda: serve(args, settings, servers))
+    return 0

@@ -1,0 +1,241 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import acp
+import anyio
+import pytest
+from acp import RequestError, schema
+
+from shadow_client.bridges.acp_content import diffs_of, first_changed_line
+from shadowd.store.restore import file_diff
+from tests.support import mcp_server
+from tests.support.cli import KEY
+from tests.support.model_replies import Gate, Reply, Status, call, error, thinking
+from tests.support.processes import alive, wait_until
+
+
+class Editor:
+    """Answers each question with the next of `choices`, an option's kind, and with none left never does."""
+
+    def __init__(self):
+        self.updates, self.questions, self.choices = [], [], []
+        self.heard = asyncio.Event()
+
+    async def session_update(self, session_id, update, **_):
+        self.updates.append(update)
+        self.heard.set()
+
+    async def request_permission(self, session_id, tool_call, options, **_):
+        self.questions.append(tool_call)
+        self.heard.set()
+        if not self.choices:
+            await anyio.sleep_forever()
+        kind = self.choices.pop(0)
+        (option,) = (option for option in options if option.kind == kind)
+        return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(option_id=option.option_id))
+
+    async def until(self, condition):
+        while not condition():
+            self.heard.clear()
+            await self.heard.wait()
+
+    def text(self, kind=schema.AgentMessageChunk):
+        return "".join(getattr(each.content, "text", "") for each in self.updates if isinstance(each, kind))
+
+    def calls(self):
+        """Each call as the editor shows it now."""
+        merged = {}
+        for update in self.updates:
+            if isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
+                merged.setdefault(update.tool_call_id, {}).update(update.model_dump(exclude_none=True))
+        return list(merged.values())
+
+
+@pytest.fixture
+def open_editor(shadow, model):
+    shadow("daemon", "start")  # So that the fixture knows to stop it.
+
+    @asynccontextmanager
+    async def opened(*flags):
+        editor, words = Editor(), ["acp", "--model", "m", "--base-url", model.base_url, *flags]
+        async with acp.spawn_agent_process(
+            editor, str(shadow.program), *words, env=shadow.env, cwd="/"
+        ) as pair:
+            editor.agent, process = pair
+            editor.offered = (await editor.agent.initialize(protocol_version=1)).agent_capabilities
+            yield editor
+            process.stdin.close()
+            assert await process.stderr.read() == b"" and await process.wait() == 0
+
+    return opened
+
+
+async def new_chat(editor, project, servers=()):
+    return (await editor.agent.new_session(cwd=str(project), mcp_servers=list(servers))).session_id
+
+
+async def say(editor, chat, *blocks):
+    prompt = [schema.TextContentBlock(text=block) if isinstance(block, str) else block for block in blocks]
+    return (await editor.agent.prompt(session_id=chat, prompt=prompt)).stop_reason
+
+
+async def test_an_edit_is_approved_a_command_refused_and_the_chat_loaded_later(open_editor, model, project):
+    file = project / "notes.txt"
+    file.write_text("one\ntwo\n")
+    model.script(
+        [thinking("Look first."), "Reading. ", call("Read", file_path="notes.txt")],
+        call("Edit", file_path="notes.txt", old_string="two", new_string="2"),
+        [call("Bash", command="touch ran"), call("Imagined")],
+        "All done.",
+    )
+    async with open_editor("--thinking") as editor:
+        editor.choices = ["allow_once", "reject_once"]
+        chat = await new_chat(editor, project)
+        assert await say(editor, chat, "Change it") == "end_turn"
+
+    assert file.read_text() == "one\n2\n" and not (project / "ran").exists()
+    assert (editor.text(), editor.text(schema.AgentThoughtChunk)) == ("Reading. All done.", "Look first.")
+    edit, command = editor.questions
+    assert [(each.path, each.old_text, each.new_text) for each in edit.content] == [
+        (str(file), "one\ntwo\n", "one\n2\n")
+    ]
+    assert "touch ran" in command.content[0].content.text and "refused" in model.requests[-1].result_texts[0]
+    states = [("read", "completed"), ("edit", "completed"), ("execute", "failed"), ("other", "failed")]
+    assert [(each["kind"], each["status"]) for each in editor.calls()] == states
+    assert editor.calls()[1]["locations"] == [{"path": str(file), "line": 2}]
+    assert editor.calls()[1]["content"][0]["type"] == "diff"
+
+    model.script("Again.")
+    async with open_editor() as later:
+        assert later.offered.load_session
+        assert [each.session_id for each in (await later.agent.list_sessions(cwd=str(project))).sessions] == [
+            chat
+        ]
+        await later.agent.load_session(cwd=str(project), session_id=chat, mcp_servers=[])
+        assert (later.text(schema.UserMessageChunk), later.text()) == ("Change it", editor.text())
+        assert [(each["kind"], each["status"]) for each in later.calls()] == states
+        assert await say(later, chat, "More") == "end_turn"
+    assert b"All done." in model.requests[-1].raw
+
+
+async def test_cancelling_mid_stream_or_mid_question_leaves_the_chat_usable(open_editor, model, project):
+    model.script(
+        Reply("A long answer that stalls", inside=Gate()), call("Bash", command="touch ran"), "Back."
+    )
+    async with open_editor() as editor:
+        chat = await new_chat(editor, project)
+        for under_way in (editor.text, lambda: editor.questions):
+            answering = asyncio.create_task(say(editor, chat, "Go"))
+            await editor.until(under_way)
+            with pytest.raises(RequestError, match="still answering"):
+                await say(editor, chat, "Too soon")
+            await editor.agent.cancel(session_id=chat)
+            assert await answering == "cancelled"
+        assert await say(editor, chat, "Again") == "end_turn"
+    assert editor.text().endswith("Back.") and editor.calls()[0]["status"] == "failed"
+    assert not (project / "ran").exists()
+
+
+async def test_flags_and_always_spare_questions_by_the_rules_of_run(open_editor, model, project, tmp_path):
+    model.script(
+        [call("Write", file_path=str(folder / "new"), content="x") for folder in (project, tmp_path)],
+        call("Bash", command="true"),
+        "Done.",
+        call("Bash", command="setsid sleep 600 & echo $! > pid; wait", run_in_background=True),
+        "Done.",
+    )
+    async with open_editor("--allow", "edit") as editor:
+        editor.choices = ["reject_once", "allow_always"]
+        chat = await new_chat(editor, project)
+        await say(editor, chat, "One")
+        await say(editor, chat, "Two")
+        pid = int(wait_until(lambda: (project / "pid").exists() and (project / "pid").read_text()))
+        await editor.agent.close_session(session_id=chat)
+        assert not alive(pid)
+    outside, _ = editor.questions
+    assert outside.content[0].old_text is None and "outside" in outside.content[1].content.text
+    assert (project / "new").exists() and not (tmp_path / "new").exists()
+
+
+async def test_the_editor_s_mcp_servers_are_used_after_asking_and_end_with_it(open_editor, model, project):
+    command, *arguments = mcp_server.COMMAND
+    given = [schema.EnvVariable(name="GIVEN", value="yes")]
+    servers = [
+        schema.McpServerStdio(name="sample", command=command, args=arguments, env=given),
+        schema.McpServerStdio(name="absent", command="/no/such/program", args=[], env=[]),
+    ]
+    model.script(
+        [call("mcp__sample__variable", name=name) for name in ("GIVEN", "ANTHROPIC_API_KEY", "HOME")], "Done."
+    )
+    async with open_editor("--yes") as editor:
+        editor.choices = ["allow_once", "allow_once", "reject_once"]
+        await say(editor, await new_chat(editor, project, servers), "Go")
+    assert model.requests[-1].result_texts[:2] == ["GIVEN=yes", "ANTHROPIC_API_KEY=None"]
+    assert "refused" in model.requests[-1].result_texts[2]
+    assert [each["status"] for each in editor.calls()] == ["failed", "completed", "completed", "failed"]
+    assert "'absent' did not start" in editor.calls()[0]["title"]
+    assert not any(map(alive, mcp_server.pids(project)))
+
+
+async def test_files_and_images_reach_the_model(open_editor, model, project):
+    model.script("Seen.")
+    attached = schema.TextResourceContents(uri=(project / "a b.py").as_uri(), text="unsaved = True")
+    async with open_editor() as editor:
+        await say(
+            editor,
+            await new_chat(editor, project),
+            schema.ImageContentBlock(data=mcp_server.PNG, mime_type="image/png"),
+            schema.EmbeddedResourceContentBlock(resource=attached),
+            schema.ResourceContentBlock(name="c", uri=(project / "c d.py").as_uri()),
+        )
+    image, embedded, linked = model.requests[0].body["messages"][0]["content"]
+    assert image["source"]["data"] == mcp_server.PNG and f"{project}/c d.py" in linked["text"]
+    assert f"{project}/a b.py" in embedded["text"] and "unsaved = True" in embedded["text"]
+
+
+async def test_each_ending_and_each_mistake_is_named_and_the_agent_goes_on(
+    open_editor, shadow, model, project
+):
+    model.script(
+        Reply("Cut", stop_reason="max_tokens"),
+        Reply("No", stop_reason="refusal"),
+        call("Glob", pattern="*"),
+        Status(401, error(f"bad key {KEY}")),
+        "Back.",
+    )
+    async with open_editor("--max-steps", "1") as editor:
+        with pytest.raises(RequestError, match="absolute folder"):
+            await new_chat(editor, "relative")
+        for name in ("unknown", "../outside"):
+            with pytest.raises(RequestError, match=r"unknown|session"):
+                await editor.agent.load_session(cwd=str(project), session_id=name, mcp_servers=[])
+        with pytest.raises(RequestError, match="not open"):
+            await say(editor, "unknown", "Go")
+        chat = await new_chat(editor, project)
+        with pytest.raises(RequestError, match="audio"):
+            await say(editor, chat, schema.AudioContentBlock(data="", mime_type="audio/wav"))
+
+        assert [await say(editor, chat, "Go") for _ in range(3)] == [
+            "max_tokens",
+            "refusal",
+            "max_turn_requests",
+        ]
+        with pytest.raises(RequestError, match=r"401: bad key \[redacted\]"):
+            await say(editor, chat, "Go")
+        shadow("daemon", "stop")
+        assert await say(editor, chat, "Go") == "end_turn"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ("a\nb", "a\nb\n", 2),
+        ("-- a\r\n\r\n", "++ a\r\n\r\n", 1),
+        ("@@ -1 +1 @@\n\\\n", "@@ -1 +1 @@\n", 2),
+        ("a\n", "", 1),
+    ],
+)
+def test_a_diff_becomes_the_exact_text_before_and_after(old, new, line):
+    unified = file_diff("/file", old, new)
+    (shown,) = diffs_of("/file", unified)
+    assert (shown.old_text, shown.new_text, first_changed_line(unified)) == (old, new, line)
