@@ -5,6 +5,7 @@ import os
 from shadow_client import Json, ShadowError, connect, places
 from shadow_client.endpoint import endpoint
 from shadow_client.frame import Args, show_progress, working_folder
+from shadow_client.platform import listener_pid
 
 PROBE_SECONDS = 5
 
@@ -49,7 +50,9 @@ def _check_daemon(profile: str | None) -> Json:
     except ShadowError as error:
         if error.code == "no_daemon":
             return _check("daemon", "info", "none is running; the next command starts one")
-        fix = f"End the process that listens there, or use --no-daemon. Its log is {socket}.log."
+        pid = listener_pid(socket)
+        end_it = f"Run `kill -9 {pid}`" if pid else "End the process that listens there"
+        fix = f"{end_it}; the next command starts another. Its log is {socket}.log."
         return _check("daemon", "fail", f"{socket}: {error}", fix)
 
 

@@ -28,3 +28,17 @@ def peer_uid(connection: _socket.socket) -> int:
     else:
         credentials = connection.getsockopt(0, 1, 76)  # SOL_LOCAL, LOCAL_PEERCRED, struct xucred.
     return int.from_bytes(credentials[4:8], sys.byteorder)
+
+
+def listener_pid(path: str) -> int | None:
+    """The process behind a socket, even if it never answers. None if that cannot be told."""
+    if sys.platform != "linux":
+        return None
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+    try:
+        connection.connect(path)
+        return connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED) or None  # Its first field.
+    except OSError:
+        return None
+    finally:
+        connection.close()

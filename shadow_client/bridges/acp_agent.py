@@ -132,6 +132,9 @@ def _as_request_errors() -> Iterator[None]:
     try:
         yield
     except Exception as failure:
-        if not isinstance(error := innermost(failure), ShadowError):
-            raise
-        raise RequestError(_ERROR_CODES.get(error.code, _INTERNAL_ERROR), encodable(str(error))) from None
+        match error := innermost(failure):
+            case ShadowError(code=code):
+                raise RequestError(_ERROR_CODES.get(code, _INTERNAL_ERROR), encodable(str(error))) from None
+            case ConnectionError():  # The editor has left, which is no fault to log.
+                raise RequestError.request_cancelled() from None
+        raise

@@ -1,5 +1,7 @@
 """`shadow mcp` and `shadow acp`. Their SDKs take a second to import, so `--help` comes first."""
 
+import os
+import stat
 from contextlib import closing
 
 from shadow_client import places
@@ -27,6 +29,8 @@ def acp(parser: Parser) -> int:
     add_run_flags(parser)
     args = parser.parse()
     settings = turn_settings(args)
+    if not (_is_stream(0) and _is_stream(1)):
+        parser.error("this command is for an editor to start: its input and output must be pipes")
     servers = read_servers(args.mcp, places.environment()) if args.mcp else []
 
     from shadow_client.bridges.acp_agent import serve
@@ -34,3 +38,9 @@ def acp(parser: Parser) -> int:
 
     serve_aside(lambda: serve(args, settings, servers))
     return 0
+
+
+def _is_stream(descriptor: int) -> bool:
+    """The SDK waits forever on anything else, such as /dev/null."""
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)

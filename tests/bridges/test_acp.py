@@ -177,6 +177,23 @@ async def test_the_editor_s_mcp_servers_are_used_after_asking_and_end_with_it(op
     assert not any(map(alive, mcp_server.pids(project)))
 
 
+async def test_an_editor_that_leaves_in_mid_turn_leaves_nothing_running(open_editor, model, project):
+    model.script(call("Bash", command="echo $$ > pid; exec sleep 600"), call("Bash", command="true"))
+    async with open_editor() as editor:
+        editor.choices = ["allow_once"]
+        running = asyncio.create_task(say(editor, await new_chat(editor, project), "Go"))
+        await editor.until(lambda: [each["status"] for each in editor.calls()] == ["in_progress"])
+        pid = int(wait_until(lambda: (project / "pid").exists() and (project / "pid").read_text()))
+        asking = asyncio.create_task(say(editor, await new_chat(editor, project), "Go"))
+        await editor.until(lambda: len(editor.questions) == 2)
+    await asyncio.gather(running, asking, return_exceptions=True)
+    assert not alive(pid)
+
+
+def test_without_an_editor_it_says_so(shadow, model):
+    assert "pipes" in shadow("acp", "--model", "m", "--base-url", model.base_url, code=2).err
+
+
 async def test_files_and_images_reach_the_model(open_editor, model, project):
     model.script("Seen.")
     attached = schema.TextResourceContents(uri=(project / "a b.py").as_uri(), text="unsaved = True")

@@ -36,7 +36,7 @@ def test_a_sound_set_up_passes_without_a_model_call_or_the_key_s_value(shadow, m
 
 
 def test_each_fault_is_found_left_alone_and_cured_by_its_fix(shadow, profile, project, tmp_path):
-    make_files(project, {"go.mod": "module m", "main.go": "package main"})
+    make_files(project, {"go.mod": "module m", "main.go": "package main\nfunc serve() {}\n"})
     shadow("test", "true")
     shadow("index")
     shadow("daemon", "stop")
@@ -69,7 +69,17 @@ def test_each_fault_is_found_left_alone_and_cured_by_its_fix(shadow, profile, pr
     assert problems(shadow.json("doctor", env={"PATH": tools})) == {}
     assert not (tmp_path / "ran").exists()
     shadow("test", "true")
-    assert shadow.json("symbols", "main") is not None
+    assert shadow.json("symbols", "serve")["hits"]
+
+
+async def test_a_profile_of_another_user_or_with_a_file_for_a_folder_fails(ask, runtime, monkeypatch):
+    async def failures():
+        return [check.detail for check in (await ask(DOCTOR)).checks if check.status == "fail"]
+
+    runtime.folders.chats.touch()
+    assert await failures() == [f"{runtime.folders.chats} is not a folder that you can write"]
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert f"{runtime.folders.config} belongs to user {os.getuid()}" in await failures()
 
 
 def test_it_works_while_the_shared_daemon_is_stuck(shadow):
@@ -80,6 +90,7 @@ def test_it_works_while_the_shared_daemon_is_stuck(shadow):
     finally:
         os.kill(pid, signal.SIGCONT)
     assert set(problems(checkup)) == {"daemon"} and len(checkup["checks"]) > 8
+    assert f"`kill -9 {pid}`" in problems(checkup)["daemon"]["fix"]
 
 
 def test_a_daemon_that_cannot_start_is_a_failed_check(shadow, tmp_path):

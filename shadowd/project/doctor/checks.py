@@ -112,7 +112,8 @@ async def _check_language_servers(caller: Caller) -> AsyncIterator[Check]:
         if server.path:
             yield Check(name=name, status="pass", detail=server.path)
         else:
-            yield Check(name=name, status="info", detail=f"{server.name} was not found", fix=server.hint)
+            cause, _, remedy = str(server.hint).partition("; ")
+            yield Check(name=name, status="info", detail=cause, fix=remedy or None)
 
 
 async def _check_project(caller: Caller) -> AsyncIterator[Check]:

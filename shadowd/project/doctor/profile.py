@@ -22,13 +22,22 @@ async def check_profile(caller: Caller) -> AsyncIterator[Check]:
     # The configuration holds no secret, unless its folder is a profile and so holds all the rest.
     public = [folders.config_file]
     (private if folders.chats.parent == folders.config else public).insert(0, folders.config)
-    problems = [problem for folder in private if (problem := _unusable(folder) or _exposed(folder, 0o077))]
-    problems += [problem for path in public if (problem := _exposed(path, 0o022))]
-    fine = Check(
-        name="profile", status="pass", detail=f"{folders.chats} and Shadow's other folders are private"
-    )
-    for check in {problem.detail: problem for problem in problems}.values() or [fine]:
-        yield check
+    found = [_foreign(folder) or _unusable(folder) or _exposed(folder, 0o077) for folder in private]
+    found += [_exposed(path, 0o022) for path in public]
+    problems = {problem.detail: problem for problem in found if problem}  # Folders may share a bad parent.
+    for problem in problems.values():
+        yield problem
+    if not problems:
+        yield Check(
+            name="profile", status="pass", detail=f"{folders.chats} and the other folders are private"
+        )
+
+
+def _foreign(folder: Path) -> Check | None:
+    if not os.path.exists(folder) or (owner := folder.stat().st_uid) == os.geteuid():
+        return None
+    fix = f"Run `{'sudo ' if os.geteuid() else ''}chown -R {os.geteuid()} {shlex.quote(str(folder))}`."
+    return Check(name="profile", status="fail", detail=f"{folder} belongs to user {owner}", fix=fix)
 
 
 def _unusable(folder: Path) -> Check | None:
@@ -42,20 +51,13 @@ def _unusable(folder: Path) -> Check | None:
 
 
 def _exposed(path: Path, forbidden: int) -> Check | None:
-    if not os.path.exists(path):
+    if not os.path.exists(path) or not (mode := stat.S_IMODE(path.stat().st_mode)) & forbidden:
         return None
-    status, quoted = path.stat(), shlex.quote(str(path))
-    if status.st_uid not in (os.geteuid(), 0):
-        fix = f"Run `sudo chown -R {os.geteuid()} {quoted}`."
-        return Check(name="profile", status="fail", detail=f"{path} belongs to user {status.st_uid}", fix=fix)
-    if not status.st_mode & forbidden:
-        return None
-    can = "write" if status.st_mode & 0o022 else "read"
     return Check(
         name="profile",
-        status="fail" if status.st_mode & stat.S_IWOTH else "warn",
-        detail=f"others can {can} {path} (mode {stat.S_IMODE(status.st_mode):03o})",
-        fix=f"Run `chmod go-rwx {quoted}`.",
+        status="fail" if mode & stat.S_IWOTH else "warn",
+        detail=f"others can {'write' if mode & 0o022 else 'read'} {path} (mode {mode:03o})",
+        fix=f"Run `chmod go-rwx {shlex.quote(str(path))}`.",
     )
 
 
