@@ -25,6 +25,7 @@ MAX_MARKER_CHARS = 120
 
 _SKIPPED = {"node_modules", "bower_components", "vendor", "target", "dist", "build", "venv", "site-packages"}
 _SKIPPED |= {"__pycache__", "coverage", "htmlcov", "generated", "third_party", "Pods"}
+_ALSO_PACKAGES = {"build", "coverage", "target"}  # Names that a Python package may well have.
 _SAMPLE_FOLDERS = {"testdata", "fixtures", "__fixtures__"}  # Their manifests are what tests read.
 _SOURCE_ROOTS = {"src", "packages", "crates", "apps", "cmd", "internal", "pkg"}
 _EXTENSIONS = {
@@ -172,8 +173,11 @@ class _Scan:
         return sorted(entries, key=lambda entry: entry.name)
 
     def _worth_entering(self, folder: PurePath) -> bool:
-        generated = folder.name in _SKIPPED or folder.name.endswith(".egg-info")
-        if generated or folder.name.startswith(".") or os.path.lexists(self.root / folder / "pyvenv.cfg"):
+        def holds(name: str) -> bool:
+            return os.path.lexists(self.root / folder / name)
+
+        generated = folder.name in _SKIPPED and not (folder.name in _ALSO_PACKAGES and holds("__init__.py"))
+        if generated or folder.name.startswith(".") or folder.suffix == ".egg-info" or holds("pyvenv.cfg"):
             return False
         if len(folder.parts) > MAX_DEPTH:
             self.limits_reached[f"Folders more than {MAX_DEPTH} deep were not entered."] = None

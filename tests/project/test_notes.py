@@ -11,7 +11,12 @@ from shadowd.project.notes import BEGIN, END, MAX_NOTES_BYTES, NOTES, save_secti
 from tests.support.projects import make_files, snapshot
 
 
-def test_saving_needs_trust(shadow, project):
+def test_saving_the_notes_and_prompting_with_them_need_trust(shadow, model, project):
+    def prompt_has_notes():
+        model.script("Hello.")
+        shadow("run", "--model", "m", "--base-url", model.base_url, "--no-code-intel", "hi")
+        return b"`go test ./...` in ." in model.requests[-1].raw
+
     make_files(project, {"go.mod": "module m"})
     assert "`shadow trust`" in shadow("understand", "--save", code=1).err
     assert not (project / ".shadow").exists()
@@ -19,9 +24,11 @@ def test_saving_needs_trust(shadow, project):
     shadow("trust")
     assert str(NOTES) in shadow("understand", "--save").out
     assert "`go test ./...` in ." in (project / NOTES).read_text()
+    assert prompt_has_notes()
 
     shadow("trust", "--revoke")
     shadow("understand", "--save", code=1)
+    assert not prompt_has_notes()
 
 
 @pytest.mark.parametrize(

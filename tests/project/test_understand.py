@@ -67,6 +67,7 @@ def test_ignored_generated_and_secret_files_are_left_out(project):
     left_out = ["out/a.py", "node_modules/a/a.js", "target/a.rs", ".tox/a.py", "env/a.py", ".env.sh"]
     make_files(project, dict.fromkeys([*left_out, "a.go", "env/pyvenv.cfg"], "") | {".gitignore": "out/\n"})
     assert survey(project)["languages"] == {"Go": 1}
+    assert "src/build" in survey(make_files(project, {"src/build/__init__.py": ""}))["modules"]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,9 @@ class _Output:
         return self._head + gap + self._tail
 
 
-async def execute(job: Job, caller: Caller, project: Path, stop_wanted: Callable[[], Awaitable[None]]) -> Job:
+async def execute(
+    job: Job, caller: Caller, project: Path, stop_wanted: Callable[[], Awaitable[object]]
+) -> Job:
     """The ended job. Every process that it started is gone by then."""
     env = caller.client.env
     argv = [find_program("bash", env, project) or "/bin/sh", "-c", "--", job.command]

@@ -5,7 +5,6 @@ import secrets
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -20,7 +19,6 @@ from shadowd.project.jobs.store import Jobs, Store
 from shadowd.project.trust import require_trust
 from shadowd.service import Caller, no_progress
 
-POLL_SECONDS = 0.2  # Another daemon may be the one to decide, and it can only tell the database.
 MAX_WAIT_SECONDS = 24 * 3600  # For the approval and the queue together.
 MAX_CANCEL_SECONDS = 10
 LISTED_OUTPUT_CHARS = 1000
@@ -47,10 +45,9 @@ async def submit(caller: Caller, command: str | None, timeout: int) -> Job:
 async def get(caller: Caller, name: str, mine: bool, cancel: bool) -> Job:
     store = _store(caller)
     job = await store.do(Jobs.cancel if cancel else Jobs.get, name, caller.client.id if mine else None)
-    with anyio.move_on_after(MAX_CANCEL_SECONDS):
-        while cancel and job.result is None:
-            await anyio.sleep(POLL_SECONDS)
-            job = await store.do(Jobs.get, job.job_id)
+    if cancel:
+        with anyio.move_on_after(MAX_CANCEL_SECONDS):
+            job = await store.until(lambda now: now.result, Jobs.get, job.job_id, None)
     return job
 
 
@@ -95,27 +92,20 @@ async def _attend(job: Job, caller: Caller, task_status: TaskStatus[None] = anyi
     return ended
 
 
-async def _wait_and_execute(submitted: Job, caller: Caller, project: Path) -> Job:
-    store = _store(caller)
-    advance = partial(store.do, Jobs.start_if_next, submitted.job_id, project)
-    job, deadline = await advance(), anyio.current_time() + MAX_WAIT_SECONDS
+async def _wait_and_execute(job: Job, caller: Caller, project: Path) -> Job:
+    store, needs_approval = _store(caller), job.approval_id is not None
+    job = await store.do(Jobs.start_if_next, job.job_id, project)
     if job.state == "queued":
         await caller.progress("Waiting for another job of this project; `shadow jobs` shows it.")
-    while job.state in ("awaiting_approval", "queued"):
-        if anyio.current_time() > deadline:
-            return job.abandoned("cancelled", f"It waited for more than {MAX_WAIT_SECONDS // 3600} hours.")
-        await anyio.sleep(POLL_SECONDS)
-        job = await advance()
+    with anyio.move_on_after(MAX_WAIT_SECONDS):
+        job = await store.until(lambda now: not now.waits, Jobs.start_if_next, job.job_id, project)
+    if job.waits:
+        return job.abandoned("cancelled", f"It waited for more than {MAX_WAIT_SECONDS // 3600} hours.")
     if job.result:
         return job
-    if submitted.approval_id:
+    if needs_approval:
         require_trust(caller, project)  # It may have been revoked meanwhile.
-
-    async def stop_wanted() -> None:
-        while not await store.do(Jobs.stop_wanted, job.job_id):
-            await anyio.sleep(POLL_SECONDS)
-
-    return await execute(submitted, caller, project, stop_wanted)
+    return await execute(job, caller, project, lambda: store.until(bool, Jobs.stop_wanted, job.job_id))
 
 
 def _abridged(job: Job) -> Job:

@@ -43,6 +43,10 @@ class Job(Model):
     approval_id: str | None = Field(default=None, description="Only while it awaits approval.")
     result: Result | None = Field(default=None, description="Only once it has ended.")
 
+    @property
+    def waits(self) -> bool:
+        return self.state in ("awaiting_approval", "queued")
+
     def moved_to(self, state: State) -> "Job":
         return self.model_copy(update={"state": state, "approval_id": None})
 

@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
+import anyio
 import anyio.to_thread
 
 from shadowd.config.folders import make_private
@@ -26,6 +27,8 @@ FORMAT = 1  # `PRAGMA user_version`. A later release migrates each earlier one i
 MAX_OPEN_JOBS = 32  # For each project.
 MAX_HISTORY = 1000
 LOCK_WAIT_SECONDS = 10
+POLL_SECONDS = 0.1  # Of the file's timestamp, which is all that another daemon's write gives us.
+RECHECK_SECONDS = 2  # A daemon that dies writes nothing.
 
 _SCHEMA = """
     CREATE TABLE jobs (
@@ -50,6 +53,18 @@ class Store:
     async def do(self, work: Callable[["Jobs", *Arguments], T], *arguments: *Arguments) -> T:
         """Calls a method of `Jobs` as one transaction, off the event loop."""
         return await anyio.to_thread.run_sync(self._transact, lambda jobs: work(jobs, *arguments))
+
+    async def until(
+        self, done: Callable[[T], object], work: Callable[["Jobs", *Arguments], T], *arguments: *Arguments
+    ) -> T:
+        """Does the work now and after every change, until its result is `done`."""
+        while True:
+            seen = self.path.stat().st_mtime_ns
+            if done(result := await self.do(work, *arguments)):
+                return result
+            with anyio.move_on_after(RECHECK_SECONDS):
+                while self.path.stat().st_mtime_ns == seen:
+                    await anyio.sleep(POLL_SECONDS)
 
     @contextmanager
     def attending(self, job_id: str) -> Iterator[None]:
@@ -149,7 +164,7 @@ class Jobs:
             [os.fsencode(project)],
         ).fetchone()
         job = self.get(job_id)
-        return self.save(job.moved_to("running")) if first == (job_id,) else job
+        return self.save(job.moved_to("running")) if first == (job_id,) and job.waits else job
 
     def save(self, job: Job) -> Job:
         """The first ending of a job is its last."""
