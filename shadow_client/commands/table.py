@@ -26,6 +26,9 @@ COMMANDS = {
     # Checking code
     "check": ("check.check", "Show the errors that language servers find", "shadow check src/app.py"),
     # Components
+    "status": ("components.status", "Show the index, servers and models", "shadow status --stop-servers"),
+    "install": ("components.install", "Install a model or a language server", "shadow install bge-small"),
+    "remove": ("components.remove", "Delete what `install` added", "shadow remove bge-small"),
     # The project
     "understand": ("project.understand", "Sum up the project's layout", "shadow understand --save"),
     "why": ("project.why", "Show a path's recent commits and changes", "shadow why src/main.rs --count 5"),

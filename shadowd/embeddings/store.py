@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -52,14 +52,16 @@ class VectorStore:
         insert = "INSERT OR IGNORE INTO vectors (model, digest, vector) VALUES (?, ?, ?)"
         self._transaction(lambda db: db.executemany(insert, [(model, *item) for item in vectors.items()]))
 
-    def trim(self, model: str, in_use: Container[bytes]) -> None:
+    def trim(self, model: str, in_use: Iterable[bytes]) -> None:
         """Deletes the oldest vectors over the limit. Those in use are spared: they would be made again."""
 
         def delete_oldest(db: sqlite3.Connection) -> None:
-            excess = max(_count(db, model) - MAX_VECTORS, 0)
+            if (excess := _count(db, model) - MAX_VECTORS) <= 0:
+                return
+            spared = set(in_use)
             by_age = "SELECT id, digest FROM vectors WHERE model = ? ORDER BY id"
             with closing(db.execute(by_age, (model,))) as rows:
-                oldest = list(islice(((id_,) for id_, digest in rows if digest not in in_use), excess))
+                oldest = list(islice(((id_,) for id_, digest in rows if digest not in spared), excess))
             db.executemany("DELETE FROM vectors WHERE id = ?", oldest)
 
         self._transaction(delete_oldest)

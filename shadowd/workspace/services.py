@@ -3,7 +3,7 @@
 from typing import Any
 
 from shadowd.service import Service
-from shadowd.workspace import diagnostics, indexing, navigation, repo_map, search, symbols
+from shadowd.workspace import components, diagnostics, indexing, navigation, repo_map, search, status, symbols
 
 SERVICES: tuple[Service[Any, Any], ...] = (
     search.SEARCH,
@@ -14,4 +14,7 @@ SERVICES: tuple[Service[Any, Any], ...] = (
     symbols.SIGNATURE,
     diagnostics.DIAGNOSTICS,
     indexing.INDEX,
+    status.STATUS,
+    components.INSTALL,
+    components.REMOVE,
 )

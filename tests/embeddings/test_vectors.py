@@ -63,14 +63,14 @@ def test_ranking_is_by_cosine_among_the_asked_rows_that_have_a_vector(store):
     table.add({b"opposite": vector(-1, 0), b"broken": vector(np.nan, np.inf)})
 
     assert table.missing(rows).tolist() == [1]
-    assert table.compare(rows, vector(1, 0)).best(10) == [2, 4, 3, 0]
-    assert table.compare(rows, vector(1, 0)).best(2) == [2, 4]
+    assert table.nearest(rows, vector(1, 0), 10) == [2, 4, 3, 0]
+    assert table.nearest(rows, vector(1, 0), 2) == [2, 4]
 
 
 def test_a_table_without_rows_or_vectors_ranks_nothing(store):
     table = VectorTable(store, "model")
     for digests in ([], [b"absent"]):
-        assert table.compare(table.place(digests), vector(1, 0)).best(5) == []
+        assert table.nearest(table.place(digests), vector(1, 0), 5) == []
 
 
 def test_a_full_table_refuses_more_rows(store, monkeypatch):

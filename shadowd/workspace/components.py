@@ -1,0 +1,96 @@
+"""`shadow install` and `shadow remove`: embedding models, and the language servers that npm carries."""
+
+from pathlib import Path
+
+from anyio import to_thread
+
+from shadowd.embeddings.launch import launch_for
+from shadowd.embeddings.models import PINS, InstalledModel, installed_models
+from shadowd.errors import Failure
+from shadowd.files.project import project_root
+from shadowd.service import Caller, Service
+from shadowd.validation import Model, OsText
+from shadowd.workspace.registry import index_for
+from shadowd.workspace.semantic import meaning_for
+
+
+class Component(Model):
+    name: OsText
+
+
+class Outcome(Model):
+    id: OsText
+    message: OsText
+
+
+async def _install(arguments: Component, caller: Caller) -> Outcome:
+    from shadowd.embeddings import install as models
+    from shadowd.lsp import install as servers
+
+    name, runtime = arguments.name, caller.runtime
+    if name in servers.PACKAGES:
+        return Outcome(id=name, message=await servers.install(caller, name))
+    if name not in PINS and not name.lower().endswith(".gguf"):
+        known = ", ".join([*PINS, *servers.PACKAGES])
+        raise Failure(f"{name!r} cannot be installed. Choose {known}, or a FILE.gguf.", "bad_request")
+    if runtime.settings().code_intel.offline:
+        raise Failure(f"Nothing is installed while `offline` is true in {runtime.config.path}.")
+    if name in PINS:
+        model = await models.install_pin(runtime.folders, PINS[name], caller.client.env, caller.progress)
+    else:
+        model = await models.install_file(runtime.folders, caller.cwd / name, reserved=servers.PACKAGES)
+    return Outcome(id=model.id, message=f"Installed {model.id}. {await _put_to_use(model, caller)}")
+
+
+async def _put_to_use(model: InstalledModel, caller: Caller) -> str:
+    """Starts to embed the caller's project if it can, and says what happens next."""
+    try:
+        launch = launch_for(caller)
+    except Failure as failure:
+        return f"It is not in use yet: {failure}."
+    if launch.model != model:
+        return f"{launch.model.id} stays in use until code_intel.embedding_model is set to {model.id}."
+    meaning = await meaning_for(caller)
+    await meaning.engine.embedder.stop()  # It may hold the file that was replaced, or be pausing over it.
+    if Path(caller.client.env.get("HOME") or "/").resolve().is_relative_to(project_root(caller.cwd)):
+        return "Each project is embedded when it is first searched."  # The home folder is not one.
+    meaning.project(await index_for(caller)).start_filling(caller)
+    return "This project is being embedded in the background; `shadow status` shows how far."
+
+
+async def _remove(arguments: Component, caller: Caller) -> Outcome:
+    from shadowd.embeddings.install import discard_download
+    from shadowd.lsp import install as servers
+
+    name, folders = arguments.name, caller.runtime.folders
+    if name in servers.PACKAGES:
+        return Outcome(id=name, message=await servers.remove(caller, name))
+    models = {model.id: model for model in installed_models(folders)}
+    if model := models.pop(name, None) or models.pop(name.removesuffix(".gguf"), None):
+        meaning = await meaning_for(caller)
+        await to_thread.run_sync(model.path.unlink)
+        await meaning.stop()
+        if all(other.fingerprint != model.fingerprint for other in models.values()):
+            await to_thread.run_sync(meaning.engine.store.forget, model.fingerprint)
+        return Outcome(id=model.id, message=f"Removed {model.id}.")
+    if name in PINS and discard_download(folders, PINS[name]):
+        return Outcome(id=name, message=f"Removed the unfinished download of {name}.")
+    raise Failure(f"{name!r} is not installed. Installed models: {', '.join(models) or 'none'}.", "not_found")
+
+
+INSTALL = Service(
+    method="code.install",
+    description="Install an embedding model (bge-small, nomic, FILE.gguf) or a server (python, typescript).",
+    arguments=Component,
+    result=Outcome,
+    run=_install,
+    render=lambda outcome: outcome.message,
+)
+REMOVE = Service(
+    method="code.remove",
+    description="Delete an installed embedding model, with its vectors, or a language server.",
+    arguments=Component,
+    result=Outcome,
+    run=_remove,
+    render=lambda outcome: outcome.message,
+)
