@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from shadowd.errors import Failure
-from shadowd.files.text import Encoding, detect, printable, split_lines
+from shadowd.files.text import Encoding, detect, printable, split_lines, with_newlines
 
 
 class Document:
@@ -19,6 +19,7 @@ class Document:
         self.encoding = encoding or detect(data)
         self._exact = self.encoding.decode(data)
         self.text = printable(with_newlines(self._exact))
+        self._last_newline = self.text.rfind("\n")
 
     def replace(self, spans: Iterable[tuple[int, int]], new: str) -> "Document":
         """Puts `new` in place of each span of `text`. The spans are in order and do not overlap."""
@@ -68,16 +69,10 @@ class Document:
 
     def _ending_near(self, position: int) -> str:
         """The ending of the line at `position`, or of the line before if it has none."""
-        if not self._crlfs:
-            return "\n"
-        newline = self.text.find("\n", position)
+        newline = self.text.find("\n", position) if position <= self._last_newline else self._last_newline
         if newline < 0:
-            newline = self.text.rfind("\n")
-        return "\r\n" if self._exact[self._exact_position(newline)] == "\r" else "\n"
-
-
-def with_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n")
+            return "\n"
+        return self._exact[self._exact_position(newline) : self._exact_position(newline + 1)]
 
 
 def common_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:

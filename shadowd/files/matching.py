@@ -12,6 +12,7 @@ from shadowd.files.text import split_lines
 MIN_SIMILARITY = 0.6
 MAX_CANDIDATES = 20
 MAX_COMPARED_CHARS = 1000
+MAX_TOTAL_COMPARED_CHARS = 4000
 
 _WORD = re.compile(r"\w{1,3}|\S")  # Short pieces, so that a misspelt word still shares some.
 
@@ -47,7 +48,8 @@ def closest(text: str, passage: str) -> tuple[int, list[str]] | None:
         part = candidate[max(0, anchor.a - anchor.b) :][: len(wanted)]
         return max(matcher.ratio(), SequenceMatcher(None, part, wanted, autojunk=False).ratio())
 
-    scores = {start: similarity(start) for start in _candidates(lines, passage, height)}
+    affordable = MAX_TOTAL_COMPARED_CHARS // len(wanted)
+    scores = {start: similarity(start) for start in _candidates(lines, passage, height)[:affordable]}
     best = max(scores, key=scores.__getitem__)
     return (best + 1, lines[best : best + height]) if scores[best] >= MIN_SIMILARITY else None
 

@@ -124,6 +124,13 @@ def _fits(data: bytes, codec: str) -> bool:
         return False
 
 
+def with_newlines(text: str) -> str:
+    """A file's text with `\\n` for every line ending. A lone CR is one only if there is no other kind."""
+    if "\r" not in text:
+        return text
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")
+
+
 def split_lines(text: str) -> list[str]:
     """With their endings. Unlike `str.splitlines`, only a newline ends a line, as for grep and compilers."""
     *lines, last = text.split("\n")

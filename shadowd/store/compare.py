@@ -5,9 +5,8 @@ from pathlib import Path
 
 from shadowd.errors import Failure
 from shadowd.files.diffs import LineDiff
-from shadowd.files.document import with_newlines
 from shadowd.files.regular import open_regular, read_up_to
-from shadowd.files.text import decode, is_binary
+from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.store.blobs import Blobs
 
 MAX_COMPARED_BYTES = 32 << 20

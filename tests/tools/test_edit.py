@@ -44,7 +44,7 @@ async def test_the_result_is_the_changed_lines_with_three_around(file_chat):
     assert rows == ["Edited a (+2 -1 lines).", *(f"{at:6}\t{line}" for at, line in enumerate(shown, 7))]
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"], ids=["lf", "crlf"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"], ids=["lf", "crlf", "cr"])
 @pytest.mark.parametrize(
     ("codec", "word"),
     [("utf-8", "🎉"), ("utf-8-sig", "é"), ("utf-16", "é🎉"), ("latin-1", "café"), ("shift_jis", "表示する")],

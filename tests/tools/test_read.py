@@ -22,8 +22,9 @@ async def test_lines_are_as_cat_prints_them(file_chat, project):
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
-async def test_encoding_and_line_endings_do_not_show(file_chat, project, codec):
-    (project / "a").write_bytes("café\r\nb\r\n".encode(codec))
+@pytest.mark.parametrize("ending", ["\r\n", "\r"], ids=["crlf", "cr"])
+async def test_encoding_and_line_endings_do_not_show(file_chat, project, codec, ending):
+    (project / "a").write_bytes(f"café{ending}b{ending}".encode(codec))
     assert ok(await file_chat.read("a")) == "     1\tcafé\n     2\tb"
 
 

@@ -8,14 +8,14 @@ from itertools import islice
 from shadowd.errors import Failure
 from shadowd.files import swap
 from shadowd.files.diffs import LineDiff
-from shadowd.files.document import Document, with_newlines
+from shadowd.files.document import Document
 from shadowd.files.regular import no_such_file, open_regular, read_up_to, require_writable
-from shadowd.files.text import decode, is_binary
+from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.redaction import REDACTED
 from shadowd.store.blobs import MAX_HASHED_BYTES, version_of
 from shadowd.store.restore import file_diff
 from shadowd.store.versions import SeenFile, Sighting
-from shadowd.tools.file_work.job import MAX_INLINE_BYTES, Job
+from shadowd.tools.file_work.job import MAX_INLINE_BYTES, Job, numbered
 from shadowd.tools.file_work.replacing import Replacement, apply_all
 
 MAX_STALE_DIFF_LINES = 200
@@ -180,4 +180,4 @@ def _changed_rows(job: Job, diff: LineDiff) -> Iterator[str]:
             yield "     …"
         shown = diff.with_context(hunk)
         for at in range(shown.new_start, shown.new_end):
-            yield job.numbered(at + 1, diff.new[at])[0]
+            yield numbered(at + 1, job.cleaned(diff.new[at]))

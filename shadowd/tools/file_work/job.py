@@ -40,9 +40,11 @@ class Job:
         if self.inline and (data is None or not is_utf8(data)):
             raise NeedsWorker
 
-    def numbered(self, number: int, line: str, width: int = MAX_LINE_CHARS) -> tuple[str, bool]:
-        """The line as `cat -n` prints it, and whether it was cut. Redacted first, lest half a key show."""
-        line = self.redactor.text(line.removesuffix("\n").removesuffix("\r"))
-        if len(line) <= width:
-            return f"{number:6}\t{line}", False
-        return f"{number:6}\t{line[:width]}… [line cut]", True
+    def cleaned(self, line: str) -> str:
+        """Without its ending, and redacted: which must come before any cut, or half a key could show."""
+        return self.redactor.text(line.removesuffix("\n").removesuffix("\r"))
+
+
+def numbered(number: int, line: str, width: int = MAX_LINE_CHARS) -> str:
+    """A cleaned line as `cat -n` prints it."""
+    return f"{number:6}\t{line}" if len(line) <= width else f"{number:6}\t{line[:width]}… [line cut]"

@@ -12,12 +12,12 @@ from shadowd.errors import Failure
 from shadowd.files.images import check_image_size, image_type, inspect_image
 from shadowd.files.lines import LineIndex
 from shadowd.files.regular import no_such_file, open_regular, read_up_to
-from shadowd.files.text import BINARY_PROBE_BYTES, decode, is_binary
+from shadowd.files.text import BINARY_PROBE_BYTES, decode, is_binary, with_newlines
 from shadowd.jsonbytes import Json
 from shadowd.store.blobs import MAX_HASHED_BYTES, stamp_of, version_of
 from shadowd.store.current import is_settled
 from shadowd.store.versions import Sighting
-from shadowd.tools.file_work.job import MAX_LINE_CHARS, Job
+from shadowd.tools.file_work.job import MAX_LINE_CHARS, Job, numbered
 
 MAX_KEPT_BYTES = 8 << 20  # A larger file is paged from disk, and no copy is kept to compare with later.
 MAX_REMEMBERED_INDEXES = 8
@@ -57,11 +57,11 @@ def read(job: Job, first: int, limit: int) -> Reading:
             )
         if data is None:
             index = _index(file, status)
-            lines = islice(index.lines(file, first), limit)
+            lines = map(job.cleaned, islice(index.lines(file, first), limit))
             return _page(job, index.sha256 or stamp_of(status), lines, first, index.total)
     with suppress(OSError):  # On a full disk, reading is worth more than a later diff.
         job.blobs.keep(data)
-    text = decode(data)
+    text = job.redactor.text(with_newlines(decode(data)))
     every_line = text.removesuffix("\n").split("\n") if text else []
     return _page(job, version_of(data), every_line[first - 1 : first - 1 + limit], first, len(every_line))
 
@@ -96,19 +96,19 @@ def _rows(job: Job, lines: Iterable[str], first: int, total: int) -> tuple[list[
     """As many numbered lines as fit the cap with their footer, and whether one of them was cut."""
     footer_room = len(_footer(total, total, 10 * total))
     rows: list[str] = []
-    used, any_cut = -1, False
+    room, cut = job.cap - footer_room + 1, False
     for number, line in enumerate(lines, first):
-        row, cut = job.numbered(number, line)
-        room = job.cap - used - 1 - (0 if (first, number) == (1, total) else footer_room)
-        if len(row) > room:
+        row = numbered(number, line)
+        room -= len(row) + 1
+        if room < 0 and not (first == 1 and number == total and room >= -footer_room):
             if rows:
                 break
             # Under a small cap even one line may not fit, and paging must still get past it.
-            width = job.cap - footer_room - len(job.numbered(number, "x", 0)[0])
-            row, cut = job.numbered(number, line, min(width, MAX_LINE_CHARS))
+            width = job.cap - footer_room - len(numbered(number, "x", 0))
+            return [numbered(number, line, min(width, MAX_LINE_CHARS))], True
         rows.append(row)
-        used, any_cut = used + 1 + len(row), any_cut or cut
-    return rows, any_cut
+        cut = cut or len(line) > MAX_LINE_CHARS
+    return rows, cut
 
 
 def _footer(first: int, last: int, total: int) -> str:

@@ -5,10 +5,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from shadowd.errors import Failure
-from shadowd.files.document import Document, with_newlines
+from shadowd.files.document import Document
 from shadowd.files.matching import closest, line_numbers, occurrences
 from shadowd.redaction import REDACTED
-from shadowd.tools.file_work.job import MAX_INLINE_BYTES, Job
+from shadowd.tools.file_work.job import MAX_INLINE_BYTES, Job, numbered
 
 MAX_MATCHES_LISTED = 20
 MAX_PASSAGE_LINES = 60
@@ -36,7 +36,8 @@ def apply_all(job: Job, document: Document, replacements: Sequence[Replacement])
 
 
 def _apply(job: Job, document: Document, replacement: Replacement) -> Document:
-    text, old, new = document.text, with_newlines(replacement.old), with_newlines(replacement.new)
+    text = document.text
+    old, new = replacement.old.replace("\r\n", "\n"), replacement.new.replace("\r\n", "\n")
     if not old:
         raise Failure("old_string is empty. Give the text to replace, or use Write for a whole file.")
     if old == new:
@@ -63,7 +64,7 @@ def _no_match(job: Job, text: str, old: str) -> Failure:
     if near is None:
         return Failure(f"{problem} Read the file and copy the text exactly, without line numbers.")
     first, lines = near
-    rows = [job.numbered(number, line)[0] for number, line in enumerate(lines[:MAX_PASSAGE_LINES], first)]
+    rows = [numbered(at, job.cleaned(line)) for at, line in enumerate(lines[:MAX_PASSAGE_LINES], first)]
     advice = f"The closest passage is at line {first}. If you meant it, copy it exactly, whitespace included:"
     return Failure("\n".join([f"{problem} {advice}", *rows]))
 
