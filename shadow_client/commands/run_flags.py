@@ -61,7 +61,7 @@ def turn_settings(args: Args) -> Json:
     model = model_name(args)
     request: Json = {"max_tokens": args.max_tokens}
     if args.thinking:
-        request["thinking"] = _thinking(model, args.max_tokens)
+        request["thinking"] = thinking_request(model, args.max_tokens)
     return {
         "model": model,
         "endpoint": endpoint(args.base_url, os.environ),
@@ -93,7 +93,7 @@ def _grants(text: str) -> list[str]:
     return grants
 
 
-def _thinking(model: str, max_tokens: int) -> Json:
+def thinking_request(model: str, max_tokens: int) -> Json:
     if not re.search(_TAKES_A_BUDGET, model.lower()):
         return {"type": "adaptive", "display": "summarized"}  # Some models omit the text unless asked.
     if max_tokens <= MIN_THINKING_BUDGET:

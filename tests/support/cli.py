@@ -66,10 +66,13 @@ class Shadow:
         assert code in (None, process.returncode), f"exit {process.returncode}\n{out}\n{err}"
         return Outcome(process.returncode, out, err)
 
-    def close(self):
+    def end_clients(self):
         for process in self._started:
             process.kill()
             process.wait()
+
+    def close(self):
+        self.end_clients()
         if self._started:
             self("daemon", "stop", cwd="/")
 
