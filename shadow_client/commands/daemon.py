@@ -14,8 +14,11 @@ POLL_SECONDS = 0.01
 def serve(parser: Parser) -> int:
     """Becomes the daemon, so that a host's signals and pipes reach it directly."""
     env = places.environment(parser.parse().profile)
+    python, *arguments = places.DAEMON_COMMAND
+    if "PYTHONPATH" in env and "PYTHONPATH" not in places.daemon_environment(env):
+        arguments.insert(0, "-E")  # It is the project's: commands inherit it, and the daemon ignores it.
     os.chdir("/")
-    os.execve(places.DAEMON_COMMAND[0], places.DAEMON_COMMAND, env)
+    os.execve(python, [python, *arguments], env)
 
 
 def tools(parser: Parser) -> int:

@@ -82,8 +82,9 @@ class Workers:
                 await worker.aclose()
             else:
                 return worker
+        flags = "-PE" if sys.flags.ignore_environment else "-P"
         return await self._processes.start(
-            [sys.executable, "-P", "-m", "shadowd.processes.worker", str(self._niceness)],
+            [sys.executable, flags, "-m", "shadowd.processes.worker", str(self._niceness)],
             cwd=Path("/"),
             env=without_keys(os.environ) | {"OPENBLAS_NUM_THREADS": "1"},
             stdin=True,
