@@ -77,6 +77,8 @@ async def _rank(caller: Caller, index: Index, query: str, within: str, limit: in
     try:
         launch = launch_for(caller)
     except Failure as failure:
+        if failure.code == "bad_config":
+            raise
         return _Ranking(*await index.ask(search.search, query, within, limit), f"Keywords only: {failure}.")
     candidates = max(limit, FUSION_CANDIDATES)
     hits, state = await index.ask(search.search, query, within, candidates)

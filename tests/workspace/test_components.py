@@ -1,0 +1,75 @@
+"""`shadow install`, `remove` and `status`. The tests of embeddings and of lsp go deeper into each."""
+
+import pytest
+
+from shadowd.embeddings.models import PINS
+from tests.support.fake_hub import serve_hub
+from tests.support.gguf_models import embedding_model
+from tests.support.llama import configure
+from tests.support.processes import alive, wait_until
+
+
+@pytest.fixture
+def hub(shadow):
+    with serve_hub() as hub:
+        shadow.env["HF_ENDPOINT"] = hub.url
+        yield hub
+
+
+def test_a_download_that_is_not_the_pinned_file_installs_nothing(shadow, hub, profile):
+    hub.content, pin = bytes(PINS["bge-small"].size), PINS["bge-small"]
+    assert "SHA-256" in shadow("install", "bge-small", code=1).err
+    assert hub.requests == [(f"/{pin.repository}/resolve/{pin.commit}/{pin.file}", None)]
+    assert not any((profile / "data/code-intel/models").iterdir())
+
+
+def test_an_unfinished_download_is_no_model_and_can_be_removed(shadow, hub, profile):
+    hub.content, hub.cut_after = bytes(100_000), 50_000
+    assert "resume" in shadow("install", "nomic", code=1).err
+    assert shadow.json("status")["models"] == []
+    assert "unfinished download" in shadow("remove", "nomic").out
+    assert not any((profile / "data/code-intel/models").iterdir())
+
+
+def test_offline_refuses_every_install(shadow, hub, profile):
+    configure(profile, offline=True)
+    for name in ("bge-small", "python", embedding_model()):
+        assert "`offline` is true" in shadow("install", name, code=1).err
+    assert hub.requests == []
+
+
+def test_unknown_names_get_the_choices(shadow, hub):
+    assert "bge-small, nomic, python, typescript" in shadow("install", "bge", code=1).err
+    assert "Installed models: none" in shadow("remove", "nomic", code=1).err
+    assert "not installed" in shadow("remove", "typescript", code=1).err
+
+
+def test_removing_a_model_ends_its_server_and_deletes_its_vectors(shadow, hub, profile, project):
+    configure(profile)
+    (project / "a.py").write_text("def main(): ...\n")
+    (project / "mini.gguf").symlink_to(embedding_model())
+    assert shadow.json("install", "mini.gguf")["id"] == "mini"
+    wait_until(lambda: shadow.json("status")["models"][0]["vectors"] == 1, 60)
+    pid = shadow.json("status")["embedding_server"]["pid"]
+
+    shadow("remove", "mini")
+    assert not alive(pid) and embedding_model().exists()
+    assert shadow.json("search", "main")["mode"] == "keyword"
+    configure(profile, semantic_search=False)
+    shadow("install", "mini.gguf")
+    assert shadow.json("status")["models"][0]["vectors"] == 0
+
+
+def test_status_covers_the_index_and_the_servers_and_builds_nothing(shadow, project):
+    (project / "a.py").write_text("def main(): ...\n")
+    status = shadow.json("status")
+    assert (status["index"]["files_found"], status["index"]["files_indexed"]) == (1, 0)
+    assert {server["language"] for server in status["servers"]} == {"python", "typescript", "go", "c", "rust"}
+    shadow("index")
+    assert "1 of 1 files indexed" in shadow("status").out
+
+
+def test_a_bad_configuration_is_an_error_and_not_a_reason_for_keywords(shadow, profile):
+    configure(profile, semantic_search="perhaps")
+    for command in (("search", "main"), ("status",)):
+        assert "code_intel.semantic_search" in shadow(*command, code=1).err
