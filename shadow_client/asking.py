@@ -11,20 +11,21 @@ from shadow_client.terminal import BOLD, DIM, YELLOW, stderr
 from shadow_client.view import show_diff
 
 MAX_ANSWER_BYTES = 4096
+INDENT = "    "
 
 
 def approved(check: Json, missing: list[str], policy: Policy, cwd: str) -> bool:
     """Shows all of the diff or the command. "Always" adds what is missing to the policy."""
     if check["effect"] == "edit":
-        show_diff(stderr, redacted(check.get("diff", "")), cwd)
+        show_diff(stderr, redacted(check.get("diff", "")), cwd, INDENT)
         path = redacted(short_path(check.get("path", "the file"), cwd))
         if reason := policy.why_more_than_an_edit(check):
-            stderr.line(f"{path} is {reason}.", YELLOW)
+            stderr.line(f"{INDENT}{path} is {reason}.", YELLOW)
         question = f"Change {path}?"
     else:
         arguments = check["call"]["input"]
         command = redacted(str(arguments.get("command", arguments)))
-        stderr.line("$ " + command.replace("\n", "\n  "), BOLD)
+        stderr.line(f"{INDENT}$ " + command.replace("\n", f"\n{INDENT}  "), BOLD)
         question = "Run this command?"
     answer = _answer(
         question, always=" and ".join({"edit": "edits", "shell": "commands"}[g] for g in missing)
@@ -37,7 +38,7 @@ def approved(check: Json, missing: list[str], policy: Policy, cwd: str) -> bool:
 def _answer(question: str, always: str) -> str:
     while True:
         termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-        stderr.write(question, YELLOW)
+        stderr.write(f"  {question}", YELLOW)
         stderr.write(f" [y]es, [n]o, [a]lways allow {always} in this run: ", DIM)
         typed = os.read(0, MAX_ANSWER_BYTES).decode(errors="replace")
         stderr.end_line(echoed=typed.endswith("\n"))

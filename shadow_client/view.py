@@ -119,7 +119,7 @@ class View:
         self._notes.end_line()
 
 
-def show_diff(stream: Stream, diff: str, cwd: str) -> None:
+def show_diff(stream: Stream, diff: str, cwd: str, indent: str = "") -> None:
     """With paths as git would give them, so that `patch -p1` and `git apply` take it."""
     in_header = True
     for line in diff.removesuffix("\n").split("\n") if diff else ():
@@ -127,4 +127,4 @@ def show_diff(stream: Stream, diff: str, cwd: str) -> None:
         if in_header and line[4:] != (path := short_path(line[4:], cwd)):
             line = f"{line[:4]}{'a' if line[0] == '-' else 'b'}/{path}"
         style = BOLD if in_header else {"+": GREEN, "-": RED, "@": CYAN}.get(line[:1], "")
-        stream.write_data(line + "\n", style)
+        stream.write_data(f"{indent}{line}\n", style)

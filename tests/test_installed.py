@@ -15,8 +15,11 @@ from tests.support.projects import commit
 
 CHECKOUT = Path(__file__).parents[1]
 COMPONENTS = Path(os.environ.get("SHADOW_TEST_COMPONENTS") or Path.home() / ".cache/shadow-agent-tests")
-RIGHT, WRONG = '"yes", "y", "on"}', '"yes", "y"}'
-CLICKS_TESTS = f"PYTHONPATH=src {shlex.quote(sys.executable)} -m pytest -q tests/test_basic.py -k boolean"
+RIGHT, WRONG = (
+    "operator.le if self.min_open else operator.lt",
+    "operator.lt if self.min_open else operator.le",
+)
+CLICKS_TESTS = f"PYTHONPATH=src {shlex.quote(sys.executable)} -B -m pytest -q tests/test_types.py -k range"
 
 pytestmark = pytest.mark.timeout(900)  # The first install fetches every dependency.
 
@@ -56,7 +59,7 @@ def test_it_repairs_a_bug_in_click(origin, source, programs, model, profile, tmp
     types.write_text(original.replace(RIGHT, WRONG))
     model.script(
         call("Bash", command=CLICKS_TESTS),
-        call("Grep", pattern="class BoolParamType", output_mode="content"),
+        call("Grep", pattern="lt_min: bool", output_mode="content"),
         lambda _: call(
             "Read",
             file_path="src/click/types.py",
@@ -75,6 +78,6 @@ def test_it_repairs_a_bug_in_click(origin, source, programs, model, profile, tmp
     finally:
         shadow.close()
     before, after = model.requests[1].result_texts[0], model.requests[5].result_texts[0]
-    assert "1 failed" in before
+    assert " failed" in before
     assert "passed" in after and "Exit code" not in after
     assert (types.read_text(), result["files_changed"]) == (original, [str(types)])

@@ -60,6 +60,8 @@ def _parse_yaml(data: bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        if not hint and "\N{NO-BREAK SPACE}".encode() in data:  # As in text pasted from a web page.
+            hint = " (replace its no-break spaces with plain ones)"
         raise Failure(f"{line}not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise Failure(f"is not UTF-8 or UTF-16 text, at byte {error.position}") from None

@@ -217,6 +217,7 @@ def test_the_configuration_is_read_anew_for_each_command(shadow, run, model, pro
     for text, named in (
         ("code_intel: [", "not valid YAML"),
         ("code_intel:\n  max_servers: 99", "from 1 to 16"),
+        ("code_intel:\n  lsp: no\n  offline:\xa0yes\n  servers:", "no-break spaces"),
     ):
         config.write_text(text)
         [line] = shadow(*run, "go", code=1).err.splitlines()

@@ -62,7 +62,7 @@ def test_at_a_terminal_the_person_sees_each_change_and_decides(warm, run, model,
     model.script([write("no.txt"), write("yes.txt"), *commands], "Finished.")
     process = warm.start(*run, "go", env={"NO_COLOR": 1}, **terminal.streams)
     for shown, answer in (
-        ("+++ b/no.txt\r\n@@ -0,0 +1 @@\r\n+new", "n"),
+        ("+++ b/no.txt\r\n    @@ -0,0 +1 @@\r\n    +new", "n"),
         ("Change yes.txt?", "what?"),
         ("Change yes.txt?", "y"),
         ("$ touch refused", ""),
