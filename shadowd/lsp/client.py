@@ -112,7 +112,7 @@ class LanguageClient:
                     await self._loaded()
                     found[document.path] = await self._diagnostics.verdict(document)
             except Failure as failure:
-                found[document.path] = Verdict(gap=str(failure), answered=False)
+                found[document.path] = Verdict(gap=self._with_advice(str(failure)), answered=False)
 
         async with anyio.create_task_group() as tasks:
             for document in documents:
@@ -136,7 +136,7 @@ class LanguageClient:
     async def _loaded(self) -> None:
         await self.connection.until(lambda: not self._loading)
         if self._load_failed:  # It would go on to find no error anywhere.
-            raise Failure(f"{self.connection.name} could not load the project; check its manifest")
+            raise Failure(f"{self.connection.name} could not load the project")
 
     @contextmanager
     def _awaiting_answer(self) -> Iterator[None]:
@@ -158,7 +158,11 @@ class LanguageClient:
     def _on_status(self, params: Json) -> None:
         self._loading = not params["quiescent"]
         self._load_failed = params["health"] == "error"
-        self._diagnostics.warning = brief(params["message"]) if params["health"] == "warning" else None
+        warns = params["health"] == "warning"
+        self._diagnostics.warning = self._with_advice(brief(params["message"])) if warns else None
+
+    def _with_advice(self, trouble: str) -> str:
+        return "; ".join(filter(None, (trouble, self.recipe.load_advice)))
 
     def _setting(self, item: Json) -> Any:
         value: Any = self._setup.settings

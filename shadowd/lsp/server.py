@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
@@ -14,6 +13,7 @@ from shadowd.errors import Failure, explain
 from shadowd.files.ripgrep import find_ripgrep
 from shadowd.lsp.launch import Choice, server_environment
 from shadowd.lsp.recipes.base import Setup, Site
+from shadowd.lsp.scratch import scratch_folder
 from shadowd.lsp.sources import survey
 from shadowd.processes.children import Child
 from shadowd.runtime import Runtime
@@ -51,8 +51,9 @@ class Server:
     async def run(self, runtime: Runtime, user_env: Mapping[str, str]) -> None:
         """Returns once the process, and all that it started, is gone."""
         try:
-            with TemporaryDirectory(prefix="shadow-lsp-", ignore_cleanup_errors=True) as scratch, self._life:
-                await self._run(runtime, user_env, Path(scratch))
+            with self._life:
+                async with scratch_folder() as scratch:
+                    await self._run(runtime, user_env, scratch)
             if self._client and self._client.connection.fault:
                 self.failure = Failure(self._client.connection.fault)
         except Exception as error:

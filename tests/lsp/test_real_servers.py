@@ -162,7 +162,7 @@ USES_OF_THE_STANDARD_LIBRARY = {
     "python": "import json\nsize: int = len(json.dumps([1]))\nwrong: int = json.dumps([1])\n",
     "typescript": "const n: number = JSON.stringify(1).length;\nconst wrong: number = JSON.stringify(1);\n",
     "go": 'import "strconv"\nvar n = len(strconv.Itoa(1))\nvar wrong int = strconv.Itoa(1)\n',
-    "c": '#include <string.h>\nsize_t f(void) { return strlen("a"); }\nsize_t g(void) { return strlen(); }\n',
+    "c": '#include <string.h>\nsize_t h(void) { return strlen("a"); }\nsize_t g(void) { return strlen(); }\n',
     "rust": (
         "#[derive(Clone)] struct A;\n"
         'fn f(a: A) -> Option<(A, usize)> { println!("{}", 1); Some((a.clone(), vec![1].len())) }\n'

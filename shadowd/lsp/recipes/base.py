@@ -66,6 +66,7 @@ class Recipe:
     manifests: tuple[str, ...] = ()  # Read once, so a change to one needs a new server.
     watched: tuple[str, ...] = ()  # How the names of other files end whose changes it is told of.
     searches_open_files: bool = False  # It may miss references in the others.
+    load_advice: str = ""  # For when it runs, but cannot make sense of the project.
     terse: bool = False  # Its messages leave out the name that they are about.
 
     # The rest is about knowing that an answer is current.

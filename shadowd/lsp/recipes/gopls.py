@@ -1,9 +1,18 @@
 """gopls. It finds nested modules by itself, and needs only to be kept off the network."""
 
 import json
+import os
+import re
+from pathlib import Path
+
+import anyio
 
 from shadowd.jsonbytes import Json
 from shadowd.lsp.recipes.base import Recipe, Setup, Site
+from shadowd.lsp.sources import source_or_none
+
+MAX_MODULES_AWAITED = 200
+_REQUIREMENT = re.compile(r"^(?:require)?[ \t]+(\S+)[ \t]+(v\d\S*)", re.MULTILINE)
 
 
 async def _set_up(site: Site) -> Setup:
@@ -25,7 +34,18 @@ async def _set_up(site: Site) -> Setup:
         },
         options=options,
         settings={"gopls": options},
+        depends_on=await anyio.to_thread.run_sync(_modules_not_downloaded, site),
     )
+
+
+def _modules_not_downloaded(site: Site) -> list[Path]:
+    """Where they will appear. gopls would not notice."""
+    gopath = site.env.get("GOPATH", "").partition(os.pathsep)[0] or f"{site.env.get('HOME')}/go"
+    cache = Path(site.env.get("GOMODCACHE") or f"{gopath}/pkg/mod")
+    texts = (source_or_none(site.root / file) or "" for file in site.files if file.endswith("go.mod"))
+    required = {f"{module}@{version}" for text in texts for module, version in _REQUIREMENT.findall(text)}
+    folders = (cache / re.sub("[A-Z]", r"!\g<0>", each).lower() for each in sorted(required))
+    return [folder for folder in folders if not os.path.exists(folder)][:MAX_MODULES_AWAITED]
 
 
 def _gap(diagnostic: Json) -> str | None:
@@ -40,5 +60,6 @@ RECIPE = Recipe(
     set_up=_set_up,
     home_folders=("go/bin",),
     watched=("go.mod", "go.sum", "go.work"),
+    load_advice="check go.mod, or run `go mod download`",
     gap=_gap,
 )

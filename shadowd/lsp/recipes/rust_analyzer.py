@@ -135,6 +135,7 @@ RECIPE = Recipe(
     home_folders=(".cargo/bin",),
     resolve=_resolve,
     manifests=("Cargo.toml",),
+    load_advice="check Cargo.toml, or run `cargo fetch`",
     terse=True,
     reports_loading=True,
     rereads_late=True,

@@ -1,0 +1,153 @@
+"""How much longer a warm Edit with diagnostics takes than its language server needs for the same answers.
+
+Usage, from the repository's root: python -m benchmarks.edit_checks [LANGUAGE...]
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+import anyio
+
+from shadowd.config.folders import Folders
+from shadowd.runtime import open_runtime
+from shadowd.tools import edit, read
+from shadowd.workspace.registry import index_for
+from shadowd.workspace.servers import server_for
+from tests.support.file_tools import FileChat
+from tests.support.language_servers import COMPONENTS, INSTALLED, Agent, new_errors, write_files
+
+ROUNDS = 15
+PAUSE_SECONDS = 0.3  # A model takes longer than this between two edits.
+PROJECTS = COMPONENTS / "sample-projects"
+
+
+@dataclass(frozen=True)
+class Case:
+    """Each pair is a text, and what replaces it to break the file itself or its callers."""
+
+    project: Path
+    file: str
+    local: tuple[str, str]
+    signature: tuple[str, str]
+    added_files: dict[str, str] = field(default_factory=dict)
+
+
+CASES = {
+    "python": Case(
+        PROJECTS / "click",
+        "src/click/utils.py",
+        ('"-".join(name.split())', '"-".join(absent{}.split())'),
+        ("def format_filename(\n", "def format_filename(\n    extra{}: int,\n"),
+    ),
+    "typescript": Case(
+        PROJECTS / "rxjs",
+        "src/internal/util/arrRemove.ts",
+        ("arr.indexOf(item)", "arr.indexOf(absent{})"),
+        ("item: T)", "item: T, extra{}: T)"),
+    ),
+    "go": Case(
+        INSTALLED / "go/go/src/cmd/vendor/golang.org/x/mod",
+        "semver/semver.go",
+        ("_, ok := parse(v)", "_, ok := parse(absent{})"),
+        ("func IsValid(", "func IsValid(extra{} int, "),
+        {"go.mod": "module golang.org/x/mod\n\ngo 1.24\n"},
+    ),
+    "c": Case(
+        PROJECTS / "brotli",
+        "c/dec/huffman.h",
+        ("  h.bits = bits;", "  h.bits = absent{};"),
+        ("BrotliBuildHuffmanTable(", "BrotliBuildHuffmanTable(int extra{}, "),
+        {"compile_flags.txt": "-Ic/include\n"},
+    ),
+    "rust": Case(
+        PROJECTS / "semver",
+        "src/eval.rs",
+        ("if ver.pre.is_empty() {", "if absent{}.is_empty() {{"),
+        ("fn matches_req(", "fn matches_req(extra{}: u8, "),
+    ),
+}
+DOWNLOADS = {
+    "rxjs": ["npm", "pack", "--silent", "rxjs@7.8.1"],
+    "brotli": [
+        "python3",
+        "-m",
+        "pip",
+        "download",
+        "--quiet",
+        "--no-deps",
+        "--no-binary=brotli",
+        "brotli==1.1.0",
+    ],
+}
+
+
+def fetch(project: Path) -> Path:
+    if not project.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(DOWNLOADS[project.name], cwd=folder, check=True)
+            shutil.unpack_archive(next(Path(folder).iterdir()), Path(folder, "unpacked"))
+            shutil.move(next(Path(folder, "unpacked").iterdir()), project)
+    return project
+
+
+async def compare(agent: Agent, chat: FileChat, file: str, good: str, bad: str) -> str:
+    path = agent.root / file
+    clean = path.read_text()
+
+    async def by_shadow(old: str, new: str) -> tuple[float, str]:
+        await anyio.sleep(PAUSE_SECONDS)
+        start = time.perf_counter()
+        result = await chat.call(edit.TOOL, {"file_path": file, "old_string": old, "new_string": new})
+        assert not result.is_error and "pending" not in result.content, result.content
+        return time.perf_counter() - start, result.content
+
+    ours, bare = [], []
+    for turn in range(ROUNDS + 1):
+        seconds, report = await by_shadow(good, bad.format(turn))
+        assert new_errors(report), report
+        ours.append(seconds)
+        await by_shadow(bad.format(turn), good)
+    # The same changes and questions, put straight to the same server. No text is sent to it twice.
+    async with server_for(agent.caller, path) as client:
+        documents = list(client.documents.open.values())
+        for turn in range(ROUNDS + 1):
+            for text in (clean.replace(good, bad.format(f"_{turn}")), clean):
+                await anyio.sleep(PAUSE_SECONDS)
+                start = time.perf_counter()
+                client.documents.change(path, text)
+                await client.verdicts(documents)
+                bare += [time.perf_counter() - start] * (text != clean)
+    ours_ms, bare_ms = median(ours[1:]) * 1000, median(bare[1:]) * 1000
+    extra_ms = ours_ms - bare_ms
+    return f"{len(documents):2} files: {ours_ms:5.0f} ms, server alone {bare_ms:5.0f} ms, {extra_ms:+4.0f} ms"
+
+
+async def measure(case: Case, folder: Path) -> None:
+    root = shutil.copytree(fetch(case.project), folder / case.project.name)
+    write_files(root, case.added_files)
+    async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(folder)})) as runtime:
+        agent = Agent(runtime, root)
+        agent.configure(diagnostics_wait_ms=30_000)
+        chat = FileChat(agent.caller, folder / "chat")
+        chat.set(observer=agent.observer)
+        await (await index_for(agent.caller)).fill()
+        await chat.call(read.TOOL, {"file_path": case.file})
+        await agent.check(case.file)
+        for kind, change in (("own file", case.local), ("signature", case.signature)):
+            print(
+                f"{case.project.name:7} {kind:10}", await compare(agent, chat, case.file, *change), flush=True
+            )
+
+
+if __name__ == "__main__":
+    for script in ("language-servers", "sample-projects"):
+        subprocess.run([f"scripts/components/{script}.sh"], check=True)
+    for language in sys.argv[1:] or CASES:
+        with tempfile.TemporaryDirectory() as scratch:
+            anyio.run(measure, CASES[language], Path(scratch))

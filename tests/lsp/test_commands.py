@@ -1,0 +1,81 @@
+"""Language servers as a user meets them: through the installed command."""
+
+import os
+import signal
+
+import pytest
+
+from tests.support.language_servers import SAMPLES, new_errors, server_path, write_files
+from tests.support.model_replies import call
+from tests.support.processes import alive, descendants, wait_until
+
+PYTHON = SAMPLES["python"]
+
+
+@pytest.fixture(autouse=True)
+def served(shadow, project, profile):
+    shadow.env["PATH"] = server_path()
+    write_files(project, PYTHON.files | {".git/HEAD": ""})
+    write_files(profile, {"config.yaml": "code_intel:\n  diagnostics_wait_ms: 30000\n"})
+
+
+def run(shadow, model, *flags):
+    shadow("run", "--model", "fake", "--base-url", model.base_url, "--yes", *flags, "widen it")
+    return [text for request in model.requests[1:] for text in request.result_texts]
+
+
+WIDEN = call("Edit", file_path=PYTHON.library, old_string=PYTHON.widened[0], new_string=PYTHON.widened[1])
+
+
+def test_the_model_hears_of_the_caller_it_broke_and_sees_it_mended(shadow, model):
+    model.script(
+        call("Read", file_path=PYTHON.library),
+        WIDEN,
+        call("Bash", command=f"sed -i 's/area(2)/area(2, 3)/' {PYTHON.caller}"),
+        call("get_diagnostics", path=PYTHON.caller),
+        "Done.",
+    )
+    _, edited, _, diagnosed = run(shadow, model)
+    assert new_errors(edited) == [f"{PYTHON.caller}:4"]
+    assert edited.endswith('Argument missing for parameter "height"')
+    assert diagnosed == f'{PYTHON.caller}:3:7: "stale" is not defined'
+
+
+def test_without_code_intelligence_an_edit_is_not_checked(shadow, model):
+    model.script(call("Read", file_path=PYTHON.library), WIDEN, "Done.")
+    edited = run(shadow, model, "--no-code-intel")[1]
+    assert "height" in edited
+    assert "report.py" not in edited
+
+
+def test_check_lists_errors_and_exits_1_only_if_there_are_some(shadow, project):
+    write_files(project, {"app/clean.py": "a = 1\n", "notes.txt": "words"})
+    assert shadow.json("check", "clean.py", "report.py", cwd=project / "app", code=1) == {
+        "errors": [{"path": "report.py", "line": 3, "column": 7, "message": '"stale" is not defined'}]
+    }
+    assert len(shadow.json("check", ".", code=1)["errors"]) == 2
+    assert shadow("check", "app/clean.py").out == "No errors.\n"
+    assert "no checker" in shadow("check", "notes.txt").out
+    assert "absent.py does not exist" in shadow("check", "absent.py", code=1).err
+
+
+def test_a_position_is_answered_by_the_server_or_else_by_the_index(shadow, profile):
+    def ask(command, place):
+        answer = shadow.json(command, place)
+        return answer["source"], [(hit["path"], hit["line"]) for hit in answer["hits"]]
+
+    assert ask("def", f"{PYTHON.caller}:4:22") == ("lsp", [(PYTHON.library, 1)])
+    assert ask("refs", f"{PYTHON.library}:1") == ("lsp", [(PYTHON.caller, 1), (PYTHON.caller, 4)])
+    write_files(profile, {"config.yaml": "code_intel:\n  lsp: false\n"})
+    assert ask("def", f"{PYTHON.caller}:4:22") == ("index", [(PYTHON.library, 1)])
+    assert "switched off" in shadow("def", f"{PYTHON.caller}:4:22").out
+
+
+def test_no_server_outlives_a_daemon_that_is_killed(shadow, project):
+    write_files(project, SAMPLES["typescript"].files)
+    shadow("check", PYTHON.library, SAMPLES["typescript"].library, code=1)
+    daemon = shadow.json("daemon", "status")["pid"]
+    family = descendants(daemon)
+    assert sum(os.path.realpath(f"/proc/{pid}/exe").endswith("/node") for pid in family) >= 3
+    os.kill(daemon, signal.SIGKILL)
+    wait_until(lambda: not any(map(alive, family)))
