@@ -13,6 +13,11 @@ class _Round:
     done: anyio.Event = field(default_factory=anyio.Event)
     error: Exception | None = None
 
+    async def wait(self) -> None:
+        await self.done.wait()
+        if self.error:
+            raise self.error
+
 
 class Chore:
     """Runs one round at a time, as a task of the daemon: a caller who stops waiting does not cancel it."""
@@ -20,11 +25,12 @@ class Chore:
     def __init__(self, runtime: Runtime, work: Callable[[], Awaitable[None]]) -> None:
         self._runtime, self._work = runtime, work
         self._running = anyio.Lock(fast_acquire=True)
+        self._current: _Round | None = None
         self._next: _Round | None = None
 
     @property
     def busy(self) -> bool:
-        return self._next is not None or self._running.locked()
+        return bool(self._current or self._next)
 
     def start(self) -> _Round:
         """Asks for a round that begins after this call. Callers who come before it begins share it."""
@@ -34,17 +40,19 @@ class Chore:
         return self._next
 
     async def run(self) -> None:
-        ours = self.start()
-        await ours.done.wait()
-        if ours.error:
-            raise ours.error
+        await self.start().wait()
+
+    async def join(self) -> None:
+        """Waits for the round under way if there is one, and else for a new one."""
+        await (self._current or self.start()).wait()
 
     async def _perform(self, ours: _Round) -> None:
         async with self._running:
-            self._next = None
+            self._current, self._next = ours, None
             try:
                 await self._work()
             except Exception as error:
                 ours.error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             finally:
+                self._current = None
                 ours.done.set()

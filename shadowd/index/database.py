@@ -56,7 +56,7 @@ class Database(NamedTuple):
     identity: int  # Random, so that a file made anew in the same place is noticed.
 
 
-class IndexLost(Exception):
+class IndexLost(Failure):
     """The file was damaged, deleted or replaced, so what it was known to hold must be found out again."""
 
 
@@ -120,7 +120,7 @@ def writing(database: Database) -> Iterator[sqlite3.Connection]:
 def _opened(database: Database) -> Iterator[sqlite3.Connection]:
     with _connection(database.path, "rw") as db:
         if _identity(db) != database.identity:
-            raise IndexLost
+            raise IndexLost("The index was replaced while it was in use. Ask again.")
         yield db
 
 
@@ -138,7 +138,7 @@ def _connection(path: str, mode: str) -> Iterator[sqlite3.Connection]:
             ) from None
         if code != sqlite3.SQLITE_CANTOPEN:
             _unlink(path)
-        raise IndexLost(str(error)) from None
+        raise IndexLost(f"The index was damaged ({error}). Ask again to rebuild it.") from None
 
 
 @contextmanager

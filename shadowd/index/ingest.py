@@ -23,8 +23,10 @@ from shadowd.index.terms import folded, terms, words
 MAX_FILE_BYTES = 512 * 1024
 MAX_PARSE_CPU_SECONDS = 3.0
 MINIFIED_LINE_BYTES = 400  # On average.
+MAX_PROBLEMS_NAMED = 20
 CLOCK_TICK_SECONDS = 0.01
 
+_NO_STAMP = (-1, 0)  # Matches no file, so one that could not be read is tried again.
 _NAMED_BY_FOLDER = ("__init__", "mod", "index")
 _PROSE = (".md", ".mdx", ".rst", ".txt", ".adoc", ".tex")
 _MINIFIED_NAME = re.compile(r"[.-]min\.(?:[cm]?js|css)$")
@@ -42,6 +44,9 @@ class Totals(NamedTuple):
     indexed: int
     left_out: int  # Binary, minified or too large.
     problems: dict[str, str]
+
+
+NO_TOTALS = Totals(0, 0, {})
 
 
 class _Content(NamedTuple):
@@ -81,23 +86,31 @@ def stored_folders(db: sqlite3.Connection) -> list[str]:
     return [as_path(folder) for (folder,) in db.execute("SELECT DISTINCT folder FROM files")]
 
 
-def totals(db: sqlite3.Connection, max_problems: int) -> Totals:
+def totals(db: sqlite3.Connection) -> Totals:
     indexed, left_out = db.execute(
         "SELECT count(role), count(*) - count(role) - count(problem) FROM files"
     ).fetchone()
     problems = db.execute(
-        "SELECT path, problem FROM files WHERE problem IS NOT NULL ORDER BY path LIMIT ?", (max_problems,)
+        "SELECT path, problem FROM files WHERE problem IS NOT NULL ORDER BY path LIMIT ?",
+        (MAX_PROBLEMS_NAMED,),
     )
     return Totals(indexed, left_out, {as_path(path): problem for path, problem in problems})
 
 
-def add(database: Database, root: str, paths: list[str], problem: str | None = None) -> None:
-    """Indexes the files, or with a `problem` only records that they were skipped."""
-    files = [_load(root, path, problem) for path in paths]
+def add(database: Database, root: str, paths: list[str]) -> None:
+    _store(database, root, [_load(root, path) for path in paths])
+
+
+def skip(database: Database, root: str, path: str, problem: str) -> None:
+    """Records a file without its text, so that it is not tried again until it changes."""
+    _store(database, root, [_File(path, _stamp(root, path) or _NO_STAMP, problem=problem)])
+
+
+def _store(database: Database, root: str, files: list[_File]) -> None:
     with writing(database) as db:
         for file in files:
             # If it has changed again, another worker or daemon may have stored the newer text already.
-            if file.stamp == _stamp(root, file.path):
+            if (now := _stamp(root, file.path)) and file.stamp in (now, _NO_STAMP):
                 _remove(db, file.path)
                 _insert(db, file)
 
@@ -116,10 +129,10 @@ def _stamp(root: str, path: str) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _load(root: str, path: str, problem: str | None) -> _File:
-    size, mtime = stamp = _stamp(root, path) or (-1, 0)
-    if problem or size > MAX_FILE_BYTES or _MINIFIED_NAME.search(path):
-        return _File(path, stamp, problem=problem)
+def _load(root: str, path: str) -> _File:
+    size, mtime = stamp = _stamp(root, path) or _NO_STAMP
+    if size > MAX_FILE_BYTES or _MINIFIED_NAME.search(path):
+        return _File(path, stamp)
     # A second write in the same tick of the file system's clock could leave the stamp as it is.
     tick = CLOCK_TICK_SECONDS if mtime % 10**9 else 1.0
     if 0 <= (age := time.time() - mtime / 1e9) < tick:
@@ -128,7 +141,7 @@ def _load(root: str, path: str, problem: str | None) -> _File:
         with open(os.open(os.path.join(root, path), os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             data = file.read(MAX_FILE_BYTES)
     except OSError as error:
-        return _File(path, stamp, problem=error.strerror)
+        return _File(path, _NO_STAMP, problem=error.strerror)
     if is_binary(data):
         return _File(path, stamp)
     source = decode(data).encode(errors="replace")

@@ -83,11 +83,19 @@ _ECMASCRIPT = f"""
 (class name: (_) @class) @definition
 (variable_declarator name: (identifier) @function value: {_FUNCTION_VALUE}) @definition
 (variable_declarator name: (identifier) @class value: (class)) @definition
+(variable_declarator name: (identifier) @object value: (object)) @definition
 (variable_declarator name: (identifier) @variable) @definition
 (pair key: (_) @function value: {_FUNCTION_VALUE}) @definition
 (assignment_expression
   left: [(identifier) @function (member_expression property: (_) @function)]
   right: {_FUNCTION_VALUE}) @definition
+(assignment_expression
+  left: (member_expression
+    object: (member_expression object: (identifier) @owner property: (_) @_member (#eq? @_member "prototype"))
+    property: (_) @function)
+  right: [(identifier) (member_expression) (function_expression)]) @definition
+(assignment_expression
+  left: [(identifier) @object (member_expression property: (_) @object)] right: (object)) @definition
 """
 _JAVASCRIPT = f"{_ECMASCRIPT} (field_definition property: (_) @function value: {_FUNCTION_VALUE}) @definition"
 _TYPESCRIPT = f"""{_ECMASCRIPT}
@@ -96,6 +104,7 @@ _TYPESCRIPT = f"""{_ECMASCRIPT}
 (function_signature name: (_) @function) @definition
 (method_signature name: (_) @function) @definition
 (abstract_method_signature name: (_) @function) @definition
+(construct_signature "new" @constructor) @definition
 (abstract_class_declaration name: (_) @class) @definition
 (interface_declaration name: (_) @interface) @definition
 (type_alias_declaration name: (_) @type) @definition

@@ -20,13 +20,14 @@ MAX_MACRO_DEPTH = 3
 TYPE_KINDS = ("class", "struct", "interface", "trait", "enum", "type")
 CALLABLE_KINDS = ("function", "method", "constructor")
 # A name that several patterns capture has the first of their kinds.
-_KINDS = (*TYPE_KINDS, *CALLABLE_KINDS, "macro", "module", "constant", "declaration", "variable")
+_KINDS = (*TYPE_KINDS, *CALLABLE_KINDS, "object", "macro", "module", "constant", "declaration", "variable")
 _NOT_IN_FUNCTIONS = ("constant", "declaration", "variable")
 
 _CPP_HEADER = re.compile(rb"^[ \t]*(?:namespace\b|template\s*<|class \w|public:)", re.MULTILINE)
-_MACRO_LINE = re.compile(
-    rb"(?<!\\\n)^[ \t]*[A-Z][A-Z0-9]*_\w+(?:\([^()\n]*\))?[ \t\r]*$(?!\s*[{}])", re.MULTILINE
+_MACRO_ON_A_LINE = re.compile(
+    rb"(?<!\\\n)^[ \t]*[A-Z][A-Z0-9]*_\w+(?:\([^()\n]*\))?[ \t\r]*$(?!\s*[{},);])", re.MULTILINE
 )
+_MACRO_IN_A_CLASS_HEAD = re.compile(rb"(?<=class )[A-Z][A-Z0-9]*_[A-Z0-9_]+(?= (?!final\b)\w)")
 _ITEM_KEYWORD = re.compile(rb"\b(?:fn|struct|enum|trait|type) \w")
 _MODIFIERS = re.compile(rb"[\w \t]*")
 _ANNOTATIONS = re.compile(r"\A\s*(?:@(?!interface)[\w.]+(?:\([^()]*\))?\s+)+")
@@ -78,10 +79,8 @@ def parse(path: str, source: bytes) -> Parsed | None:
         language = LANGUAGES["cpp"]
     parser, _ = _grammar(language)
     root = parser.parse(source).root_node
-    if root.has_error and language.family == "c":
-        # A macro on a line of its own, as before a declaration, derails a parser with no preprocessor.
-        plain = _MACRO_LINE.sub(lambda macro: b" " * len(macro[0]), source)
-        root = root if plain == source else parser.parse(plain).root_node
+    if language.family == "c" and (root.has_error or _MACRO_IN_A_CLASS_HEAD.search(source)):
+        root = parser.parse(_without_macros(source)).root_node
     captures = _capture(language, root, source, MAX_MACRO_DEPTH)
     found = dict(_definitions(captures, source))
     uses = [node for node in captures.get("use", ()) if node.start_byte not in found]
@@ -90,6 +89,13 @@ def parse(path: str, source: bytes) -> Parsed | None:
 
 def column_at(source: bytes, offset: int) -> int:
     return len(source[source.rfind(b"\n", 0, offset) + 1 : offset].decode(errors="replace")) + 1
+
+
+def _without_macros(source: bytes) -> bytes:
+    """Blanks those that derail a parser with no preprocessor. All else stays in its place."""
+    for macro in (_MACRO_ON_A_LINE, _MACRO_IN_A_CLASS_HEAD):
+        source = macro.sub(lambda found: b" " * len(found[0]), source)
+    return source
 
 
 @cache
@@ -127,6 +133,8 @@ def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tup
             open_scopes.pop()
         _, parent, local = open_scopes[-1] if open_scopes else (0, "", False)
         text = " ".join(source[name.start_byte : name.end_byte].decode(errors="replace").split()).strip("'\"")
+        if name.type == "operator_cast":
+            text = text.partition("(")[0]
         if kind == "owner":
             open_scopes.append((whole.end_byte, text, local))
             continue
@@ -134,9 +142,10 @@ def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tup
             continue
         if kind == "function" and parent:
             kind = "constructor" if text == parent else "method"
-        if kind in CALLABLE_KINDS or kind in TYPE_KINDS:
-            is_type = kind in TYPE_KINDS
-            open_scopes.append((whole.end_byte, text if is_type else "", local or not is_type))
+        if kind in CALLABLE_KINDS:
+            open_scopes.append((whole.end_byte, "", True))
+        elif kind in TYPE_KINDS or kind == "object":
+            open_scopes.append((whole.end_byte, text, local))
         line, column = name.start_point.row + 1, column_at(source, name.start_byte)
         last_row, last_column = whole.end_point
         end_line, first_line = max(line, last_row + (last_column > 0)), whole.start_point.row + 1

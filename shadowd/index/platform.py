@@ -34,12 +34,20 @@ def _file_system(path: str) -> int:
     return status[0] & 0xFFFFFFFF if _libc and _libc.statfs(os.fsencode(path), status) == 0 else 0
 
 
+def _watch_allowance() -> int:
+    """At most half of the user's watches: their editor needs some too."""
+    with suppress(OSError, ValueError), open("/proc/sys/fs/inotify/max_user_watches") as limit:
+        return min(MAX_WATCHES, int(limit.read()) // 2)
+    return MAX_WATCHES
+
+
 class Watcher:
     """The kernel queues an event before the change's system call returns, so asking misses nothing."""
 
     def __init__(self, root: str) -> None:
         self._root = root
         self._fd = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if _libc else -1
+        self._allowance = _watch_allowance()
         self._folders: dict[int, str] = {}
         self._watches: dict[str, int] = {}
         self._unwatched: set[str] = set()
@@ -47,7 +55,7 @@ class Watcher:
     def watch(self, folder: str) -> None:
         """Call it before each listing of the folder. One that cannot be watched always counts as changed."""
         path, watch = (self._root + folder).rstrip("/") or "/", -1
-        has_room = folder in self._watches or len(self._watches) < MAX_WATCHES
+        has_room = folder in self._watches or len(self._watches) < self._allowance
         if _libc and self._fd >= 0 and has_room and _file_system(path) not in _UNWATCHABLE:
             watch = _libc.inotify_add_watch(self._fd, os.fsencode(path), _CHANGES | _DONT_FOLLOW)
         if watch != self._watches.get(folder):

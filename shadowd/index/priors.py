@@ -86,7 +86,7 @@ def distinctness(definition: Definition) -> int:
     compound = "_" in name.strip("_") or not name[1:].islower()
     if kind in TYPE_KINDS and (compound or name[0].isupper()):
         weight = 100
-    elif definition.parent or kind in ("variable", "constant", "macro"):
+    elif definition.parent or kind in ("variable", "constant", "macro", "object"):
         weight = 15 if compound else 1
     else:
         weight = 50 if compound or name[0].isupper() else 5

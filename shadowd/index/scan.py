@@ -11,6 +11,7 @@ from shadowd.files.secret import is_secret
 SKIPPED_FOLDERS = frozenset({"node_modules", "target", "dist", "build", "vendor", "__pycache__"})
 IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
 MAX_ENTRIES = 1_000_000
+MAX_DEPTH = 100
 
 Stamp = tuple[int, int, int]  # Size, mtime and ctime.
 
@@ -61,7 +62,8 @@ def _add(listing: Listing, folder: str, entry: os.DirEntry[str], ignores: Ignore
     if name in IGNORE_FILES:
         listing.rules[name] = stamp_of(entry.stat())
     if entry.is_dir(follow_symlinks=False):
-        if not (name[0] == "." or name in SKIPPED_FOLDERS or ignores.hides(entry.path, is_folder=True)):
+        skipped = name[0] == "." or name in SKIPPED_FOLDERS or folder.count("/") >= MAX_DEPTH
+        if not (skipped or ignores.hides(entry.path, is_folder=True)):
             listing.folders[name] = entry.inode()
     elif entry.is_file(follow_symlinks=False) and not (
         is_secret(folder + name) or ignores.hides(entry.path, is_folder=False)

@@ -19,7 +19,7 @@ from shadowd.index.query import Query, Term, parse_query
 from shadowd.index.terms import folded, terms
 
 # The weight of each sign, beside the best chunk's BM25, which has 1.
-THROUGHOUT, IN_NAMES, IN_PATH = 0.5, 0.25, 1.3
+THROUGHOUT, IN_NAMES, IN_PATH = 0.5, 0.25, 2.1
 NAMES_OVER_BODY = 3.0
 FURTHER_CHUNK = 0.6
 SATURATION, LENGTH_PENALTY = 2.5, 0.2  # BM25's k1 and b, for counting a file's matching chunks.
@@ -109,7 +109,7 @@ def _path_matches(query: Query, files: dict[int, _File]) -> Scores:
                 covered[file] += letters / len(name.replace(" ", ""))
             elif start in folders and _letters_matched(term, folders):
                 matched[file] += 0.5
-    weight = IN_PATH / math.sqrt(len(query.terms))
+    weight = IN_PATH / len(query.terms) ** 0.75
     return {file: weight * count * (1 + min(covered[file], 1)) / 2 for file, count in matched.items()}
 
 

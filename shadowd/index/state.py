@@ -2,16 +2,11 @@
 
 from typing import NamedTuple
 
-from shadowd.index.ingest import Totals
+from shadowd.index.filler import Filler
+from shadowd.index.ingest import NO_TOTALS
+from shadowd.index.tree import Tree
 
-MAX_PROBLEMS_NAMED = 20
 PROBLEMS_IN_A_NOTE = 3
-
-
-class Pending(NamedTuple):
-    files: int
-    checked: bool  # Whether the check for changes finished.
-    oversized: bool
 
 
 class State(NamedTuple):
@@ -24,30 +19,27 @@ class State(NamedTuple):
     note: str | None
 
 
-def describe(files: int, totals: Totals, pending: Pending, focus: str, size_bytes: int) -> State:
-    found = max(files - totals.left_out, 0)
+def describe(tree: Tree, filler: Filler | None, checked: bool, size_bytes: int) -> State:
+    """`checked` is whether the latest check for changes had time to finish."""
+    totals = filler.totals if filler else NO_TOTALS
+    found = max(tree.files - totals.left_out, totals.indexed)
     # The totals are counted once a pass, and progress is shown more often.
-    indexed = max(found - pending.files, 0) if pending.files and pending.checked else totals.indexed
-    notes = []
-    if pending.oversized:
-        notes.append(
-            "The project is too large to index whole: choose a folder with `shadow index --focus DIR`."
-        )
-    elif not size_bytes:
-        notes.append("There is no index yet: it is built on first use, or by `shadow index`.")
-    elif not pending.checked:
-        notes.append("The check for changed files has not finished, so recent changes may be missing.")
-    elif pending.files:
-        notes.append(
-            f"The index is still filling ({indexed:,} of {found:,} files), so results may be missing."
-        )
-    complete = not notes
-    if focus:
-        notes.append(f"Only {focus}/ is indexed.")
-    if totals.problems:
-        named = [f"{path} ({why})" for path, why in totals.problems.items()][:PROBLEMS_IN_A_NOTE]
-        more = " and more" if len(totals.problems) > len(named) else ""
-        notes.append(f"Skipped: {', '.join(named)}{more}.")
-    return State(
-        found, indexed, complete, size_bytes, focus or None, totals.problems, " ".join(notes) or None
-    )
+    indexed = max(found - filler.backlog, 0) if filler and filler.backlog else totals.indexed
+    if tree.oversized:
+        lack = "The project is too large to index whole. Choose a folder with `shadow index --focus DIR`."
+    elif filler is None or filler.lost:
+        lack = "There is no index yet. It is built on first use, or by `shadow index`."
+    elif filler.backlog:
+        lack = f"The index is still filling ({indexed:,} of {found:,} files), so results may be missing."
+    elif not (checked and filler.compared_once):
+        lack = "The check for changed files has not finished, so recent changes may be missing."
+    else:
+        lack = ""
+    notes = (lack, tree.focus and f"Only {tree.focus}/ is indexed.", _skipped(totals.problems))
+    note = " ".join(filter(None, notes)) or None
+    return State(found, indexed, not lack, size_bytes, tree.focus or None, totals.problems, note)
+
+
+def _skipped(problems: dict[str, str]) -> str:
+    named = [f"{path} ({why})" for path, why in problems.items()][:PROBLEMS_IN_A_NOTE]
+    return f"Skipped: {', '.join(named)}{' and more' * (len(problems) > len(named))}." if named else ""

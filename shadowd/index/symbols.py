@@ -19,9 +19,8 @@ _QUALIFIER = re.compile(r"::|->|(?<=.)[.#](?=.)")
 _IDENTIFIER = re.compile(rb"#?[\w$\x80-\xff]+")
 _ARGUMENTS = re.compile(rb"(?:!|\?\.|(?:::)?<[^\n()]{1,80}>)?[ \t]*\(")
 _SELECT = "SELECT name, kind, path, line, column, signature, parent FROM definitions JOIN files ON id = file"
-_LIKELIEST = (
-    "local, kind IN ('declaration', 'constructor', 'variable', 'module'), importance DESC, path, line"
-)
+_LIKELIEST = """local, kind IN ('declaration', 'constructor', 'variable', 'object', 'module'),
+    importance DESC, path, line"""
 
 
 class Symbol(NamedTuple):

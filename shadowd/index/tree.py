@@ -58,8 +58,8 @@ class Tree:
         await self.check.run()
         if cursor is None:
             return next(clock), []
-        full = len(self._changes) == MAX_REMEMBERED_CHANGES
-        if cursor < (self._changes[0][0] if full else self._remembers_from):
+        overrun = len(self._changes) == MAX_REMEMBERED_CHANGES and cursor < self._changes[0][0]
+        if overrun or cursor < self._remembers_from:
             return next(clock), None
         recent = takewhile(lambda change: change[0] > cursor, reversed(self._changes))
         return next(clock), sorted({path for _, path in recent})
@@ -72,8 +72,7 @@ class Tree:
         if self.oversized:
             if time.monotonic() < self._oversized_until:
                 return
-            self._drop(self._top)
-            self._unlisted, self._surroundings = {}, []
+            self._start_over()
         self._unlisted |= dict.fromkeys(sorted(self._watcher.changed()))
         if (surroundings := self._look_around()) != self._surroundings:
             self._surroundings = surroundings
@@ -84,6 +83,12 @@ class Tree:
             self._oversized_until = time.monotonic() + OVERSIZED_REUSE_SECONDS
             self._watcher.close()
         self.listed_once = True
+
+    def _start_over(self) -> None:
+        self.changed_folders |= dict.fromkeys(self.listings)
+        self.listings, self.files, self._entries, self.listed_once = {}, 0, 0, False
+        self._unlisted, self._surroundings, self._remembers_from = {}, [], next(clock)
+        self._watcher = Watcher(self._root)
 
     def _look_around(self) -> list[object]:
         """What matters but is not watched: which folder is the top, and the ignore files outside it."""

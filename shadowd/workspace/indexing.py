@@ -37,18 +37,16 @@ async def _index(arguments: IndexArguments, caller: Caller) -> IndexResult:
     focus = None if arguments.focus is None else inside(index.root, caller.cwd, arguments.focus)
     if focus and not (index.root / focus).is_dir():
         raise Failure(f"{arguments.focus} is a file. The focus must be a folder.", "bad_request")
-    if arguments.clear:
-        await index.clear()
+    if arguments.clear or focus not in (None, index.tree.focus):
+        await index.reset(focus or "")
         if focus is None:
             return IndexResult.of(index.state())
-    if focus is not None:
-        index.set_focus(focus)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_report_progress, index, caller)
-        with anyio.move_on_after(WORK_SECONDS) as work:
+        with anyio.move_on_after(WORK_SECONDS):
             await index.fill()
         tasks.cancel_scope.cancel()
-    return IndexResult.of(index.state(checked=not work.cancelled_caught or index.tree.listed_once))
+    return IndexResult.of(index.state())
 
 
 async def _report_progress(index: Index, caller: Caller) -> None:

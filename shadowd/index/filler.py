@@ -1,0 +1,137 @@
+"""Keeps one database in step with one tree, for as long as that database lasts."""
+
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple
+
+import anyio
+
+from shadowd.index import database, ingest
+from shadowd.index.chore import Chore
+from shadowd.index.database import Database, IndexLost
+from shadowd.index.scan import EMPTY
+from shadowd.index.tree import FOLDERS_PER_CALL, Tree, clock
+from shadowd.processes.workers import WorkerLost, Workers
+from shadowd.runtime import Runtime
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+PASS_FILES = 2000
+BATCH_FILES = 128
+BATCH_BYTES = 512 * 1024
+FEW_FILES = 16
+
+
+class Filler:
+    def __init__(self, runtime: Runtime, root: Path, tree: Tree, file: Database) -> None:
+        self.lost = False
+        self.compared_once = False
+        self.generation = next(clock)
+        self.totals = ingest.NO_TOTALS
+        self.next_pass = Chore(runtime, self._read_stale)
+        self._runtime, self._root, self._tree, self._file = runtime, str(root), tree, file
+        self._stale: dict[str, int] = {}  # The files to read, most urgent first, with their sizes.
+        self._reading = 0
+
+    @property
+    def backlog(self) -> int:
+        return len(self._stale) + self._reading
+
+    @property
+    def working(self) -> bool:
+        return not self.lost and (self.backlog > 0 or self.next_pass.busy)
+
+    async def call(
+        self, function: Callable[[Database, *Arguments], T], *arguments: *Arguments, on: Workers | None = None
+    ) -> T:
+        try:
+            return await (on or self._tree.workers).run(function, self._file, *arguments)
+        except IndexLost:
+            self.lost = True
+            raise
+
+    async def compare(self) -> None:
+        """Finds out which files of the tree's changed folders must be read, and starts on them."""
+        tree = self._tree
+        if not self.compared_once:
+            stored = await self.call(database.read, ingest.stored_folders)
+            tree.changed_folders |= dict.fromkeys((*tree.listings, *stored))
+        if tree.changed_folders:
+            await self._queue_stale()
+            await self._count()
+        self.compared_once = True
+        if self._stale:
+            self.next_pass.start()
+
+    async def _queue_stale(self) -> None:
+        tree = self._tree
+        core: dict[str, int] = {}
+        rest: dict[str, int] = {}
+        try:
+            while folders := list(islice(tree.changed_folders, FOLDERS_PER_CALL)):
+                listed = {folder: tree.listings.get(folder, EMPTY).files for folder in folders}
+                for path, size, is_core in await self.call(ingest.compare, listed):
+                    (core if is_core else rest)[path] = size
+                for folder, files in listed.items():
+                    if tree.listings.get(folder, EMPTY).files == files:  # Else it has changed yet again.
+                        del tree.changed_folders[folder]
+        finally:
+            if core or rest:
+                self._stale = core | rest | self._stale
+
+    async def _count(self) -> None:
+        self.generation = next(clock)
+        self.totals = await self.call(database.read, ingest.totals)
+
+    async def _read_stale(self) -> None:
+        """One pass. It asks for the next, except in a project that is too large to index unasked."""
+        if self.lost or not self._stale:
+            return
+        allowance = PASS_FILES
+        # A few files, as after an edit, do not queue behind the indexing of another project.
+        workers = self._tree.workers if len(self._stale) <= FEW_FILES else self._runtime.bulk_workers
+
+        async def lane() -> None:
+            nonlocal allowance
+            while not self.lost and (batch := self._take(min(allowance, BATCH_FILES))):
+                allowance -= len(batch)
+                self._reading += len(batch)
+                try:
+                    await self._add(list(batch), workers)
+                except BaseException:
+                    self._stale = batch | self._stale
+                    raise
+                finally:
+                    self._reading -= len(batch)
+
+        try:
+            async with anyio.create_task_group() as lanes:
+                for _ in range(self._runtime.bulk_workers.size):
+                    lanes.start_soon(lane)
+            await self._count()
+        except* IndexLost:
+            pass  # The next question starts over.
+        if self._stale and not self._tree.oversized:
+            self.next_pass.start()
+
+    def _take(self, limit: int) -> dict[str, int]:
+        batch, total = {}, 0
+        for path in list(islice(self._stale, limit)):
+            batch[path] = self._stale.pop(path)
+            if (total := total + batch[path]) >= BATCH_BYTES:
+                break
+        return batch
+
+    async def _add(self, paths: list[str], workers: Workers) -> None:
+        try:
+            await self.call(ingest.add, self._root, paths, on=workers)
+        except WorkerLost:
+            if len(paths) == 1:
+                await self.call(
+                    ingest.skip, self._root, paths[0], "it hung or crashed the parser", on=workers
+                )
+            else:
+                for path in paths:
+                    await self._add([path], workers)

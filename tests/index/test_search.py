@@ -1,0 +1,129 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shadowd.index import database, ingest, priors, search
+from tests.support.indexing import found
+from tests.support.projects import make_files
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_names_find_each_other_in_any_style(index, project):
+    files = {"a.js": "parseConfig()", "b.py": "parse_config()", "c.txt": "We parse the config."}
+    make_files(project, files | {"d.py": "other()"})
+    for query in ("parseConfig", "parse_config", "parse config", "PARSE_CONFIG"):
+        assert set(await found(index, query)) == set(files), query
+
+
+async def test_words_match_as_prefixes_and_in_other_forms(index, project):
+    make_files(project, {"a.py": "serialization_of_entries()", "b.py": "HTTPServer(userIDs)"})
+    for query in ("seriali", "serializ", "serializing", "entry"):
+        assert await found(index, query) == ["a.py"], query
+    for query in ("http", "servers", "user ids"):
+        assert await found(index, query) == ["b.py"], query
+
+
+async def test_a_whole_word_beats_one_that_it_begins(index, project):
+    make_files(project, {"a.py": "category()", "b.py": "cat()", "c.py": "catalog()"})
+    assert (await found(index, "cat"))[0] == "b.py"
+
+
+@pytest.mark.parametrize(
+    ("text", "queries"),
+    [
+        ("Проверка пароля", ["ПРОВЕРКА", "парол"]),
+        ("设置数据库连接的超时", ["数据库", "超时", "库"]),
+        ("ユーザーの認証を確認する", ["認証", "ユーザー"]),
+        ("사용자를 인증합니다", ["사용자", "인증"]),
+        ("उपयोगकर्ता का सत्यापन", ["सत्यापन"]),
+        ("größeÄndern—café", ["größe", "GRÖSSE", "ändern", "cafe", "cafe\u0301"]),
+    ],
+)
+async def test_words_in_any_script_are_found(index, project, text, queries):
+    make_files(project, {"a.py": f"# {text}\n", "b.py": "# nothing here, 无关\n"})
+    for query in queries:
+        assert await found(index, query) == ["a.py"], query
+
+
+async def test_files_in_other_encodings_are_searched_as_text(index, project):
+    make_files(
+        project, {"wide.txt": "café crème".encode("utf-16"), "old.txt": "café crème".encode("latin-1")}
+    )
+    assert set(await found(index, "crème")) == {"wide.txt", "old.txt"}
+
+
+async def test_a_definition_beats_many_uses(index, project):
+    padding = "".join(f"def filler{n}():\n" + "    pass\n" * 150 for n in range(3))
+    make_files(
+        project, {"a.py": "load_user(load_user(load_user))\n", "b.py": padding + "def load_user(): ...\n"}
+    )
+    (best, *_), _ = await index.ask(search.search, "load_user", "", 5)
+    assert (best.chunk.path, best.chunk.end_line) == ("b.py", 454)
+    assert "def load_user" in best.excerpt
+
+
+async def test_a_path_beats_a_body(index, project):
+    make_files(project, {"a.py": "# billing, billing\n", "billing.py": "x = 1\n", "billing/b.py": "y = 1\n"})
+    assert (await found(index, "billing"))[0] == "billing.py"
+    assert "billing/b.py" in await found(index, "billing")
+
+
+async def test_tests_come_last_unless_asked_for(index, project):
+    make_files(project, {"src/a.py": "retry(once)\n", "tests/test_a.py": "def test_retry(): retry(retry)\n"})
+    assert await found(index, "retry") == ["src/a.py", "tests/test_a.py"]
+    assert await found(index, "tests of retry") == ["tests/test_a.py", "src/a.py"]
+
+
+async def test_one_file_does_not_fill_the_first_hits(index, project):
+    make_files(project, {"a.py": ("cache.get()\n" * 100 + "\n") * 8, "b.py": "cache.get()\n" * 50})
+    hits, _ = await index.ask(search.search, "cache", "", 3)
+    assert {hit.chunk.path for hit in hits} == {"a.py", "b.py"}
+
+
+async def test_a_search_can_be_kept_to_a_folder_or_file(index, project):
+    make_files(project, dict.fromkeys(["src/a.py", "src/b.py", "src2/a.py", "src.py"], "needle"))
+    assert set(await found(index, "needle", "src")) == {"src/a.py", "src/b.py"}
+    assert await found(index, "needle", "src/b.py") == ["src/b.py"]
+
+
+async def test_an_excerpt_shows_the_match_in_a_long_line(index, project):
+    make_files(project, {"a.md": "word " * 200 + "needle " + "word " * 200})
+    (hit,), _ = await index.ask(search.search, "needle", "", 5)
+    assert "needle" in hit.excerpt and len(hit.excerpt) < 200
+
+
+def test_no_query_is_ever_syntax(project, profile):
+    make_files(project, {"a.py": "near = this and not that\n"})
+    file = database.prepare(str(profile / "index.sqlite"))
+    ingest.add(file, str(project), ["a.py"])
+    pieces = st.sampled_from([*"\"'*^():{}+-,\0\udcff\ufdfa_ ", "NEAR", "AND", "OR", "NOT", "body:", "this"])
+    with closing(sqlite3.connect(file.path)) as db:
+
+        @given(st.lists(pieces | st.text(max_size=4)).map("".join))
+        def finds_the_word_beside(noise):
+            assert search.search(db, f"near {noise[:20]}", "", 5)
+            assert len(search.search(db, noise, "", 5)) <= 1
+
+        finds_the_word_beside()
+        assert search.search(db, '"*" -- (){}', "", 5) == []
+        assert search.search(db, "NOT", "", 5)
+
+
+@pytest.mark.parametrize(
+    ("role", "paths"),
+    [
+        (
+            "core",
+            "src/contest.py latest/a.go src/main/java/com/example/App.java sync/lock.rs api/v1/types.go",
+        ),
+        ("test", "tests/a.py a_test.go src/a.spec.ts src/AppTest.java pkg/__tests__/a.js unit_tests/a.c"),
+        ("generated", "Cargo.lock package-lock.json api_pb2.py api.pb.go third_party/a.c"),
+        ("docs", "README docs/conf.py CHANGELOG.md"),
+    ],
+)
+def test_a_path_tells_a_files_role(role, paths):
+    assert {priors.role_of(path).name for path in paths.split()} == {role}
