@@ -20,7 +20,7 @@ from shadowd.project.survey import survey_manifests
 from shadowd.service import Caller
 
 # Imported only on first use, so a daemon can start without them.
-_LATE_IMPORTS = "acp aiosqlite httpx lsprotocol mcp numpy tree_sitter tree_sitter_language_pack yaml"
+_LATE_IMPORTS = "acp httpx lsprotocol mcp numpy tree_sitter tree_sitter_language_pack yaml"
 _HELPERS = {
     "git": ("git", "`shadow why` needs it"),
     "ripgrep": ("rg", "searches will be slower"),
