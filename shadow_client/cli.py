@@ -8,6 +8,7 @@ from shadow_client.attach import VERSION
 from shadow_client.commands.table import COMMANDS
 from shadow_client.endpoint import redacted
 from shadow_client.frame import Parser
+from shadow_client.platform import hide_memory
 from shadow_client.signals import Interrupted, raise_on_signals
 from shadow_client.terminal import OutputClosed, complain, print_json, stderr, stdout
 
@@ -20,6 +21,7 @@ def main() -> int:
     if sys.stdin is None:
         os.open(os.devnull, os.O_RDONLY)  # Or our socket would become descriptor 0.
     try:
+        hide_memory()
         raise_on_signals()
         return _dispatch(sys.argv[1:])
     except Interrupted as interruption:

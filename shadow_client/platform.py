@@ -4,6 +4,7 @@ import _socket
 import os
 import sys
 
+_PR_SET_DUMPABLE = 4
 _NAMESPACES = ("mnt", "net", "pid", "user", "ipc", "uts", "cgroup")
 _CONFINEMENT = (b"CapEff:", b"CapBnd:", b"NoNewPrivs:", b"Seccomp")
 
@@ -20,6 +21,15 @@ def privileges() -> list[object]:
     except OSError:
         pass  # Not Linux, or a kernel without that namespace.
     return found
+
+
+def hide_memory() -> None:
+    """Keeps this process's environment, which holds the key, from the commands that it has run."""
+    if sys.platform == "linux":
+        import _ctypes  # `ctypes` takes five times as long to import.
+
+        prctl = _ctypes.dlsym(_ctypes.dlopen(None, os.RTLD_LAZY), "prctl")  # type: ignore[arg-type]
+        _ctypes.call_function(prctl, (_PR_SET_DUMPABLE, 0))
 
 
 def peer_uid(connection: _socket.socket) -> int:

@@ -16,7 +16,7 @@ def _finite(text: str) -> float:
     return number
 
 
-_loads = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -25,21 +25,25 @@ def encode(value: object) -> bytes:
     return _dumps(value).encode("utf-8", "backslashreplace")
 
 
-def decode_object(text: str) -> Json:
-    """Raises ValueError for all but an object that can be encoded again and walked without overflow."""
+def decode(text: str) -> Any:
+    """Raises ValueError for all but a value that can be encoded again and walked without overflow."""
     try:
-        value = _loads(text)
+        value = DECODER.decode(text)
     except RecursionError:
         raise ValueError(f"it nests past {MAX_DEPTH} levels") from None
-    if not isinstance(value, dict):
-        raise ValueError("it is not an object")
     if text.count("{") + text.count("[") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
         raise ValueError(f"it nests past {MAX_DEPTH} levels")
     return value
 
 
-def _depth(value: Json) -> int:
-    depth, level = 0, list[Any]([value])
+def decode_object(text: str) -> Json:
+    if not isinstance(value := decode(text), dict):
+        raise ValueError("it is not an object")
+    return value
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, list[Any]([value] if isinstance(value, dict | list) else ())
     while level:
         children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
         depth, level = depth + 1, [child for child in children if isinstance(child, dict | list)]

@@ -36,6 +36,7 @@ CUT_OFF = _not_run(
     "Not run: your message hit the output limit (max_tokens) inside this call. Do it in smaller pieces."
 )
 NOT_IN_A_BRANCH = _not_run("Not available in a branch.")
+OUR_META = ("not_run", "checksum")  # For telling repeats. The host does not get them.
 
 
 class Calls:
@@ -43,7 +44,7 @@ class Calls:
         self._thread, self._toolbox, self._before = thread, toolbox, before
         self._versions = (
             thread.transcript.versions.copy()
-        )  # With this step's results, which are not logged yet.
+        )  # To hold this step's results until they are logged.
         self._results: dict[str, Result] = {}
 
     async def run(self, reply: Reply) -> dict[str, Result]:
@@ -138,7 +139,7 @@ class Calls:
             duration = {"duration_ms": round((time.monotonic() - started) * 1000)}
             result = await _presentable(result, context)
             self._keep(call, result)
-            meta = duration | {name: value for name, value in result.meta.items() if name != "not_run"}
+            meta = duration | {name: value for name, value in result.meta.items() if name not in OUR_META}
             with suppress(Failure):
                 await channel.request(
                     "tool.end", **self._report(call, result), input=call["input"], meta=meta

@@ -7,7 +7,17 @@ from dataclasses import replace
 from shadowd.errors import Failure
 from shadowd.files.images import inspect_image
 from shadowd.jsonbytes import Json, map_strings, well_formed
-from shadowd.model.blocks import Content, as_blocks, images_in, is_blank, of_type, text_block, with_usable_ids
+from shadowd.model.blocks import (
+    MISPLACED,
+    Content,
+    as_blocks,
+    images_in,
+    is_blank,
+    is_content,
+    of_type,
+    text_block,
+    with_usable_ids,
+)
 from shadowd.protocol.methods import CatchupMessage
 from shadowd.redaction import Redactor
 from shadowd.store.transcript import Transcript
@@ -18,13 +28,14 @@ MAX_IMAGES = 100
 MAX_IMAGES_OF_ANY_SIZE = 20
 SMALL_IMAGE_PIXELS = 2000
 IMAGES_KEPT = 10  # Well under the limit, so that the cached prefix is not broken at every step.
-_ONLY_FROM_THE_MODEL = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+_NOT_INPUT = (*MISPLACED["user"], "tool_result")
+_TEXT_FIELDS = ("type", "text", "citations")  # An MCP tool's text has more, which the endpoint refuses.
 
 
 def clean_input(blocks: Content, field: str, redactor: Redactor) -> list[Json]:
     """A user's blocks, or a `bad_request`."""
     try:
-        cleaned = [_checked(block, _ONLY_FROM_THE_MODEL) for block in _scrubbed(blocks, redactor)]
+        cleaned = [_checked(block, _NOT_INPUT) for block in _scrubbed(blocks, redactor)]
         if not cleaned:
             raise Failure("holds only blank text")
     except Failure as error:
@@ -34,8 +45,10 @@ def clean_input(blocks: Content, field: str, redactor: Redactor) -> list[Json]:
 
 def clean_result(result: Result, redactor: Redactor) -> Result:
     def usable(block: Json) -> Json:
+        if block["type"] == "text":
+            return {name: value for name, value in block.items() if name in _TEXT_FIELDS}
         try:
-            return _checked(block, _ONLY_FROM_THE_MODEL)
+            return _checked(block, _NOT_INPUT)
         except Failure as error:
             return text_block(f"[A block of this result was left out: {error}]")
 
@@ -49,21 +62,23 @@ def clean_result(result: Result, redactor: Redactor) -> Result:
 
 def clean_catchup(messages: Sequence[CatchupMessage], taken_ids: set[str], redactor: Redactor) -> list[Json]:
     """Log entries for messages from elsewhere. Calls left unanswered count as interrupted."""
-    entries, taken, renamed = [], set(taken_ids), dict[object, str]()
+    entries, taken = [], set(taken_ids)
+    open_calls: list[tuple[str, str]] = []  # The id that each was given, and the one that it has now.
     for index, message in enumerate(messages):
         try:
-            misplaced = ("tool_result",) if message.role == "assistant" else ("tool_use", "thinking")
-            given = [_checked(block, misplaced) for block in _scrubbed(message.content, redactor)]
-            results = [_result_of(block, renamed, redactor) for block in of_type(given, "tool_result")]
-            if results and renamed:
-                raise Failure(f"has no result for the call {next(iter(renamed))}")
+            given = [
+                _checked(block, MISPLACED[message.role]) for block in _scrubbed(message.content, redactor)
+            ]
+            results = [_result_of(block, open_calls, redactor) for block in of_type(given, "tool_result")]
+            if results and open_calls:
+                raise Failure(f"has no result for the call {open_calls[0][0]}")
         except Failure as error:
             raise Failure(f"catchup.{index}: {error}", "bad_request") from None
         blocks = results + with_usable_ids([b for b in given if b["type"] != "tool_result"], taken)
         if blocks:
             calls = zip(of_type(given, "tool_use"), of_type(blocks, "tool_use"), strict=True)
-            renamed = {str(old.get("id")): new["id"] for old, new in calls}
-            taken.update(renamed.values())
+            open_calls = [(str(old.get("id")), new["id"]) for old, new in calls]
+            taken.update(new_id for _, new_id in open_calls)
             content = blocks[0]["text"] if isinstance(message.content, str) else blocks
             entries.append({"kind": "message", "message": {"role": message.role, "content": content}})
     return entries
@@ -88,11 +103,13 @@ def _scrubbed(content: Content, redactor: Redactor) -> Iterable[Json]:
             yield block
 
 
-def _result_of(block: Json, renamed: dict[object, str], redactor: Redactor) -> Json:
-    call_id, content = renamed.pop(str(block.get("tool_use_id")), None), block.get("content") or ""
-    if call_id is None:
+def _result_of(block: Json, open_calls: list[tuple[str, str]], redactor: Redactor) -> Json:
+    answered = next((ids for ids in open_calls if ids[0] == str(block.get("tool_use_id"))), None)
+    if answered is None:
         raise Failure("has a tool_result that answers no call of the message before")
-    if not isinstance(content, str) and not all(isinstance(b, dict) and "type" in b for b in content):
+    open_calls.remove(answered)
+    call_id, content = answered[1], block.get("content") or ""
+    if not is_content(content):
         raise Failure("has a tool_result whose content is neither text nor blocks")
     return block | {"tool_use_id": call_id, "content": clean_result(Result(content), redactor).content}
 
@@ -101,7 +118,9 @@ def _checked(block: Json, misplaced: Sequence[str]) -> Json:
     match block:
         case {"type": kind} if kind in misplaced:
             raise Failure(f"a {kind} block does not belong here")
-        case {"type": "tool_use"} if not (block.get("name") and isinstance(block.get("input"), dict)):
+        case {"type": "tool_use", "name": str(name), "input": dict()} if name:
+            return block
+        case {"type": "tool_use"}:
             raise Failure("a tool_use block needs `name` and `input`")
         case {"type": "image", "source": {"type": "base64", "data": str(data)} as source}:
             return block | {"source": source | {"media_type": inspect_image(_decoded(data)).media_type}}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 
 from shadowd.errors import Failure
-from shadowd.jsonbytes import Json, well_formed
+from shadowd.jsonbytes import Json
 from shadowd.model.blocks import text_block
 
 MAX_WAITING_STEERS = 1000
@@ -31,7 +31,7 @@ class Mail:
     def added_to(self, entry: Json) -> Json:
         """A log entry with this at the end of its user message."""
         from_user = [block for steer in self.steers for block in steer.blocks]
-        notes = [text_block(well_formed(note)) for note in self.task_notes.values()]
+        notes = [text_block(note) for note in self.task_notes.values()]
         content = [*entry["message"]["content"], *notes, *from_user]
         marks = {"tasks_told": list(self.task_notes), "from_user": len(from_user)}
         message = entry["message"] | {"content": content}

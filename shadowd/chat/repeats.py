@@ -28,7 +28,7 @@ class Repeats:
         earlier, self._streaks, shortened = self._streaks, [], dict(results)
         for call in calls:
             result = results[call["id"]]
-            same = call["name"], call["input"], result.content, result.is_error
+            same = call["name"], call["input"], _substance(result), result.is_error
             streak = next((each for each in earlier if each.same == same), _Streak(same, 0, ""))
             copy = transcript.answers.get(streak.last_full_copy)
             if streak.length >= FULL_COPIES and copy and not copy.faded and not result.meta.get("not_run"):
@@ -38,3 +38,10 @@ class Repeats:
                 streak = replace(streak, last_full_copy=call["id"])
             self._streaks.append(replace(streak, length=streak.length + 1))
         return shortened
+
+
+def _substance(result: Result) -> object:
+    """A shortened result names a file of its own, and what it leaves out may differ."""
+    if path := result.meta.get("overflow_path"):
+        return str(result.content).replace(path, ""), result.meta["checksum"]
+    return result.content

@@ -7,7 +7,7 @@ from shadowd.chat import fading
 from shadowd.chat.asking import RetryRelay, ask
 from shadowd.chat.thread import Draft, Thread
 from shadowd.errors import Failure
-from shadowd.jsonbytes import Json, encode, well_formed
+from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import THINKING, Content, as_blocks, text_block, text_of, user_message
 from shadowd.model.reply import Reply
 from shadowd.store.transcript import CHARS_PER_TOKEN, Transcript
@@ -24,10 +24,7 @@ will carry on from that summary alone. Call no tools. Cover:
 
 async def summarise(thread: Thread, prompt: str | None, system: list[Json] | None, window: int | None) -> str:
     """Logs nothing. Raises Failure unless the model gave a whole summary."""
-    question = {
-        "kind": "message",
-        "message": user_message([text_block(well_formed((prompt or "").strip()) or PROMPT)]),
-    }
+    question = {"kind": "message", "message": user_message([text_block((prompt or "").strip() or PROMPT)])}
     transcript = thread.transcript
     if system is not None:
         transcript = transcript.after(replace(transcript.settings, system=system).to_entry())

@@ -24,7 +24,7 @@ from shadowd.chat.stop import Stop
 from shadowd.chat.thread import Model, Thread, Toolbox, now_ms
 from shadowd.errors import Failure, explain, innermost
 from shadowd.files.atomic import write_atomic
-from shadowd.jsonbytes import Json, encode, well_formed
+from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import text_block, user_message
 from shadowd.model.failures import ModelError
 from shadowd.protocol.methods import TurnStart, TurnSteer
@@ -90,7 +90,7 @@ class Turn:
             )
         tasks = self._chat.tasks.untold()
         changes = changes_text(transcript, files, list(tasks.values()), params.cwd, now_ms())
-        opening = [text_block(well_formed(self._redactor.text(changes)))] if changes else []
+        opening = [text_block(self._redactor.text(changes))] if changes else []
         marks = {"from_user": len(self._input), "files_told": told, "tasks_told": list(tasks)}
         moved = chat_log.exists and transcript.cwd != str(params.cwd)
         await chat_log.commit(

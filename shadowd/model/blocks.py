@@ -8,6 +8,7 @@ from shadowd.jsonbytes import Json, encode
 Content = str | list[Json]
 
 THINKING = ("thinking", "redacted_thinking")
+MISPLACED = {"user": ("tool_use", *THINKING), "assistant": ("tool_result", "image")}  # By role.
 IMAGE_CHARS = 6400  # An image costs about 1,600 tokens at most, however long its base64 is.
 MAX_CALL_ID_CHARS = 64
 _NOT_IN_CALL_ID = re.compile(r"[^A-Za-z0-9_-]")
@@ -40,6 +41,27 @@ def text_of(content: Content) -> str:
 
 def is_blank(block: Json) -> bool:
     return block.get("type") == "text" and not block.get("text", "").strip()
+
+
+def is_content(value: object) -> bool:
+    """Whether it is text or blocks, with the fields that we read in the kinds that we know."""
+    return isinstance(value, str) or (isinstance(value, list) and all(map(_is_block, value)))
+
+
+def _is_block(value: object) -> bool:
+    match value:
+        case {"type": "text", "text": str()} | {
+            "type": "tool_use",
+            "id": str(),
+            "name": str(),
+            "input": dict(),
+        }:
+            return True
+        case {"type": "tool_result", "tool_use_id": str(), **rest}:
+            return is_content(rest.get("content", ""))
+        case {"type": str(kind)}:
+            return kind not in ("text", "tool_use", "tool_result")
+    return False
 
 
 def images_in(content: Content) -> Iterator[Json]:

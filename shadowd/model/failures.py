@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from shadowd.errors import Failure
-from shadowd.jsonbytes import decode_object
+from shadowd.jsonbytes import decode
 
 MAX_BACKOFF_SECONDS = 30
 MAX_ASKED_WAIT_SECONDS = 3600
@@ -50,7 +50,7 @@ def refusal(status: int, headers: Mapping[str, str], text: str, now: float) -> M
     """The error for a response that holds no message."""
     body: Any = text
     with suppress(ValueError):
-        body = decode_object(text)
+        body = decode(text)
     transient = status in (408, 409) or status >= 500 or (status == 429 and not _SPENDING_CAP.search(text))
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
     if 300 <= status < 400:

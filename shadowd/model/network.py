@@ -50,6 +50,8 @@ _NO_ROOTS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading roots takes 20 ms
 
 def _roots(instead: str | None, also: str | None) -> ssl.SSLContext:
     files = [file for file in (instead, also) if file]
+    if missing := [file for file in files if not os.path.isfile(file)]:  # Opening a FIFO would never end.
+        raise Failure(f"The certificates in {missing[0]} cannot be read: it is not a file.")
     try:
         return _load_roots(instead, also, tuple(os.stat(file).st_mtime_ns for file in files))
     except OSError as error:

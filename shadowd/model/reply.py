@@ -4,12 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shadowd.jsonbytes import Json, decode_object, encode, map_strings, well_formed
-from shadowd.model.blocks import THINKING, is_blank
+from shadowd.model.blocks import MISPLACED, THINKING, is_blank
 
+MAX_USAGE = 10**12
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 _CUT_SHORT = (*_OUT_OF_ROOM, "refusal")
 _CONTEXT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+# The endpoint would refuse one of these blocks for ever, had it gained a field from another kind's delta.
+_DELTAS_OF = {
+    "text": ("text_delta", "citations_delta"),
+    "thinking": ("thinking_delta", "signature_delta"),
+    "redacted_thinking": (),
+    "tool_use": ("input_json_delta",),
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ class _Block:
     finished: bool = False
 
     def build(self) -> Json:
-        block = dict(self.start)
+        block = {name: value for name, value in self.start.items() if name != "cache_control"}
         for name, pieces in self.pieces.items():
             if name != "partial_json":
                 block[name] = (block.get(name) or "") + "".join(pieces)
@@ -82,7 +90,8 @@ class Assembler:
                 block = event["content_block"]
                 if not all(isinstance(block.get(name) or "", str) for name in ("text", "thinking")):
                     raise ValueError("a block's text is not a string")
-                self._blocks[index] = _Block(dict(block), {"text": []} if block["type"] == "text" else {})
+                kind = block["type"]
+                self._blocks[index] = _Block(dict(block), {kind: []} if kind in ("text", "thinking") else {})
             case {"type": "content_block_stop", "index": int(index)} if index in self._blocks:
                 self._blocks[index].finished = True
             case {"type": "content_block_start" | "content_block_delta"}:
@@ -105,7 +114,7 @@ class Assembler:
             built = [block.build() for block in blocks]
         except ValueError as error:
             raise ValueError(f"a tool's input is not a JSON object: {error}") from None
-        return Reply([block for block in built if not is_blank(block)], self._usage, self.stop_reason)
+        return Reply(_sendable(built), self._usage, self.stop_reason)
 
     def finished_blocks(self) -> list[Json]:
         """What can be kept of a stream that was stopped."""
@@ -115,7 +124,7 @@ class Assembler:
                 kept += [block.build()] if block.finished else []
             except ValueError:
                 continue
-        return [block for block in kept if not is_blank(block)]
+        return _sendable(kept)
 
     def _salvage(self, last: _Block) -> list[_Block]:
         """What to keep of the block that the model was writing when it was cut short."""
@@ -128,6 +137,8 @@ class Assembler:
 
     def _extend(self, block: _Block, delta: Json) -> None:
         match delta:
+            case {"type": kind} if kind not in _DELTAS_OF.get(block.start["type"], (kind,)):
+                pass
             case {"type": "signature_delta", "signature": str(signature)}:
                 block.start["signature"] = signature
             case {"type": "citations_delta", "citation": citation}:
@@ -141,7 +152,15 @@ class Assembler:
 
     def _count(self, usage: object) -> None:
         if isinstance(usage, dict):  # Counts are running totals, and a null says nothing.
-            self._usage |= {name: value for name, value in usage.items() if value is not None}
+            self._usage |= {name: value for name, value in usage.items() if _is_plausible(value)}
+
+
+def _is_plausible(count: object) -> bool:
+    return 0 <= count <= MAX_USAGE if isinstance(count, int | float) else count is not None
+
+
+def _sendable(blocks: list[Json]) -> list[Json]:
+    return [block for block in blocks if not (is_blank(block) or block["type"] in MISPLACED["assistant"])]
 
 
 def events_of(message: Json) -> Iterator[Json]:

@@ -1,13 +1,15 @@
 """The body of a request, spliced together from logged bytes, with its cache marks. No I/O."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shadowd.jsonbytes import Json, encode
+from shadowd.jsonbytes import Json, encode, map_strings, well_formed
 from shadowd.model.blocks import THINKING, Content, as_blocks, count_chars
 
 MAX_CACHE_MARKS = 4
 CACHE_LOOKBACK_BLOCKS = 20
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +21,11 @@ class Message:
 
     @classmethod
     def of(cls, message: Json, raw: bytes | None = None) -> "Message":
-        return cls(
-            message["role"], message["content"], raw or encode(message), count_chars(message["content"])
-        )
+        """Every message passes here on its way to a request, so here lone surrogates are replaced."""
+        raw = raw or encode(message)
+        if _SURROGATE.search(raw) and (mended := map_strings(message, well_formed)) != message:
+            message, raw = mended, encode(mended)
+        return cls(message["role"], message["content"], raw, count_chars(message["content"]))
 
     def with_content(self, content: Content) -> "Message":
         return Message.of({"role": self.role, "content": content})

@@ -1,9 +1,10 @@
 """The parameters and results of the methods that a host calls."""
 
+import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, StrictBool, field_validator
+from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
 
 from shadowd.jsonbytes import Json
 from shadowd.validation import AbsolutePath, Folder, Model, OsText
@@ -40,6 +41,15 @@ Input = Annotated[list[Block], Field(min_length=1)]
 TaskState = Literal["running", "exited", "stopped"]
 
 
+class Params(Model):
+    """Hosts in many languages write null for a field that they have no value for."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        return {name: v for name, v in given.items() if v is not None} if isinstance(given, dict) else given
+
+
 class Empty(Model):
     pass
 
@@ -70,7 +80,7 @@ class Initialized(Model):
     config_error: str | None = Field(description="What is wrong with config.yaml, if it cannot be used.")
 
 
-class Endpoint(Model):
+class Endpoint(Params):
     url: str
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     proxy: str | None = Field(default=None, repr=False)
@@ -93,13 +103,15 @@ class Endpoint(Model):
     def _printable(cls, headers: dict[str, str]) -> dict[str, str]:
         for name, value in headers.items():
             if not (
-                name.replace("-", "_").isidentifier() and (name + value).isascii() and value.isprintable()
+                re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name)
+                and (name + value).isascii()
+                and value.isprintable()
             ):
                 raise ValueError(f"the header {name!a} must have a plain name and a printable ASCII value")
         return {name.lower(): value.strip() for name, value in headers.items()}
 
 
-class HostTool(Model):
+class HostTool(Params):
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")
     description: str | None = None
     input_schema: Json
@@ -107,7 +119,7 @@ class HostTool(Model):
     keep_latest: bool = False
 
 
-class Limits(Model):
+class Limits(Params):
     max_steps: int = Field(default=50, ge=1)
     bash_wait_ms: int = Field(default=120_000, ge=0)
     result_cap_chars: int = Field(default=30_000, ge=200)
@@ -115,7 +127,7 @@ class Limits(Model):
     context_tokens: int | None = Field(default=None, ge=1)
 
 
-class Cache(Model):
+class Cache(Params):
     mode: Literal["auto", "off"] = "auto"
     ttl: Literal["5m", "1h"] | None = None
 
@@ -125,7 +137,7 @@ class CatchupMessage(Model):
     content: str | list[Block]
 
 
-class Session(Model):
+class Session(Params):
     session: SessionId
 
 
@@ -179,7 +191,7 @@ class Compacted(Model):
     messages_after: int
 
 
-class SessionList(Model):
+class SessionList(Params):
     cwd: AbsolutePath | None = Field(
         default=None, description="Only chats whose latest turn ran in this folder."
     )
@@ -199,7 +211,7 @@ class Sessions(Model):
 
 
 class SessionHistory(Session):
-    after: int = Field(default=0, ge=0, description="The `next` of the page before.")
+    after: int = Field(default=0, ge=0, lt=2**53, description="The `next` of the page before.")
     limit: int = Field(default=100, ge=1, le=1000)
 
 

@@ -24,6 +24,7 @@ class OpenChat:
     turn: Turn | None = None
     ended: anyio.Event = field(default_factory=anyio.Event)  # Of the latest turn.
     users: int = 0
+    outlasting: bool = False  # A task waits for its commands to end.
 
 
 class Chats:
@@ -83,7 +84,11 @@ class Chats:
         channel.notify("turn.end", **ending)
 
     async def _outlast_commands(self, opened: OpenChat) -> None:
+        if opened.outlasting:
+            return
+        opened.outlasting = True
         await opened.chat.tasks.wait_idle()
+        opened.outlasting = False
         opened.chat.unlock_if_idle()
         self._drop_if_unused(opened)
 

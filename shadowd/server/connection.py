@@ -12,20 +12,21 @@ from typing import Any, Generic, TypeVar
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, TaskGroup
 
-from shadowd.errors import Failure, explain, innermost
+from shadowd.errors import Code, Failure, explain, innermost
 from shadowd.jsonbytes import Json
 from shadowd.protocol.methods import Initialize
 from shadowd.redaction import without_keys
 from shadowd.server.daemon import Daemon
 from shadowd.server.framing import LineParser
+from shadowd.server.lanes import Lanes
 from shadowd.server.link import MAX_BACKLOG_BYTES, Link
 from shadowd.service import Client
 from shadowd.validation import Model, parse
 
 P = TypeVar("P", bound=Model)
 
-MAX_SLOW_REQUESTS = 1024
-FLUSH_SECONDS = 2.0
+MAX_SLOW_REQUESTS = 1024  # More are refused.
+MAX_QUICK_REQUESTS = 1024  # More are not read yet.
 
 log = logging.getLogger(__name__)
 
@@ -42,20 +43,24 @@ class Method(Generic[P]):
     params: type[P]
     result: type[Model]
     handle: Callable[[P, Request], Awaitable[Model]]
-    slow: bool = False  # It runs beside later requests. All others are answered in order.
+    slow: bool = False  # Its chat's later requests do not wait for it, and neither does a shutdown.
+    failed: Code = "failed"  # The code for an error that has no more exact one.
 
 
 class Connection:
     client: Client
     sessions: Path
-    _work: TaskGroup
+    _work: TaskGroup  # Turns, commands and slow requests, which end with the connection.
+    _quick: TaskGroup  # All other requests, which are seen through.
 
     def __init__(self, daemon: Daemon, methods: Mapping[str, Method[Any]], output: ByteSendStream) -> None:
         self.daemon, self.methods = daemon, methods
         self._reading = anyio.CancelScope()
         self.link = Link(output, self.hang_up)
         self._initialized = False
+        self._lanes = Lanes()
         self._slow_requests = 0
+        self._quick_places = anyio.Semaphore(MAX_QUICK_REQUESTS, fast_acquire=True)
 
     def initialize(self, params: Initialize) -> Path:
         """Returns the folder that chats are kept in."""
@@ -80,12 +85,12 @@ class Connection:
             async with anyio.create_task_group() as writer:
                 writer.start_soon(self.link.write_forever)
                 async with anyio.create_task_group() as self._work:
-                    with self._reading:
-                        await self._read(source)
+                    async with anyio.create_task_group() as self._quick:
+                        with self._reading:
+                            await self._read(source)
                     await self.daemon.chats.leave(self.link)
                     self._work.cancel_scope.cancel()
-                with anyio.move_on_after(FLUSH_SECONDS):
-                    await self.link.caught_up(backlog=0)
+                await self.link.flush()
                 writer.cancel_scope.cancel()
 
     async def _read(self, source: ByteReceiveStream) -> None:
@@ -104,8 +109,8 @@ class Connection:
                     self._refuse(None, line)
                 case {"id": str() | int() | float(), "method": _} if not isinstance(line["id"], bool):
                     await self._dispatch(line)
-                case {"id": _} if "method" not in line and ("result" in line or "error" in line):
-                    self.link.take_reply(line)
+                case {"id": _} if "method" not in line and self.link.take_reply(line):
+                    pass
                 case {"id": str() | int() | float()} if "method" not in line:
                     self._refuse(line["id"], Failure("method: Field required", "bad_request"))
                 case {"id": unusable} if unusable is not None:
@@ -120,39 +125,54 @@ class Connection:
         request = Request(self, line["id"], {} if params is None else params)
         if not self._initialized and name != "initialize":
             self._refuse(request.id, Failure("Call initialize first.", "not_initialized"))
+        elif not isinstance(name, str):
+            self._refuse(request.id, Failure("method: must be a string", "bad_request"))
         elif method is None:
             self._refuse(request.id, Failure(f"There is no method {name!r}.", "unknown_method"))
         elif not isinstance(request.params, dict):
             self._refuse(request.id, Failure("params: must be an object", "bad_request"))
         elif not method.slow:
-            await self._answer(method, request)
-        elif self._slow_requests >= MAX_SLOW_REQUESTS:
-            self._refuse(
-                request.id, Failure(f"{MAX_SLOW_REQUESTS} requests are in progress already.", "busy")
-            )
-        else:
+            await self._quick_places.acquire()
+            self._quick.start_soon(self._answer_quick, method, request)
+        elif self._slow_requests < MAX_SLOW_REQUESTS:
             self._slow_requests += 1
-            self._work.start_soon(self._answer, method, request)
-            await anyio.sleep(0)  # It must claim its chat before the next line is looked at.
+            self._work.start_soon(self._answer_slow, method, request)
+        else:
+            self._refuse(request.id, Failure(f"{MAX_SLOW_REQUESTS} requests are in progress.", "busy"))
+        await anyio.sleep(0)  # A request that waits for nothing is answered before the next is looked at.
+
+    async def _answer_quick(self, method: Method[Any], request: Request) -> None:
+        async with self._lanes.in_order(request.params.get("session")):
+            await self._answer(method, request)
+        self._quick_places.release()
+
+    async def _answer_slow(self, method: Method[Any], request: Request) -> None:
+        try:
+            async with self._lanes.in_order(request.params.get("session")):
+                pass
+            await self._answer(method, request)
+        except anyio.get_cancelled_exc_class():
+            self._refuse(request.id, Failure("The connection was shut down first.", method.failed))
+            raise
+        finally:
+            self._slow_requests -= 1
 
     async def _answer(self, method: Method[Any], request: Request) -> None:
         try:
             result = await method.handle(parse(method.params, request.params), request)
             self.link.send({"id": request.id, "result": result.model_dump()})
         except Exception as error:
-            self._refuse(request.id, error)
-        finally:
-            self._slow_requests -= method.slow
+            self._refuse(request.id, _as_failure(innermost(error), method.failed))
 
-    def _refuse(self, request_id: object, error: BaseException) -> None:
-        error = innermost(error)
-        if not isinstance(error, Failure | OSError):
-            log.error("a request failed", exc_info=error)
-        code = (
-            error.code
-            if isinstance(error, Failure)
-            else "io_error"
-            if isinstance(error, OSError)
-            else "failed"
-        )
-        self.link.send({"id": request_id, "error": {"code": code, "message": explain(error)}})
+    def _refuse(self, request_id: object, failure: Failure) -> None:
+        self.link.send({"id": request_id, "error": {"code": failure.code, "message": str(failure)}})
+
+
+def _as_failure(error: BaseException, failed: Code) -> Failure:
+    if isinstance(error, OSError):
+        return Failure(explain(error), "io_error")
+    if not isinstance(error, Failure):
+        log.error("a request failed", exc_info=error)
+    elif error.code != "failed":
+        return error
+    return Failure(explain(error), failed)

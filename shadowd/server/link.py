@@ -1,6 +1,7 @@
 """The sending side of a connection: numbered lines, written by one task, and requests that await replies."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import anyio
 from anyio.abc import ByteSendStream
@@ -10,6 +11,8 @@ from shadowd.jsonbytes import Json, encode
 
 TURN_BACKLOG_BYTES = 256 * 1024  # Past this, a connection's own turns wait for it to read.
 MAX_BACKLOG_BYTES = 16 * 1024 * 1024  # Past this, its requests wait too, and a watcher is disconnected.
+WRITE_BYTES = 64 * 1024
+FLUSH_SECONDS = 2.0  # How long a peer that is leaving may go without reading.
 
 
 class Link:
@@ -23,8 +26,8 @@ class Link:
 
     def send(self, message: Json) -> None:
         if not self._broken:
+            self._queue.append(encode(message | {"seq": self._seq + 1}) + b"\n")
             self._seq += 1
-            self._queue.append(encode(message | {"seq": self._seq}) + b"\n")
             self._backlog += len(self._queue[-1])
             self._queued.set()
 
@@ -53,30 +56,39 @@ class Link:
             case {"message": message} | message:
                 raise Failure(f"The host failed to answer {method}: {message}")
 
-    def take_reply(self, reply: Json) -> None:
-        """One that nobody waits for, as after a stop, is dropped."""
-        if isinstance(reply["id"], int) and reply["id"] in self._awaited:
-            answered, slot = self._awaited[reply["id"]]
-            if not answered.is_set():
-                slot |= reply
-                answered.set()
+    def take_reply(self, reply: Json) -> bool:
+        """Says whether this line is a reply. One that nobody waits for, as after a stop, is dropped."""
+        if type(reply["id"]) not in (int, float) or reply["id"] not in self._awaited:
+            return "result" in reply or "error" in reply
+        answered, slot = self._awaited[reply["id"]]
+        if not answered.is_set():
+            slot |= reply
+            answered.set()
+        return True
 
     async def caught_up(self, backlog: int = TURN_BACKLOG_BYTES) -> None:
         while self._backlog > backlog and not self._broken:
             await self._written.wait()
 
+    async def flush(self) -> None:
+        """Waits until all is written, for as long as the peer keeps reading."""
+        with suppress(TimeoutError):
+            while self._backlog and not self._broken:
+                with anyio.fail_after(FLUSH_SECONDS):
+                    await self._written.wait()
+
     async def write_forever(self) -> None:
-        while True:
-            await self._queued.wait()
-            data, self._queue, self._queued = b"".join(self._queue), [], anyio.Event()
-            try:
-                await self._stream.send(data)
-            except (anyio.BrokenResourceError, anyio.ClosedResourceError):
-                self._break()
-                return
-            self._backlog -= len(data)
-            self._written.set()
-            self._written = anyio.Event()
+        try:
+            while True:
+                await self._queued.wait()
+                data, self._queue, self._queued = b"".join(self._queue), [], anyio.Event()
+                for start in range(0, len(data), WRITE_BYTES):
+                    await self._stream.send(piece := data[start : start + WRITE_BYTES])
+                    self._backlog -= len(piece)
+                    self._written.set()
+                    self._written = anyio.Event()
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+            self._break()
 
     def _break(self) -> None:
         self._broken = True

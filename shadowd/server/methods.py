@@ -101,11 +101,13 @@ METHODS: dict[str, Method[Any]] = {
     "turn.steer": Method(m.TurnSteer, m.Empty, sessions.turn_steer),
     "turn.stop": Method(m.Session, m.Empty, sessions.turn_stop),
     "session.info": Method(m.Session, m.SessionInfo, sessions.info),
-    "session.compact": Method(m.SessionCompact, m.Compacted, sessions.compact_now, slow=True),
+    "session.compact": Method(
+        m.SessionCompact, m.Compacted, sessions.compact_now, slow=True, failed="compaction_failed"
+    ),
     "session.list": Method(m.SessionList, m.Sessions, sessions.list_all),
     "session.history": Method(m.SessionHistory, m.History, sessions.history),
     "session.diff": Method(m.SessionDiff, m.Diff, sessions.diff, slow=True),
-    "session.undo": Method(m.Session, m.Undone, sessions.take_back, slow=True),
+    "session.undo": Method(m.Session, m.Undone, sessions.take_back),
     "session.delete": Method(m.Session, m.Empty, sessions.delete),
     "session.watch": Method(m.Session, m.Watching, sessions.watch),
     "session.unwatch": Method(m.Session, m.Empty, sessions.unwatch),

@@ -12,11 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from shadowd.config.folders import make_private
 from shadowd.errors import Failure
 from shadowd.files.atomic import sync_path, write_atomic
 from shadowd.files.text import decode
 from shadowd.redaction import REDACTED, Redactor
-from shadowd.store.scratch import make_private_folder
 
 MAX_HASHED_BYTES = 128 << 20  # Also the largest file that can be changed.
 
@@ -48,7 +48,7 @@ class Blobs:
             marker = f"\0secret:{codec}:{secret[0]}:{len(secret)}:{version_of(secret)}\0"
             data = data.replace(secret, marker.encode())
         if self._stored(version) != data:
-            make_private_folder(self.folder)
+            make_private(self.folder)
             write_atomic(self.folder / version, data, sync=False)
         return version
 

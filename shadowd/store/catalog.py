@@ -11,7 +11,7 @@ from shadowd.files.atomic import write_atomic
 from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import as_blocks, text_of
 from shadowd.store.log import LOG_NAME
-from shadowd.store.wire import parse_line, read_lines
+from shadowd.store.wire import read_lines
 
 MAX_TITLE_CHARS = 100
 HEAD_LINES = 50  # How far into a log its first request is looked for.
@@ -47,11 +47,11 @@ def list_chats(sessions: Path, cwd: Path | None, limit: int) -> list[Json]:
 def _describe(folder: Path) -> Json:
     about: Json = {"cwd": None, "title": ""}
     # A damaged chat is listed too, so that it can be found and removed.
-    with suppress(OSError, ValueError, LookupError, TypeError), open(folder / LOG_NAME, "rb") as file:
-        for data in islice(file, HEAD_LINES):
-            entry = parse_line(data).entry
+    with suppress(OSError, Failure), open(folder / LOG_NAME, "rb") as file:
+        for _, _, line in read_lines(islice(file, HEAD_LINES), file.name):
+            entry = line.entry
             if entry["kind"] == "turn":
-                about["cwd"] = entry["cwd"]
+                about["cwd"] = entry.get("cwd")
             elif entry["kind"] == "message" and entry["message"]["role"] == "user":
                 blocks = as_blocks(entry["message"]["content"])[-entry.get("from_user", 0) :]
                 about["title"] = " ".join(text_of(blocks)[: 2 * MAX_TITLE_CHARS].split())[:MAX_TITLE_CHARS]

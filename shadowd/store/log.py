@@ -142,7 +142,7 @@ def _load(path: Path) -> tuple[State, int]:
                 if line.entry["kind"] == "turn" and line.entry["format"] > FORMAT:
                     raise Failure(f"{path} was written by a newer Shadow. Upgrade to open it.", "io_error")
                 state.apply(line)
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
+            except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
                 raise damaged(str(path), number, error) from None
             size = end
     return state, size

@@ -20,13 +20,6 @@ def task_path(folder: Path, task_id: str) -> Path:
     return folder / "scratch" / "tasks" / f"{_file_name(task_id)}.log"
 
 
-def make_private_folder(folder: Path) -> None:
-    """Unlike `mkdir(parents=True)`, keeps each folder that it makes to the owner."""
-    if not folder.is_dir():
-        make_private_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-
-
 def _file_name(given: str) -> str:
     if _PLAIN_NAME.fullmatch(given):
         return given

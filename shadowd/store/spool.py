@@ -1,13 +1,15 @@
 """Output on its way to a result. It stays in memory while it is short, and goes to a file once it is not."""
 
 import os
+import zlib
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
+from shadowd.config.folders import make_private
 from shadowd.jsonbytes import Json, well_formed
 from shadowd.store.excerpt import Excerpt
-from shadowd.store.scratch import make_private_folder, result_path
+from shadowd.store.scratch import result_path
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 FULL_NOTE = "[The log is capped at 256 MB. Later output was not kept.]"
@@ -24,14 +26,17 @@ class Spool:
         self._held = bytearray()
         self._file: FileIO | None = None
         self._written = 0
+        self._checksum = 0
 
     def write(self, text: str) -> None:
         if self.full or self.problem:
             return
         try:
-            self._held += text.encode(errors="surrogateescape")
+            data = text.encode(errors="surrogateescape")
         except UnicodeEncodeError:
-            self._held += well_formed(text).encode()
+            data = well_formed(text).encode()
+        self._held += data
+        self._checksum = zlib.crc32(data, self._checksum)
         if self._file or len(self._held) > self._cap:
             self._flush()
 
@@ -39,7 +44,7 @@ class Spool:
         """From now on, all output is in this file as soon as it is written."""
         try:
             if self.path:
-                make_private_folder(path.parent)
+                make_private(path.parent)
                 self.path = self.path.rename(path)
         except OSError as error:
             self.problem = error.strerror
@@ -57,7 +62,8 @@ class Spool:
         if self.problem:
             whereabouts = f"The full output could not be saved: {self.problem}"
         else:
-            whereabouts, meta["overflow_path"] = f"Full output: {self.path}", str(self.path)
+            whereabouts = f"Full output: {self.path}"
+            meta |= {"overflow_path": str(self.path), "checksum": self._checksum}
         return well_formed(excerpt.shortened(room, whereabouts) + ending), meta
 
     def close(self, keep: bool = True) -> None:
@@ -77,7 +83,7 @@ class Spool:
         try:
             if self._file is None:
                 path = path or result_path(self._folder, self._call_id)
-                make_private_folder(path.parent)
+                make_private(path.parent)
                 self._file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600))
                 self.path = path
             self._written += len(data)

@@ -176,19 +176,19 @@ class Transcript:
                 self._rewrite(-1, kept)
 
     def _fade(self, stubs: dict[str, str]) -> None:
+        def with_stub(block: Json) -> Json:
+            stub = block["type"] == "tool_result" and stubs.get(block["tool_use_id"])
+            return block | {"content": stub} if stub else block
+
         faded = [self.answers[call_id] for call_id in stubs if call_id in self.answers]
         for answer in faded:
             stub = stubs[answer.call["id"]]
-            self.answers[answer.call["id"]] = replace(answer, content=stub, chars=len(stub), faded=True)
+            for_ledger = answer.call["name"] in self.settings.keep_latest
+            content = answer.content if for_ledger else stub
+            self.answers[answer.call["id"]] = replace(answer, content=content, chars=len(stub), faded=True)
         for position in {answer.position for answer in faded}:
             blocks = as_blocks(self.messages[position].content)
-            self._rewrite(
-                position,
-                [
-                    b | {"content": stubs[b["tool_use_id"]]} if b.get("tool_use_id") in stubs else b
-                    for b in blocks
-                ],
-            )
+            self._rewrite(position, [with_stub(block) for block in blocks])
         self.versions.fade(stubs)
 
     def _drop_thinking(self) -> None:

@@ -1,16 +1,16 @@
 """The lines of `wire.jsonl`: entries to bytes and back. No I/O."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from shadowd.errors import Failure
-from shadowd.jsonbytes import Json, encode
+from shadowd.jsonbytes import DECODER, Json, encode
+from shadowd.store.shapes import check_entry
 
 FORMAT = 1
 
-_decode_at = json.JSONDecoder().raw_decode
+_decode_at = DECODER.raw_decode
 _PUNCTUATION = re.compile(r"[ \t\r\n]*([{,:}])[ \t\r\n]*")
 
 
@@ -21,6 +21,8 @@ class Line:
 
     @classmethod
     def of(cls, entry: Json) -> "Line":
+        """Raises ValueError for what could not be loaded again."""
+        check_entry(entry)
         return cls(entry, encode(entry["message"]) if "message" in entry else None)
 
     def to_bytes(self) -> bytes:
@@ -41,11 +43,15 @@ def read_lines(lines: Iterable[bytes], name: str) -> Iterator[tuple[int, int, Li
         if damage:
             raise damage
         try:
-            line = parse_line(data)
+            line = _parse_line(data)
         except (ValueError, RecursionError) as error:
             damage = damaged(name, number, error)
-        else:
-            yield number, offset, line
+            continue
+        try:
+            check_entry(line.entry)
+        except (ValueError, RecursionError) as error:  # It is whole, so it was not torn.
+            raise damaged(name, number, error) from None
+        yield number, offset, line
 
 
 def damaged(name: str, number: int, error: Exception) -> Failure:
@@ -53,7 +59,7 @@ def damaged(name: str, number: int, error: Exception) -> Failure:
     return Failure(f"{problem}. The file was left alone: mend that line, or start a new chat.", "io_error")
 
 
-def parse_line(data: bytes) -> Line:
+def _parse_line(data: bytes) -> Line:
     """Reads the object one member at a time, to learn where its `message` begins and ends."""
     text, position = data.decode("utf-8-sig"), 0
 

@@ -156,3 +156,12 @@ def test_the_key_is_in_no_result_and_no_stored_file(host, model, project, chat_f
     for path in [chat_folder, *chat_folder.rglob("*")]:
         assert not path.stat().st_mode & 0o077
         assert path.is_dir() or KEY.encode() not in path.read_bytes()
+
+
+def test_a_result_past_the_cap_is_a_repeat_only_if_all_of_it_is(host, model):
+    middles = iter("aaab")
+    host.handlers["tool.call"] = lambda params: {"content": "x" * 2000 + next(middles) + "x" * 2000}
+    model.script(*[call("Echo")] * 4, "ok")
+    host.turn(host_tools=[ECHO], limits={"result_cap_chars": 1000})
+    repeats = [request.result_texts[0].startswith("Unchanged.") for request in model.requests[1:]]
+    assert repeats == [False, False, True, False]

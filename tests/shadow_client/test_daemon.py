@@ -148,9 +148,7 @@ def test_the_key_is_nowhere_but_in_the_request(shadow, run, model, project, prof
     seen = [Path(f"/proc/{process.pid}/cmdline").read_bytes()]
     for pid in daemon, *descendants(daemon):
         for name in "cmdline", "environ":
-            with suppress(
-                PermissionError, FileNotFoundError, ProcessLookupError
-            ):  # Only root may look at some.
+            with suppress(OSError):  # Only root may look at some.
                 seen.append(Path(f"/proc/{pid}/{name}").read_bytes())
     gate.release()
     outputs = [shadow.finish(process), shadow(*run, "--continue", "--json", "again", code=1), shadow("show")]
@@ -160,6 +158,14 @@ def test_the_key_is_nowhere_but_in_the_request(shadow, run, model, project, prof
     assert any(b"KEY=[redacted]" in data for data in stored.values())
     assert [path for path, data in stored.items() if KEY.encode() in data] == []
     assert not any(KEY.encode() in data for data in seen)
+
+
+def test_a_command_cannot_read_the_key_from_the_clients_environment(shadow, run, model, project):
+    model.script(call("Bash", command="cat /proc/$CLIENT/environ"), "ok")
+    as_a_user = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+    client = [*as_a_user, "sh", "-c", 'CLIENT=$$ exec "$@"', "sh", shadow.program]
+    subprocess.run([*client, *run, "--yes", "--no-daemon", "go"], cwd=project, env=shadow.env, check=True)
+    assert "environ: Permission denied" in model.requests[1].result_texts[0]
 
 
 def test_without_a_profile_a_deep_home_and_runtime_folder_work(

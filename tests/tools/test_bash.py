@@ -1,5 +1,6 @@
 import os
 import stat
+import zlib
 from pathlib import Path
 
 import anyio
@@ -92,7 +93,12 @@ async def test_long_output_keeps_both_ends_and_is_saved_for_the_owner_only(shell
     shell.change(cap=1000)
     result = await shell.bash("seq 100000; exit 1")
     saved = shell.context.folder / "scratch" / "call_1.txt"
-    assert result.meta == {"exit_code": 1, "truncated": True, "overflow_path": str(saved)}
+    assert result.meta == {
+        "exit_code": 1,
+        "truncated": True,
+        "overflow_path": str(saved),
+        "checksum": zlib.crc32(saved.read_bytes()),
+    }
     assert len(result.content) <= 1000
     assert result.content.startswith("1\n2\n")
     assert result.content.endswith("\n100000\nExit code 1")

@@ -1,6 +1,7 @@
 import json
 import re
 import resource
+import zlib
 from pathlib import Path
 
 import anyio
@@ -61,7 +62,12 @@ async def test_a_long_result_is_saved_whole(shell, cap, text):
     saved = shell.context.folder / "scratch" / "call_1.txt"
     assert (result.is_error, result.meta) == (
         True,
-        {"exit_code": 1, "truncated": True, "overflow_path": str(saved)},
+        {
+            "exit_code": 1,
+            "truncated": True,
+            "overflow_path": str(saved),
+            "checksum": zlib.crc32(saved.read_bytes()),
+        },
     )
     assert cap * 0.8 < len(result.content) <= cap
     assert (result.content[:2], result.content[-2:]) == (text[:2], text.removesuffix("\n")[-2:])

@@ -1,0 +1,196 @@
+"""Fuzzes the parsers that we wrote. It is run by hand, one target at a time, from the repository's root:
+
+    pip install atheris
+    python -m tests.fuzz lines|stream|frames|log -max_total_time=60 -artifact_prefix=/tmp/
+
+A failure saves its input, and passing that file's path runs it again. Keep each finding as a test.
+"""
+
+import copy
+import json
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["shadowd"]):
+    from shadowd.chat import fading, ledger, summary
+    from shadowd.chat.content import clean_catchup, clean_input, surplus_images
+    from shadowd.chat.meanwhile import changes_text
+    from shadowd.errors import Failure
+    from shadowd.jsonbytes import encode
+    from shadowd.lsp.frames import FrameParser, frame
+    from shadowd.model.blocks import user_message, with_usable_ids
+    from shadowd.model.client import Listener, _take
+    from shadowd.model.request import build_body
+    from shadowd.model.sse import SseParser
+    from shadowd.protocol.methods import TurnStart
+    from shadowd.redaction import Redactor
+    from shadowd.server.framing import LineParser
+    from shadowd.store import catalog
+    from shadowd.store.log import _load
+    from shadowd.store.transcript import Transcript
+    from shadowd.validation import parse
+
+from tests.support import model_rules
+from tests.support.model_replies import Reply, call, events_of, sse, thinking
+
+HELLO = {"kind": "message", "message": user_message([{"type": "text", "text": "hello"}])}
+USE = call("Read", id="a", file_path="x")
+RESULT = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "x"}]}
+ODD_VALUES = [
+    *(
+        None,
+        True,
+        0,
+        1,
+        -1,
+        10**30,
+        10**400,
+        1.5,
+        1e308,
+        "",
+        " ",
+        "\ud83d",
+        "a",
+        [],
+        {},
+        [7],
+        [{}],
+        USE,
+        RESULT,
+    ),
+    *("user", "assistant", "text", "tool_use", "tool_result", "thinking", "image", "max_tokens", "refusal"),
+    *("text_delta", "input_json_delta", "content_block_start", "message_stop", "message", "compaction"),
+]
+EVENTS = events_of(Reply(thinking("so") | {"signature": "s"}, "Reading.", USE))
+TURN = {
+    "session": "s",
+    "model": "m",
+    "cwd": "/",
+    "endpoint": {"url": "http://127.0.0.1:1/", "headers": {"x-api-key": "dummy"}},
+    "input": HELLO["message"]["content"],
+    "catchup": [{"role": "assistant", "content": [USE]}, {"role": "user", "content": [RESULT]}],
+}
+LOG = [
+    {"kind": "settings", "system": [], "tools": [], "keep_latest": ["Echo"]}
+    if b'"tools"' in line
+    else json.loads(line)
+    for line in (Path(__file__).parent / "store/format-1/wire.jsonl").read_bytes().splitlines()
+]
+
+
+def spoiled(chance, sample):
+    """A copy with a few values replaced, removed or repeated. Random bytes alone seldom get past the JSON."""
+    sample = json.loads(json.dumps(sample))
+    for _ in range(chance.ConsumeIntInRange(0, 3)):
+        node = sample
+        while node:
+            key = chance.PickValueInList(list(node) if isinstance(node, dict) else list(range(len(node))))
+            if not (node[key] and isinstance(node[key], dict | list) and chance.ConsumeIntInRange(0, 3)):
+                break
+            node = node[key]
+        if not node:
+            break
+        if chance.ConsumeIntInRange(0, 4) > 1:
+            node[key] = copy.deepcopy(chance.PickValueInList(ODD_VALUES))
+        elif isinstance(node, list) and chance.ConsumeBool():
+            node.append(copy.deepcopy(node[key]))
+        else:
+            del node[key]
+    return sample
+
+
+def spliced(chance, data):
+    if chance.ConsumeIntInRange(0, 3) < 3:
+        return data
+    at = chance.ConsumeIntInRange(0, len(data))
+    return (
+        data[:at]
+        + chance.ConsumeBytes(chance.ConsumeIntInRange(0, 64))
+        + data[at + chance.ConsumeIntInRange(0, 64) :]
+    )
+
+
+def parsed(chance, parser_type, data):
+    """What a parser makes of the data, which must not depend on how it is split."""
+    cut, parser = chance.ConsumeIntInRange(0, len(data)), parser_type()
+    found = parser_type().feed(data)
+    assert repr(parser.feed(data[:cut]) + parser.feed(data[cut:])) == repr(found)
+    return found
+
+
+def request_of(transcript):
+    settings = transcript.settings
+    messages = transcript.after(*transcript.interruption(), HELLO).messages
+    body = build_body("m", settings.system, settings.tools, messages, {"max_tokens": 1}, settings.cache_mark)
+    return model_rules.parse(body)
+
+
+def assert_sendable(*entries):
+    try:
+        model_rules.check(request_of(Transcript().after(HELLO, *entries)))
+    except model_rules.Refused as refusal:
+        # The first is repaired when it happens. The second is a field that we cannot know to be wrong.
+        assert model_rules.STALE_THINKING in str(refusal) or "Extra inputs" in str(refusal), refusal
+
+
+def lines(chance):
+    for line in parsed(chance, LineParser, spliced(chance, encode(spoiled(chance, TURN)) + b"\n")):
+        if not isinstance(line, Failure):
+            with suppress(Failure):
+                turn = parse(TurnStart, line)
+                message = user_message(clean_input(turn.input, "input", Redactor()))
+                assert_sendable(*clean_catchup(turn.catchup, set(), Redactor()), HELLO | {"message": message})
+
+
+def stream(chance):
+    events = (sse(each) if isinstance(each, dict) else encode(each) for each in spoiled(chance, EVENTS))
+    listener = Listener()
+    try:
+        _take(parsed(chance, SseParser, spliced(chance, b"".join(events))), listener)
+        reply = listener.attempt.reply()
+    except (ValueError, Failure):
+        blocks = listener.attempt.finished_blocks()
+    else:
+        blocks = with_usable_ids(reply.blocks, ())
+        assert 0 <= 100 * (reply.context_tokens or 0) / 1000 < float("inf")
+    assert_sendable(HELLO | {"message": {"role": "assistant", "content": with_usable_ids(blocks, ())}})
+
+
+def frames(chance):
+    data = b"".join(spliced(chance, frame(spoiled(chance, {"id": 1, "result": [USE]}))) for _ in range(3))
+    with suppress(Failure):
+        for message in parsed(chance, FrameParser, data):
+            assert isinstance(message, dict)
+
+
+def log(chance):
+    with tempfile.TemporaryDirectory() as sessions:
+        path = Path(sessions, "chat/wire.jsonl")
+        os.mkdir(path.parent)
+        entries = spoiled(chance, LOG[: chance.ConsumeIntInRange(1, len(LOG))])
+        path.write_bytes(spliced(chance, b"".join(encode(entry) + b"\n" for entry in entries)))
+        catalog.list_chats(Path(sessions), None, 1)
+        try:
+            catalog.history_page(path.parent, 0, 100)
+            state, _ = _load(path)
+        except Failure as failure:
+            assert failure.code == "io_error"
+            return
+    transcript = state.transcript
+    changes_text(transcript, [], [], Path("/"), 10**12)
+    ledger.render_ledger(ledger.next_ledger(transcript, state.edits.files), [])
+    request_of(transcript.after(*surplus_images(transcript), *fading.after_overflow(transcript, 1000)))
+    list(summary._ever_smaller(transcript, 1000))
+
+
+if __name__ == "__main__":
+    target = {"lines": lines, "stream": stream, "frames": frames, "log": log}[sys.argv.pop(1)]
+    atheris.Setup(
+        [*sys.argv, "-len_control=0", "-max_len=256"], lambda data: target(atheris.FuzzedDataProvider(data))
+    )
+    atheris.Fuzz()
