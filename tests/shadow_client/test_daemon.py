@@ -161,8 +161,8 @@ def test_the_key_is_nowhere_but_in_the_request(shadow, run, model, project, prof
 
 
 def test_a_command_cannot_read_the_key_from_the_clients_environment(shadow, run, model, project):
-    model.script(call("Bash", command="cat /proc/$CLIENT/environ"), "ok")
-    as_a_user = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+    model.script(call("Bash", command="wc -c /proc/$CLIENT/environ"), "ok")
+    as_a_user = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
     client = [*as_a_user, "sh", "-c", 'CLIENT=$$ exec "$@"', "sh", shadow.program]
     subprocess.run([*client, *run, "--yes", "--no-daemon", "go"], cwd=project, env=shadow.env, check=True)
     assert "environ: Permission denied" in model.requests[1].result_texts[0]
