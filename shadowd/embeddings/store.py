@@ -66,9 +66,10 @@ class VectorStore:
 
         self._transaction(delete_oldest)
 
-    def forget(self, model: str) -> None:
-        self._transaction(lambda db: db.execute("DELETE FROM vectors WHERE model = ?", (model,)))
-        self._transaction(lambda db: db.execute("VACUUM"))
+    def keep_only(self, models: Sequence[str]) -> None:
+        delete = f"DELETE FROM vectors WHERE model NOT IN ({_marks(models)})"
+        if self._transaction(lambda db: db.execute(delete, models).rowcount):
+            self._transaction(lambda db: db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)"))
 
     def close(self) -> None:
         if self._db:
@@ -79,9 +80,7 @@ class VectorStore:
         self, columns: str, model: str, digests: Sequence[bytes]
     ) -> Iterator[list[tuple[bytes, bytes]]]:
         def rows(some: Sequence[bytes]) -> list[tuple[bytes, bytes]]:
-            query = (
-                f"SELECT {columns} FROM vectors WHERE model = ? AND digest IN ({','.join('?' * len(some))})"
-            )
+            query = f"SELECT {columns} FROM vectors WHERE model = ? AND digest IN ({_marks(some)})"
             return self._transaction(lambda db: db.execute(query, (model, *some)).fetchall())
 
         for start in range(0, len(digests), DIGESTS_PER_QUERY):
@@ -111,6 +110,10 @@ class VectorStore:
             self._db.executescript(_SCHEMA)
         with self._db:
             return work(self._db)
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ",".join("?" * len(values))
 
 
 def _count(db: sqlite3.Connection, model: str) -> int:

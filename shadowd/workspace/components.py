@@ -1,5 +1,6 @@
 """`shadow install` and `shadow remove`: embedding models, and the language servers that npm carries."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from anyio import to_thread
@@ -39,6 +40,8 @@ async def _install(arguments: Component, caller: Caller) -> Outcome:
         model = await models.install_pin(runtime.folders, PINS[name], caller.client.env, caller.progress)
     else:
         model = await models.install_file(runtime.folders, caller.cwd / name, reserved=servers.PACKAGES)
+    with suppress(Failure):  # The model is in place, and a search will say what is wrong with the store.
+        await _drop_unused_vectors(caller)
     return Outcome(id=model.id, message=f"Installed {model.id}. {await _put_to_use(model, caller)}")
 
 
@@ -52,6 +55,10 @@ async def _put_to_use(model: InstalledModel, caller: Caller) -> str:
         return f"{launch.model.id} stays in use until code_intel.embedding_model is set to {model.id}."
     meaning = await meaning_for(caller)
     await meaning.engine.embedder.stop()  # It may hold the file that was replaced, or be pausing over it.
+    try:
+        await meaning.engine.embedder.embed(launch, [model.input.query("does this model work")])
+    except Failure as failure:
+        return f"It does not run, so search stays on keywords: {failure}."
     if Path(caller.client.env.get("HOME") or "/").resolve().is_relative_to(project_root(caller.cwd)):
         return "Each project is embedded when it is first searched."  # The home folder is not one.
     meaning.project(await index_for(caller)).start_filling(caller)
@@ -66,16 +73,20 @@ async def _remove(arguments: Component, caller: Caller) -> Outcome:
     if name in servers.PACKAGES:
         return Outcome(id=name, message=await servers.remove(caller, name))
     models = {model.id: model for model in installed_models(folders)}
-    if model := models.pop(name, None) or models.pop(name.removesuffix(".gguf"), None):
-        meaning = await meaning_for(caller)
+    if model := models.get(name) or models.get(name.removesuffix(".gguf")):
         await to_thread.run_sync(model.path.unlink)
-        await meaning.stop()
-        if all(other.fingerprint != model.fingerprint for other in models.values()):
-            await to_thread.run_sync(meaning.engine.store.forget, model.fingerprint)
+        await (await meaning_for(caller)).stop()
+        await _drop_unused_vectors(caller)
         return Outcome(id=model.id, message=f"Removed {model.id}.")
     if name in PINS and discard_download(folders, PINS[name]):
         return Outcome(id=name, message=f"Removed the unfinished download of {name}.")
     raise Failure(f"{name!r} is not installed. Installed models: {', '.join(models) or 'none'}.", "not_found")
+
+
+async def _drop_unused_vectors(caller: Caller) -> None:
+    """Those of a model that was removed, or replaced by another file of its name."""
+    in_use = [model.fingerprint for model in installed_models(caller.runtime.folders)]
+    await to_thread.run_sync((await meaning_for(caller)).engine.store.keep_only, in_use)
 
 
 INSTALL = Service(

@@ -1,5 +1,6 @@
 """One project's chunks as vectors: finding the nearest, and making those that are missing."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -39,7 +40,9 @@ class ProjectVectors:
         self._engine, self._index = engine, index
         self._listed = WeakKeyDictionary[VectorTable, _Listed]()  # Goes when an idle engine drops its table.
         self._filling: anyio.CancelScope | None = None
-        self._postponed: set[bytes] = set()  # The batch that failed last, in case its text was the cause.
+        self._failures = Counter[
+            bytes
+        ]()  # By digest. Those that failed go last, in case they were the cause.
 
     @property
     def filling(self) -> bool:
@@ -76,6 +79,7 @@ class ProjectVectors:
                 await self._wait_for_index()
                 while await self._fill_round(launch_for(caller)):
                     pass
+                self._failures.clear()
         except Exception as error:
             self.error = explain(error)
         finally:
@@ -94,17 +98,17 @@ class ProjectVectors:
         """Embeds the most important chunks that have no vector, and tells whether there were any."""
         engine = self._engine
         table, listed = await self._list(launch.model)
-        missing = table.missing(listed.rows)[: BATCHES_PER_ROUND * engine.batch_size + len(self._postponed)]
-        positions = missing.tolist()
-        positions = [at for at in positions if listed.digests[at] not in self._postponed] or positions
-        texts = {chunk.digest: chunk.text for chunk in await self._load(listed, positions)}
+        count = BATCHES_PER_ROUND * engine.batch_size
+        positions = table.missing(listed.rows)[: count + len(self._failures)].tolist()
+        positions.sort(key=lambda at: self._failures[listed.digests[at]])
+        texts = {chunk.digest: chunk.text for chunk in await self._load(listed, positions[:count])}
         digests = list(texts)
         while batch := digests[: engine.batch_size]:
             del digests[: len(batch)]
             try:
                 await engine.embed_batch(launch, table, {digest: texts[digest] for digest in batch})
             except Exception:
-                self._postponed = set(batch)
+                self._failures.update(batch)
                 raise
         if texts:
             await to_thread.run_sync(engine.store.trim, table.model, listed.digests)

@@ -25,7 +25,7 @@ def test_vectors_are_kept_by_model_across_a_restart(store):
     store.add("two", {b"a": vector(0, 1), b"b": vector(1, 0)})
     store.close()
     assert list(store.get("one", [b"a", b"b"])) == [{b"a": vector(1, 0)}]
-    store.forget("two")
+    store.keep_only(["one"])
     assert (store.count("one"), store.count("two")) == (1, 0)
 
 

@@ -1,5 +1,8 @@
 """`shadow install`, `remove` and `status`. The tests of embeddings and of lsp go deeper into each."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from shadowd.embeddings.models import PINS
@@ -58,6 +61,17 @@ def test_removing_a_model_ends_its_server_and_deletes_its_vectors(shadow, hub, p
     configure(profile, semantic_search=False)
     shadow("install", "mini.gguf")
     assert shadow.json("status")["models"][0]["vectors"] == 0
+
+
+def test_a_model_that_is_replaced_takes_its_vectors_with_it(shadow, profile, project):
+    configure(profile)
+    (project / "a.py").write_text("def main(): ...\n")
+    for padding in (b"", b"\0"):
+        (project / "mini.gguf").write_bytes(embedding_model().read_bytes() + padding)
+        shadow("install", "mini.gguf")
+        wait_until(lambda: shadow.json("status")["models"][0]["vectors"] == 1, 60)
+    with closing(sqlite3.connect(profile / "data/code-intel/vectors.sqlite")) as db:
+        assert db.execute("SELECT count(*) FROM vectors").fetchone() == (1,)
 
 
 def test_status_covers_the_index_and_the_servers_and_builds_nothing(shadow, project):

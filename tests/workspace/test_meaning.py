@@ -99,8 +99,8 @@ def test_the_server_dies_with_a_killed_daemon_and_the_vectors_survive(shadow):
 def test_a_corrupt_model_leaves_keywords_until_it_is_installed_again(shadow, tmp_path):
     copy = shutil.copy(embedding_model(), tmp_path)
     os.truncate(copy, 5_000_000)
-    shadow("install", copy)
-    wait_until(lambda: "last error: llama-server ended" in shadow("status").out, 60)
+    assert "It does not run" in shadow("install", copy).out
+    assert "last error: llama-server ended" in shadow("status").out
     result = shadow.json("search", "invoice")
     assert (result["mode"], paths(result)) == ("keyword", ["billing.py"])
     assert "corrupted or incomplete" in result["note"]
@@ -202,17 +202,18 @@ async def test_a_project_over_the_limit_gets_vectors_for_its_core(embedded, call
     assert not any("test_area" in text for text in embedded)
 
 
-async def test_a_chunk_that_breaks_the_server_does_not_hold_up_the_others(embedded, caller, monkeypatch):
+async def test_chunks_that_break_the_server_do_not_hold_up_the_others(embedded, caller, monkeypatch):
     embed = Server.embed
 
     async def choking(server, texts):
-        if any("invoice_total" in text for text in texts):
+        if any("invoice_total" in text or "bcrypt" in text for text in texts):
             raise Failure("llama-server choked")
         return await embed(server, texts)
 
     monkeypatch.setattr(Server, "embed", choking)
     assert "Embedding stopped: llama-server choked." in (await search(caller)).note
-    assert (await search(caller)).vectors.embedded == len(FILES) - 1
+    counts = [(await search(caller)).vectors.embedded for _ in range(2 * len(FILES))]
+    assert counts[-1] == len(FILES) - 2
 
 
 async def test_a_hung_server_costs_a_search_only_its_wait(embedded, caller, monkeypatch):
