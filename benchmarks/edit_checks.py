@@ -22,8 +22,8 @@ from shadowd.workspace.servers import server_for
 from tests.support.file_tools import FileChat
 from tests.support.language_servers import COMPONENTS, INSTALLED, Agent, new_errors, write_files
 
-ROUNDS = 15
-PAUSE_SECONDS = 0.3  # A model takes longer than this between two edits.
+ROUNDS = 9
+PAUSE_SECONDS = 0.15  # A model takes longer than this between two edits.
 PROJECTS = COMPONENTS / "sample-projects"
 
 
@@ -107,22 +107,24 @@ async def compare(agent: Agent, chat: FileChat, file: str, good: str, bad: str) 
         assert not result.is_error and "pending" not in result.content, result.content
         return time.perf_counter() - start, result.content
 
-    ours, bare = [], []
-    for turn in range(ROUNDS + 1):
+    async def by_server(text: str) -> float:
+        """The same change and questions, put straight to the same server."""
+        await anyio.sleep(PAUSE_SECONDS)
+        async with server_for(agent.caller, path, [path]) as client:
+            documents[:] = client.documents.open.values()
+            start = time.perf_counter()
+            client.documents.change(path, text)
+            await client.verdicts(documents)
+            return time.perf_counter() - start
+
+    ours, bare, documents = [], [], []
+    for turn in range(ROUNDS + 1):  # No broken text is used twice, as a server might remember it.
         seconds, report = await by_shadow(good, bad.format(turn))
         assert new_errors(report), report
         ours.append(seconds)
         await by_shadow(bad.format(turn), good)
-    # The same changes and questions, put straight to the same server. No text is sent to it twice.
-    async with server_for(agent.caller, path) as client:
-        documents = list(client.documents.open.values())
-        for turn in range(ROUNDS + 1):
-            for text in (clean.replace(good, bad.format(f"_{turn}")), clean):
-                await anyio.sleep(PAUSE_SECONDS)
-                start = time.perf_counter()
-                client.documents.change(path, text)
-                await client.verdicts(documents)
-                bare += [time.perf_counter() - start] * (text != clean)
+        bare.append(await by_server(clean.replace(good, bad.format(f"_{turn}"))))
+        await by_server(clean)
     ours_ms, bare_ms = median(ours[1:]) * 1000, median(bare[1:]) * 1000
     extra_ms = ours_ms - bare_ms
     return f"{len(documents):2} files: {ours_ms:5.0f} ms, server alone {bare_ms:5.0f} ms, {extra_ms:+4.0f} ms"

@@ -1,15 +1,18 @@
 """What a server says after some edits that it did not say before them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from shadowd.errors import Failure
 from shadowd.lsp.problems import Verdict, introduced
 from shadowd.lsp.sources import read_sources
 
 if TYPE_CHECKING:
     from shadowd.lsp.client import LanguageClient
+    from shadowd.lsp.documents import Document
 
 
 class Comparison:
@@ -42,7 +45,7 @@ class Comparison:
         """For as many files as can be open beside the edited ones."""
         self._show(self._new)  # Which keeps them from being closed to make room.
         documents = await self._client.open(paths)
-        after = await self._client.verdicts(documents)
+        after = await self._current(documents)
         if unknown := [
             each for each in documents if after[each.path].errors and each.path not in self._before
         ]:
@@ -52,6 +55,15 @@ class Comparison:
             self._show(self._new)
             self._client.documents.verdicts = current
         return {each.path: self._difference(each.path, each.text, after[each.path]) for each in documents}
+
+    async def ask_ahead(self, paths: Sequence[Path]) -> None:
+        """Sets the server to work on files that `new_errors` will be called for."""
+        with suppress(Failure):
+            await self._current(await self._client.open(paths))
+
+    async def _current(self, documents: Sequence["Document"]) -> dict[Path, Verdict]:
+        known = dict(self._client.documents.verdicts)
+        return known | await self._client.verdicts([each for each in documents if each.path not in known])
 
     def _difference(self, path: Path, text: str, after: Verdict) -> Verdict:
         before = self._before.get(path, Verdict())

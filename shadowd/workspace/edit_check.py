@@ -17,6 +17,7 @@ from shadowd.workspace.servers import batches, server_for
 from shadowd.workspace.syntax_check import PARSE_SECONDS, Impact, impact_of
 
 MAX_CHECK_SECONDS = 300
+FILES_ASKED_AHEAD = 8  # While the index is still finding the users of what changed.
 
 
 class EditCheck:
@@ -62,24 +63,30 @@ class EditCheck:
     async def _check(self) -> None:
         try:
             await self._ask_server()
-        except Failure as failure:
-            if self.edited_files_done:
-                self.unchecked = f" against other files: {failure}"
-                return
-            self.errors += await self._syntax_errors(self.old)
-            self.unchecked = f"{' beyond syntax' if self._impacts else ''}: {failure}"
-            self.edited_files_done = True
+        except* Failure as failures:
+            extent = " against other files"
+            if not self.edited_files_done:
+                self.errors += await self._syntax_errors(self.old)
+                extent = " beyond syntax" if self._impacts else ""
+            self.unchecked, self.edited_files_done = f"{extent}: {explain(failures)}", True
 
     async def _ask_server(self) -> None:
         async with server_for(self._caller, self.latest, self.old) as client:
             comparison = await Comparison.begin(client, self.old)
-            open_files = [path for path in reversed(client.documents.open) if path not in self.old]
-            await self._compare(comparison, list(self.old))
-            self.edited_files_done = True
+            spreads = any(map(client.recipe.affects_others, self.old))
+            open_files = [
+                path for path in reversed(client.documents.open) if spreads and path not in self.old
+            ]
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._compare_edited, comparison)
+                tasks.start_soon(comparison.ask_ahead, open_files[:FILES_ASKED_AHEAD])
             await self._users_known.wait()
-            if any(map(client.recipe.affects_others, self.old)):
-                for batch in batches(list(dict.fromkeys([*self.users.files, *open_files]))):
-                    await self._compare(comparison, batch)
+            for batch in batches(list(dict.fromkeys([*self.users.files, *open_files]))) if spreads else ():
+                await self._compare(comparison, batch)
+
+    async def _compare_edited(self, comparison: Comparison) -> None:
+        await self._compare(comparison, list(self.old))
+        self.edited_files_done = True
 
     async def _compare(self, comparison: Comparison, paths: list[Path]) -> None:
         self._stamp(paths)
