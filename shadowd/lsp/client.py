@@ -74,7 +74,7 @@ class LanguageClient:
     ) -> None:
         """Brings the server up to date with the disk, but for the texts of the files in `sparing`."""
         documents = self.documents
-        changed = [path for path in changed if path not in documents.open and path not in sparing]
+        changed = [path for path in changed if path not in sparing]
         news = [*created, *changed, *deleted]
         flashed = [
             path for path in news if self.recipe.rereads_late and path.suffix in self.recipe.language_ids
@@ -94,6 +94,9 @@ class LanguageClient:
         if news:
             events = messages.files_changed(created, changed, deleted)
             self.connection.notify("workspace/didChangeWatchedFiles", events)
+        if self.recipe.forget:
+            for path in deleted:
+                await self.recipe.forget(self.connection, path)
 
     async def open(self, paths: Sequence[Path]) -> list[Document]:
         """Opens those that can be read as source files."""
@@ -103,8 +106,10 @@ class LanguageClient:
         ordered = sorted(paths, key=lambda path: path not in self.documents.open)
         return [self.documents.use(path, text) for path in ordered if (text := texts[path]) is not None]
 
-    async def verdicts(self, documents: Sequence[Document]) -> dict[Path, Verdict]:
-        found: dict[Path, Verdict] = {}
+    async def verdicts(self, documents: Sequence[Document], *, reuse: bool = False) -> dict[Path, Verdict]:
+        """With `reuse`, it does not ask again what the server has answered since the last change."""
+        known = self.documents.verdicts if reuse else {}
+        found = {each.path: known[each.path] for each in documents if each.path in known}
 
         async def ask(document: Document) -> None:
             try:
@@ -116,7 +121,8 @@ class LanguageClient:
 
         async with anyio.create_task_group() as tasks:
             for document in documents:
-                tasks.start_soon(ask, document)
+                if document.path not in found:
+                    tasks.start_soon(ask, document)
         if self.connection.lost:
             raise Failure(self.connection.lost)
         return found

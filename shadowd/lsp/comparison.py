@@ -12,7 +12,6 @@ from shadowd.lsp.sources import read_sources
 
 if TYPE_CHECKING:
     from shadowd.lsp.client import LanguageClient
-    from shadowd.lsp.documents import Document
 
 
 class Comparison:
@@ -28,10 +27,11 @@ class Comparison:
         untouched = all(path in documents.open and documents.open[path].text == old[path] for path in new)
         self._before = dict(documents.verdicts) if untouched else {}
         self._before |= {path: Verdict() for path in new if not old[path]}
-        if client.can_be_asked:
-            for path in new:  # pyright looks at a file's users again when it changes, but not when it opens.
-                documents.use(path, old[path])
+        if client.can_be_asked:  # pyright looks at a file's users again when it changes, not when it opens.
+            self._show({path: old[path] for path in new})
         self._show(new)
+        for path in new:  # A read may have opened it with the new text already.
+            documents.invalidate(path)
 
     @classmethod
     async def begin(cls, client: "LanguageClient", old: Mapping[Path, str]) -> "Comparison":
@@ -45,7 +45,7 @@ class Comparison:
         """For as many files as can be open beside the edited ones."""
         self._show(self._new)  # Which keeps them from being closed to make room.
         documents = await self._client.open(paths)
-        after = await self._current(documents)
+        after = await self._client.verdicts(documents, reuse=True)
         if unknown := [
             each for each in documents if after[each.path].errors and each.path not in self._before
         ]:
@@ -59,11 +59,7 @@ class Comparison:
     async def ask_ahead(self, paths: Sequence[Path]) -> None:
         """Sets the server to work on files that `new_errors` will be called for."""
         with suppress(Failure):
-            await self._current(await self._client.open(paths))
-
-    async def _current(self, documents: Sequence["Document"]) -> dict[Path, Verdict]:
-        known = dict(self._client.documents.verdicts)
-        return known | await self._client.verdicts([each for each in documents if each.path not in known])
+            await self._client.verdicts(await self._client.open(paths), reuse=True)
 
     def _difference(self, path: Path, text: str, after: Verdict) -> Verdict:
         before = self._before.get(path, Verdict())

@@ -2,8 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -14,7 +13,8 @@ from shadowd.files.ripgrep import find_ripgrep
 from shadowd.lsp.launch import Choice, server_environment
 from shadowd.lsp.recipes.base import Setup, Site
 from shadowd.lsp.scratch import scratch_folder
-from shadowd.lsp.sources import survey
+from shadowd.lsp.sources import stamp_of, survey
+from shadowd.lsp.unwatched import Unwatched
 from shadowd.processes.children import Child
 from shadowd.runtime import Runtime
 
@@ -46,7 +46,9 @@ class Server:
         self._life = anyio.CancelScope()
         self._cursor: Any = None
         self._files: set[str] = set()
-        self._stamps: dict[Path, int] = {}
+        self._dependencies: dict[Path, object] = {}  # With their stamps, as are these:
+        self._polled: dict[str, object] = {}
+        self._unwatched: Unwatched | None = None
 
     async def run(self, runtime: Runtime, user_env: Mapping[str, str]) -> None:
         """Returns once the process, and all that it started, is gone."""
@@ -83,8 +85,10 @@ class Server:
         """Passes on all changes but the texts of `edited`. False if only a new server can take them in."""
         client = await self.client()
         cursor, changed = await self._changes(self._cursor)
-        if changed is None or self._stamps != _stamps(self._stamps):
+        if changed is None or any(stamp_of(path) != stamp for path, stamp in self._dependencies.items()):
             return False
+        polled = await self._poll()
+        changed = {*changed, *(file for file, _ in polled.items() ^ self._polled.items())}
         relevant = {
             file: os.path.isfile(self.root / file) for file in changed if file.endswith(self._endings)
         }
@@ -96,7 +100,7 @@ class Server:
             deleted=[self.root / file for file in relevant if not relevant[file] and file in self._files],
             sparing=edited,
         )
-        self._cursor = cursor
+        self._cursor, self._polled = cursor, polled
         for file, exists in relevant.items():
             (self._files.add if exists else self._files.discard)(file)
         return True
@@ -108,7 +112,7 @@ class Server:
         program, processes = self.choice.program, runtime.processes
         site = Site(self.root, program, env, user_env, scratch, self._files, manifests, processes)
         setup = await self._recipe.set_up(site)
-        self._stamps = _stamps(setup.depends_on)
+        self._dependencies = {path: stamp_of(path) for path in setup.depends_on}
         argv = [str(program), *self.choice.args]
         argv += [arg for arg in setup.args if arg not in argv]
         trace = any(each.get(name) == "1" for name in TRACE_VARIABLES for each in (user_env, os.environ))
@@ -127,9 +131,17 @@ class Server:
         self._files = await runtime.workers.run(
             survey, self.root, ripgrep, self._endings, timeout=SURVEY_SECONDS
         )
+        if not self._recipe.watches_disk:
+            endings = (*self._recipe.language_ids, *self._recipe.watched)
+            self._unwatched = Unwatched(self.root, endings, self._files)
+        self._polled = await self._poll()
+        self._files |= self._polled.keys()
         manifests = [file for file in self._files if file.rpartition("/")[2] in self._recipe.manifests]
         manifests.sort(key=lambda file: (file.count("/"), file))
         return [self.root / file for file in manifests[:MAX_MANIFESTS]]
+
+    async def _poll(self) -> dict[str, object]:
+        return await anyio.to_thread.run_sync(self._unwatched.stamps) if self._unwatched else {}
 
     async def _serve(self, child: Child, setup: Setup, trace: bool) -> None:
         await anyio.to_thread.run_sync(importlib.import_module, "shadowd.lsp.client", abandon_on_cancel=True)
@@ -144,11 +156,3 @@ class Server:
             except Failure as failure:
                 client.connection.abandon(f"could not start: {failure}")
             self._started.set()
-
-
-def _stamps(paths: Iterable[Path]) -> dict[Path, int]:
-    stamps = dict.fromkeys(paths, 0)
-    for path in stamps:
-        with suppress(OSError):
-            stamps[path] = path.stat().st_mtime_ns
-    return stamps

@@ -7,12 +7,13 @@ from itertools import islice
 from pathlib import Path
 
 from shadowd.errors import Failure
-from shadowd.files.text import decode, is_binary
+from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.files.walk import walk
 
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
 MAX_SURVEYED_FILES = 250_000
-NOT_SURVEYED = ("node_modules", "target", "vendor")
+DEPENDENCY_FOLDERS = ("node_modules", "target", "vendor")
+OUTPUT_FOLDERS = ("build", "dist")
 
 
 def read_source(path: Path) -> str:
@@ -24,7 +25,7 @@ def read_source(path: Path) -> str:
         raise Failure(f"it is larger than {MAX_SOURCE_BYTES >> 20} MB")
     if is_binary(data):
         raise Failure("it is not text")
-    return decode(data)
+    return with_newlines(decode(data))
 
 
 def source_or_none(path: Path) -> str | None:
@@ -42,7 +43,16 @@ async def read_sources(paths: Sequence[Path]) -> dict[Path, str | None]:
     return await anyio.to_thread.run_sync(lambda: {path: source_or_none(path) for path in paths})
 
 
+def stamp_of(path: Path | str) -> object:
+    """Differs whenever the file or folder has changed. None if it does not exist."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def survey(root: Path, ripgrep: Path | None, endings: tuple[str, ...]) -> set[str]:
     """The project's files whose names end in one of these ways. Runs in a worker."""
-    files = walk(root, ripgrep, NOT_SURVEYED, hidden_folders=False)
+    files = walk(root, ripgrep, (*DEPENDENCY_FOLDERS, *OUTPUT_FOLDERS), hidden_folders=False)
     return {file for file in islice(files, MAX_SURVEYED_FILES) if file.endswith(endings)}

@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
+
 from shadowd.index import symbols
 from shadowd.lsp.recipes.table import recipe_for
 from shadowd.service import Caller
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.syntax_check import Impact
 
+INDEX_SECONDS = 15
 MAX_USERS_CHECKED = 64
 MAX_INFERRING_USERS = 8  # A new body seldom breaks a caller, so only the likeliest are tried.
 MAX_CANDIDATES = 1000
@@ -38,6 +41,10 @@ async def users_of(caller: Caller, impacts: Mapping[Path, Impact], latest: Path)
         return Users()
     index = await index_for(caller)
     state = await index.refresh()
+    if not (state.complete or index.tree.oversized):  # The edit does not wait for this, so we can.
+        with anyio.move_on_after(INDEX_SECONDS) as waiting:
+            await index.fill()
+        state = index.state(checked=not waiting.cancelled_caught)
 
     async def using(names: list[str]) -> list[Path]:
         files = await index.read(symbols.files_using, names, MAX_CANDIDATES) if names else []

@@ -1,8 +1,6 @@
 """The check that follows an edit. It runs by itself, and its findings so far can be read at any time."""
 
-import os
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -10,7 +8,7 @@ import anyio
 from shadowd.errors import Failure, explain
 from shadowd.lsp.comparison import Comparison
 from shadowd.lsp.problems import Problem
-from shadowd.lsp.sources import read_source
+from shadowd.lsp.sources import read_source, stamp_of
 from shadowd.service import Caller
 from shadowd.workspace.callers import Users, users_of
 from shadowd.workspace.servers import batches, server_for
@@ -58,7 +56,7 @@ class EditCheck:
     def overtaken(self) -> bool:
         """Whether a file that the findings are about has changed since it was checked."""
         about = {*self.old, *(error.path for error in self.errors)}
-        return any(_stamp_of(path) != self._stamps.get(path) for path in about)
+        return any(stamp_of(path) != self._stamps.get(path) for path in about)
 
     async def _check(self) -> None:
         try:
@@ -123,11 +121,4 @@ class EditCheck:
         self._parsed.set()
 
     def _stamp(self, paths: Collection[Path]) -> None:
-        self._stamps = {path: _stamp_of(path) for path in paths} | self._stamps
-
-
-def _stamp_of(path: Path) -> object:
-    with suppress(OSError):
-        status = os.stat(path)
-        return status.st_ino, status.st_size, status.st_mtime_ns
-    return None
+        self._stamps = {path: stamp_of(path) for path in paths} | self._stamps

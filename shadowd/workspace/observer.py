@@ -11,11 +11,10 @@ from shadowd.errors import Failure, explain
 from shadowd.index.languages import language_of
 from shadowd.lsp.recipes.table import recipe_for
 from shadowd.service import Caller
+from shadowd.workspace.warm_up import WarmUp
 
 if TYPE_CHECKING:
     from shadowd.workspace.turn_checks import TurnChecks
-
-MAX_OPENING = 48
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +23,16 @@ class Observer:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._checks: TurnChecks | None = None
-        self._opening: set[Path] = set()
-        self._unserved: set[str] = set()  # Suffixes for which a read has already found no server.
+        self._warm_up = WarmUp(caller)
 
     def on_read(self, path: Path) -> None:
-        """Has the file's server start and look at it, so that an edit finds it warm."""
-        wanted = recipe_for(path) and path.suffix not in self._unserved
-        if wanted and path not in self._opening and len(self._opening) < MAX_OPENING:
-            self._opening.add(path)
-            self._caller.runtime.start_soon(self._open, path)
+        self._warm_up.note(path)
 
     async def around_edit(self, path: Path, write: Callable[[], Awaitable[None]]) -> str:
         path = path.resolve()
         is_code = recipe_for(path) or language_of(path.name)
+        if is_code:
+            self._warm_up.start()
         old = await anyio.to_thread.run_sync(_text_or_fault, path) if is_code else None
         await write()
         try:
@@ -49,18 +45,6 @@ class Observer:
     def late_report(self) -> str:
         """What the checks that were left pending have come to since."""
         return self._checks.late_report() if self._checks else ""
-
-    async def _open(self, path: Path) -> None:
-        from shadowd.workspace.servers import warm_up
-
-        try:
-            if self._caller.runtime.settings().code_intel.diagnostics_on_edit:
-                await warm_up(self._caller, path.resolve())
-        except Failure as failure:  # The next edit will meet it too, and say so.
-            if failure.code == "not_found":
-                self._unserved.add(path.suffix)
-        finally:
-            self._opening.discard(path)
 
     async def _after_edit(self, path: Path, old: str | Exception | None) -> str:
         written = anyio.current_time()

@@ -39,12 +39,13 @@ def batches(paths: list[Path]) -> list[list[Path]]:
     return [paths[start : start + BATCH_FILES] for start in range(0, len(paths), BATCH_FILES)]
 
 
-async def warm_up(caller: Caller, path: Path) -> None:
-    """Opens a file of the project. Its errors, once known, are what the next edit is compared with."""
-    if not (recipe_for(path) and path.is_relative_to(project_root(caller.cwd))):
+async def open_files(caller: Caller, paths: list[Path]) -> None:
+    """Those in the project, of one language. Their errors are what the next edit is compared with."""
+    root = project_root(caller.cwd)
+    if not (paths := [path for path in paths if path.is_relative_to(root)]):
         return
-    async with server_for(caller, path) as client:
-        documents = await client.open([path])
+    async with server_for(caller, paths[0]) as client:
+        documents = await client.open(paths)
     # Others may use the server meanwhile. One that only pushes has set to work unasked.
-    if client.can_be_asked and path not in client.documents.verdicts:
-        await client.verdicts(documents)
+    if client.can_be_asked:
+        await client.verdicts(documents[-BATCH_FILES:], reuse=True)

@@ -44,6 +44,15 @@ async def test_an_open_file_is_checked_even_if_it_uses_no_changed_name(agent):
     assert new_errors(await agent.replace("a.py", "int:\n    return 1", "str:\n    return ''")) == ["c.py:2"]
 
 
+async def test_a_file_read_just_before_the_edit_counts_as_open(agent):
+    files = {"a.py": "def make() -> int:\n    return 1\n", "b.py": "from a import make\nmade = make()\n"}
+    write_files(agent.root, files | {"c.py": "from b import made\nmade + 1\n"})
+    await agent.check("b.py")
+    for name in ("c.py", "a.py"):
+        agent.observer.on_read(agent.root / name)
+    assert new_errors(await agent.replace("a.py", "int:\n    return 1", "str:\n    return ''")) == ["c.py:2"]
+
+
 async def test_every_caller_is_checked_up_to_a_limit_that_is_stated(agent):
     users = {f"user{n}.py": "from a import area\narea(1)\n" for n in range(70)}
     write_files(agent.root, users | {"a.py": "def area(w): ...\n"})

@@ -5,7 +5,7 @@ import os
 import anyio
 import pytest
 
-from shadowd.lsp import client, connection
+from shadowd.lsp import client, connection, diagnostics
 from tests.support.language_servers import Agent, eventually, new_errors, write_files
 from tests.support.processes import alive
 
@@ -76,7 +76,8 @@ async def test_a_flood_holds_up_neither_the_edit_nor_other_servers(agent, faulty
 
 
 @pytest.mark.parametrize("fault", ["some junk", "no versions"])
-async def test_a_sloppy_server_still_gives_current_answers(agent, faulty, fault):
+async def test_a_sloppy_server_still_gives_current_answers(agent, faulty, fault, monkeypatch):
+    monkeypatch.setattr(diagnostics, "SETTLE_SECONDS", 1)  # A busy machine can come between two pushes.
     faulty(fault)
     write_files(agent.root, {"a.py": "BAD_old\n"})
     agent.observer.on_read(agent.root / "a.py")

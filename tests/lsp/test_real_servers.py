@@ -138,6 +138,22 @@ async def test_a_file_that_a_command_creates_and_deletes_is_found_and_then_misse
         (agent.root / name).unlink()
 
 
+@pytest.mark.parametrize("language", ["python", "go", "c", "rust"])  # tsserver has a watcher of its own.
+async def test_a_generated_file_that_git_ignores_is_followed_too(agent, language):
+    sample, (name, text, use) = SAMPLES[language], NEW_MODULES[language]
+    ignoring = {".git/HEAD": "", ".gitignore": "extra.*\nshapes.*\n**/shapes/src/\n"}
+    write_files(agent.root, sample.files | ignoring | {sample.caller: sample.files[sample.caller] + use})
+
+    async def broken_lines():
+        return {error.line for error in (await agent.check(sample.caller)).errors} & {4, 5}
+
+    assert await broken_lines() == {5}
+    write_files(agent.root, {name: text})
+    assert await broken_lines() == set()
+    write_files(agent.root, {sample.library: sample.files[sample.library].replace(*sample.widened)})
+    assert await broken_lines() == {4}
+
+
 @pytest.mark.parametrize("program", [BASEDPYRIGHT, PYLSP], ids=["basedpyright", "pylsp"])
 async def test_a_server_named_in_the_config_reports_only_new_errors(agent, program):
     agent.configure(diagnostics_wait_ms=30_000, servers={"python": {"command": str(program)}})

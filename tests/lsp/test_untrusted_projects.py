@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from shadowd.lsp.status import stop_servers
-from tests.support.language_servers import BASEDPYRIGHT, Agent, new_errors, server_path, write_files
+from tests.support.language_servers import BASEDPYRIGHT, PYLSP, Agent, new_errors, server_path, write_files
 
 SECRET = "not-a-real-secret-4711"
 SECRETS = dict.fromkeys(
@@ -100,6 +100,7 @@ def rust_routes(root, script, marker):
 CASES = {
     "pyright": ("python", python_routes, "a = absent\n", None),
     "basedpyright": ("python", python_routes, "a = absent\n", BASEDPYRIGHT),
+    "pylsp": ("python", python_routes, "a = absent\n", PYLSP),
     "typescript": ("typescript", typescript_routes, "absent;\n", None),
     "gopls": ("go", go_routes, "var _ = absent\n", None),
     "clangd": ("c", c_routes, "int b = absent;\n", None),

@@ -65,6 +65,7 @@ class Recipe:
     resolve: Callable[[Path, Mapping[str, str]], Path | None] = lambda program, _: program
     manifests: tuple[str, ...] = ()  # Read once, so a change to one needs a new server.
     watched: tuple[str, ...] = ()  # How the names of other files end whose changes it is told of.
+    watches_disk: bool = False  # It notices by itself when an ignored file changes.
     searches_open_files: bool = False  # It may miss references in the others.
     load_advice: str = ""  # For when it runs, but cannot make sense of the project.
     terse: bool = False  # Its messages leave out the name that they are about.
@@ -73,6 +74,8 @@ class Recipe:
     ask: Callable[[Requests, Path], Awaitable[list[Json]]] | None = None  # Its own way to give diagnostics.
     reports_loading: bool = False  # Its answers are empty until `serverStatus` says that it is ready.
     rereads_late: bool = False  # It may answer before it has reread a file that changed on disk.
+    # Waits until it has noticed that a file is gone.
+    forget: Callable[[Requests, Path], Awaitable[None]] | None = None
     # The part of a text that it caches. The file is opened afresh when that, or another file, changes.
     preamble: Callable[[str], object] | None = None
     change_flags: Json = field(default_factory=dict)  # Its extensions to `didChange`.

@@ -6,6 +6,7 @@ A project has many ways to make it, cargo or rustup run a program. The known one
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -13,10 +14,12 @@ import anyio
 from shadowd.errors import Failure
 from shadowd.files.project import find_program
 from shadowd.jsonbytes import Json
-from shadowd.lsp.recipes.base import Recipe, Setup, Site
+from shadowd.lsp.recipes.base import Recipe, Requests, Setup, Site
 from shadowd.lsp.sources import source_or_none
 
 MAX_WORKSPACES = 12
+FORGET_SECONDS = 10
+FORGET_POLL_SECONDS = 0.005
 MOVABLE_LOCKFILE_SINCE = (1, 94)
 _LIBRARY = "lib/rustlib/src/rust/library"
 _DEFAULT_TOOLCHAIN = re.compile(r'^default_toolchain = "(.+)"', re.MULTILINE)
@@ -122,6 +125,14 @@ def _resolve(program: Path, env: Mapping[str, str]) -> Path | None:
     return next(filter(os.path.isfile, (each / "bin/rust-analyzer" for each in sorted(found))), None)
 
 
+async def _forget(server: Requests, path: Path) -> None:
+    """It looks at the disk on another thread. Questions about the file fail once it has."""
+    about = {"textDocument": {"uri": path.as_uri()}}
+    with anyio.move_on_after(FORGET_SECONDS), suppress(Failure):
+        while await server.request("textDocument/documentSymbol", about) is not None:
+            await anyio.sleep(FORGET_POLL_SECONDS)
+
+
 def _gap(diagnostic: Json) -> str | None:
     return "it is not a module of any crate" if diagnostic.get("code") == "unlinked-file" else None
 
@@ -139,5 +150,6 @@ RECIPE = Recipe(
     terse=True,
     reports_loading=True,
     rereads_late=True,
+    forget=_forget,
     gap=_gap,
 )

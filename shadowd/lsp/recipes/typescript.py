@@ -59,6 +59,7 @@ RECIPE = Recipe(
     remedy=REMEDY,
     set_up=_set_up,
     manifests=("tsconfig.json", "tsconfig.base.json", "jsconfig.json", "package.json"),
+    watches_disk=True,
     searches_open_files=True,  # Where there is no `tsconfig.json`, or several.
     ask=_ask,
     rereads_late=True,
