@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from hashlib import blake2b
 from typing import NamedTuple
 
-from shadowd.files.text import decode, is_binary
+from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.index import chunks, priors
 from shadowd.index.database import CHUNKS_PER_FILE, Database, as_path, name_hash, read, writing
 from shadowd.index.languages import language_of
@@ -144,7 +144,7 @@ def _load(root: str, path: str) -> _File:
         return _File(path, _NO_STAMP, problem=error.strerror)
     if is_binary(data):
         return _File(path, stamp)
-    source = decode(data).encode(errors="replace")
+    source = with_newlines(decode(data)).encode(errors="replace")
     minified = len(source) > MINIFIED_LINE_BYTES * (source.count(b"\n") + 5) and not path.endswith(_PROSE)
     if minified or _PRIVATE_KEY.search(source):
         return _File(path, stamp)
