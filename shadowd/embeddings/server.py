@@ -61,7 +61,7 @@ class Server:
         # The last token closes the input, and the model needs it.
         return tokens[:-1][: self._max_tokens - 2] + tokens[-1:]
 
-    async def _wait_until_ready(self) -> None:
+    async def wait_until_ready(self) -> None:
         async with self._explained(START_TIMEOUT_SECONDS, "start"):
             while not await self._healthy():
                 await anyio.sleep(START_POLL_SECONDS)
@@ -81,6 +81,8 @@ class Server:
         response = await self._http.request("GET" if body is None else "POST", path, json=body)
         if not response.is_success:
             message = response.json()["error"]["message"]
+            if message.startswith("Pooling type"):
+                raise Failure("the file is not an embedding model, as it gives no vector for a whole text")
             raise Failure(f"llama-server refused the request: {message[:MAX_REASON_CHARS]}")
         return response.json()
 
@@ -95,18 +97,19 @@ class Server:
         except httpx.HTTPError as error:
             with anyio.move_on_after(LAST_WORDS_SECONDS):
                 await self.ended.wait()
-                raise Failure(self.cause_of_death()) from None
+                raise Failure(self._cause_of_death()) from None
             raise Failure(f"llama-server could not be reached ({explain(error)})") from None
         except (ValueError, LookupError, TypeError):
             raise Failure("llama-server's answer made no sense; it may need an update") from None
 
-    def cause_of_death(self) -> str:
+    def _cause_of_death(self) -> str:
         lines = self._log.decode(errors="replace").splitlines()
         errors = [_LOG_PREFIX.sub("", line) for line in lines if re.search(r"(?i)\berror\b|assert", line)]
         reason = f" ({errors[0].strip()[:MAX_REASON_CHARS]})" if errors else ""
         return f"llama-server ended with code {self.child.exit_code}{reason}"
 
-    async def _follow(self) -> None:
+    async def follow(self) -> None:
+        """Keeps the end of the child's output, and notices when it ends."""
         async for output in self.child.stdout:
             self._log = (self._log + output)[-MAX_LOG_BYTES:]
         await self.child.wait()
@@ -138,8 +141,8 @@ async def open_server(processes: Processes, launch: Launch, *, gpu: bool) -> Asy
         server = Server(child, await stack.enter_async_context(http))
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)
-        tasks.start_soon(server._follow)
-        await server._wait_until_ready()
+        tasks.start_soon(server.follow)
+        await server.wait_until_ready()
         yield server
 
 

@@ -52,7 +52,7 @@ async def _put_to_use(model: InstalledModel, caller: Caller) -> str:
     except Failure as failure:
         return f"It is not in use yet: {failure}."
     if launch.model != model:
-        return f"{launch.model.id} stays in use until code_intel.embedding_model is set to {model.id}."
+        return f"{launch.model.id} stays in use; to switch, set code_intel.embedding_model to {model.id}."
     meaning = await meaning_for(caller)
     await meaning.engine.embedder.stop()  # It may hold the file that was replaced, or be pausing over it.
     try:

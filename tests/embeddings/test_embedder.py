@@ -14,7 +14,7 @@ from shadowd.embeddings.install import install_file
 from shadowd.embeddings.launch import launch_for
 from shadowd.errors import Failure
 from tests.support.gguf_models import embedding_model
-from tests.support.llama import configure, starts, wrapped_server
+from tests.support.llama import FAIL_WITH_GPU_LAYERS, configure, starts, wrapped_server
 from tests.support.processes import alive, wait_until
 
 
@@ -82,8 +82,7 @@ async def test_the_server_is_private_keyed_and_of_low_priority(embedder, caller)
 
 
 async def test_a_server_that_fails_with_gpu_layers_runs_on_the_cpu(embedder, caller, profile, tmp_path):
-    no_gpu = 'case "$*" in *"--n-gpu-layers 0"*) ;; *) echo "CUDA error: out of memory" >&2; exit 1;; esac'
-    script = wrapped_server(tmp_path, no_gpu)
+    script = wrapped_server(tmp_path, FAIL_WITH_GPU_LAYERS)
     configure(profile, llama_server=script)
     assert len(await vectors(embedder, caller, "hello")) == 1
     assert ["--n-gpu-layers 0" in line for line in starts(script)] == [False, True]
@@ -133,6 +132,12 @@ async def test_a_corrupt_model_is_named_and_not_retried_at_every_request(
     with pytest.raises(Failure, match="tried again in"):
         await vectors(embedder, caller, "hello")
     assert len(starts(script)) == tries
+
+
+async def test_a_model_without_pooling_is_called_no_embedding_model(embedder, caller, profile, tmp_path):
+    configure(profile, llama_server=wrapped_server(tmp_path, 'set -- "$@" --pooling none'))
+    with pytest.raises(Failure, match="not an embedding model"):
+        await vectors(embedder, caller, "hello")
 
 
 async def test_a_server_that_never_gets_ready_is_given_up(embedder, caller, profile, tmp_path, monkeypatch):

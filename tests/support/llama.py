@@ -6,6 +6,10 @@ from pathlib import Path
 
 from tests.support.gguf_models import LLAMA_SERVER
 
+FAIL_WITH_GPU_LAYERS = (
+    'case "$*" in *"--n-gpu-layers 0"*) ;; *) echo "CUDA error: out of memory" >&2; exit 1;; esac'
+)
+
 
 def configure(profile: Path, **code_intel) -> None:
     settings = {"llama_server": str(LLAMA_SERVER), **code_intel}

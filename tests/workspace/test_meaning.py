@@ -19,7 +19,7 @@ from shadowd.workspace import project_vectors
 from shadowd.workspace.search import SEARCH, SearchArguments
 from shadowd.workspace.semantic import meaning_for
 from tests.support.gguf_models import embedding_model
-from tests.support.llama import configure, starts, wrapped_server
+from tests.support.llama import FAIL_WITH_GPU_LAYERS, configure, starts, wrapped_server
 from tests.support.processes import alive, wait_until
 
 QUESTION = "where do we verify somebody's identity at login"
@@ -107,6 +107,17 @@ def test_a_corrupt_model_leaves_keywords_until_it_is_installed_again(shadow, tmp
     assert "last_error" not in install(shadow)
 
 
+def test_status_says_why_the_server_fell_back_to_the_cpu(shadow, profile, tmp_path):
+    configure(profile, llama_server=wrapped_server(tmp_path, FAIL_WITH_GPU_LAYERS))
+    assert "CUDA error: out of memory" in install(shadow)["gpu_error"]
+    assert "on the CPU, since with GPU layers llama-server ended" in shadow("status").out
+
+
+def test_a_chunk_longer_than_the_models_window_gets_a_vector(shadow, project):
+    (project / "shapes.py").write_text("[(1, 2), (3, 4)],\n" * 60)  # Over 700 tokens.
+    assert "last_error" not in install(shadow)
+
+
 def test_a_missing_server_or_the_switch_is_named(shadow, profile, tmp_path):
     configure(profile, llama_server="")
     no_programs = {"env": {"PATH": tmp_path}}
@@ -122,12 +133,7 @@ def test_without_a_model_neither_numpy_nor_a_server_is_started(shadow, profile, 
     shadow("search", "invoice")
     shadow("status", "--stop-servers")
     assert not starts(script) and not (profile / "data").exists()
-    assert (
-        subprocess.run(
-            [sys.executable, "-c", SEARCH_IN_A_FRESH_PROCESS], env=shadow.env, cwd=shadow.cwd
-        ).returncode
-        == 0
-    )
+    subprocess.check_call([sys.executable, "-c", SEARCH_IN_A_FRESH_PROCESS], env=shadow.env, cwd=shadow.cwd)
 
 
 SEARCH_IN_A_FRESH_PROCESS = """
@@ -212,8 +218,10 @@ async def test_chunks_that_break_the_server_do_not_hold_up_the_others(embedded, 
 
     monkeypatch.setattr(Server, "embed", choking)
     assert "Embedding stopped: llama-server choked." in (await search(caller)).note
-    counts = [(await search(caller)).vectors.embedded for _ in range(2 * len(FILES))]
-    assert counts[-1] == len(FILES) - 2
+    for _ in range(2 * len(FILES)):  # Each search takes the work up again.
+        if (count := (await search(caller)).vectors.embedded) == len(FILES) - 2:
+            break
+    assert count == len(FILES) - 2
 
 
 async def test_a_hung_server_costs_a_search_only_its_wait(embedded, caller, monkeypatch):
