@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from shadow_client import Connection, connect
-from tests.support.gguf_models import COMPONENTS
+from tests.support.components import COMPONENTS
 from tests.support.indexing import real_project
 
 AIDER = "aider-chat==0.86.2"

@@ -1,6 +1,5 @@
 """The product as a stranger gets it: installed into a new environment, and put to work on a real project."""
 
-import os
 import shlex
 import shutil
 import subprocess
@@ -10,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import Shadow
+from tests.support.components import COMPONENTS
 from tests.support.model_replies import call
 from tests.support.projects import commit
 
 CHECKOUT = Path(__file__).parents[1]
-COMPONENTS = Path(os.environ.get("SHADOW_TEST_COMPONENTS") or Path.home() / ".cache/shadow-agent-tests")
 RIGHT, WRONG = (
     "operator.le if self.min_open else operator.lt",
     "operator.lt if self.min_open else operator.le",

@@ -1,15 +1,14 @@
 import json
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
 from shadowd.project import survey as limits
 from shadowd.project.survey import survey
+from tests.support.components import COMPONENTS
 from tests.support.projects import make_files, snapshot
 
-COMPONENTS = Path(os.environ.get("SHADOW_TEST_COMPONENTS") or Path.home() / ".cache/shadow-agent-tests")
 SAMPLES = COMPONENTS / "sample-projects"
 PYTEST = "python3 -m pytest -q"
 TESTED_PACKAGE = json.dumps({"name": "web", "scripts": {"test": "jest"}, "devDependencies": {"jest": "1"}})

@@ -2,11 +2,11 @@
 
 import fcntl
 import json
-import os
 from collections.abc import Callable
 from pathlib import Path
 
-COMPONENTS = Path(os.environ.get("SHADOW_TEST_COMPONENTS") or Path.home() / ".cache/shadow-agent-tests")
+from tests.support.components import COMPONENTS
+
 LLAMA_SERVER = COMPONENTS / "llama/bin/llama-server"
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shadowd.index import search
 from shadowd.index.outline import outline
-from tests.support.gguf_models import COMPONENTS
+from tests.support.components import COMPONENTS
 
 # Ctags's name for each language: a project, its files, and the kinds that are functions, methods or types.
 CTAGS_CASES = {

@@ -12,8 +12,8 @@ from shadowd.lsp.status import server_status
 from shadowd.service import Caller, Client
 from shadowd.workspace import diagnostics
 from shadowd.workspace.observer import Observer
+from tests.support.components import COMPONENTS
 
-COMPONENTS = Path(os.environ.get("SHADOW_TEST_COMPONENTS") or Path.home() / ".cache/shadow-agent-tests")
 INSTALLED = COMPONENTS / "language-servers"
 BASEDPYRIGHT = INSTALLED / "basedpyright/node_modules/.bin/basedpyright-langserver"
 PYLSP = INSTALLED / "pylsp/bin/pylsp"
