@@ -7,6 +7,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
+MAX_NUMBER = 2**63 - 1  # Python reads integers of any size, and then overflows in sums with floats.
 MAX_DEPTH = 200
 
 

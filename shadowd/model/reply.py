@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from shadowd.jsonbytes import Json, decode_object, encode, map_strings, well_formed
 from shadowd.model.blocks import MISPLACED, THINKING, is_blank
 
-MAX_USAGE = 10**12
+MAX_USAGE = 10**12  # Of one field in one reply.
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 _CUT_SHORT = (*_OUT_OF_ROOM, "refusal")
 _CONTEXT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
 
-from shadowd.jsonbytes import Json
+from shadowd.jsonbytes import MAX_NUMBER, Json
 from shadowd.validation import AbsolutePath, Folder, Model, OsText
 
 PROTOCOL = 1
@@ -121,10 +121,10 @@ class HostTool(Params):
 
 class Limits(Params):
     max_steps: int = Field(default=50, ge=1)
-    bash_wait_ms: int = Field(default=120_000, ge=0)
-    result_cap_chars: int = Field(default=30_000, ge=200)
+    bash_wait_ms: int = Field(default=120_000, ge=0, le=MAX_NUMBER)
+    result_cap_chars: int = Field(default=30_000, ge=200, le=MAX_NUMBER)
     retry_max: int = Field(default=6, ge=0)
-    context_tokens: int | None = Field(default=None, ge=1)
+    context_tokens: int | None = Field(default=None, ge=1, le=MAX_NUMBER)
 
 
 class Cache(Params):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shadowd.jsonbytes import Json
+from shadowd.jsonbytes import MAX_NUMBER, Json
 from shadowd.model.blocks import is_content
 
 _SIGHTING = {"path": str, "version": str, "lines": [int]}
@@ -16,6 +16,7 @@ _FIELDS: dict[str, Json] = {
         "notes": {"*": {"seen": [_SIGHTING], "overflow_path": str}},
         "files_told": {"*": str},
     },
+    "model_call": {"at": int | float, "tokens": int | float | None},
     "compaction": {"from_user": int, "ledger": dict | None},
     "fade": {"stubs": {"*": str}},
     "drop_images": {"count": int},
@@ -43,4 +44,6 @@ def _fits(value: object, shape: Any) -> bool:
     if isinstance(shape, dict):
         other = shape.get("*", object)
         return isinstance(value, dict) and all(_fits(v, shape.get(name, other)) for name, v in value.items())
+    if isinstance(value, int | float) and abs(value) > MAX_NUMBER:
+        return False
     return isinstance(value, shape)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from shadowd.server.methods import METHODS
+from shadowd.server.methods import METHODS, SERVICES
 from shadowd.server.schemas import generate
 from tests.support.chats import ECHO
 from tests.support.daemons import environment
@@ -20,6 +20,16 @@ MANUAL = (Path(__file__).parents[2] / "PROTOCOL.md").read_text()
 def test_the_schemas_are_current():
     stored = {path.name: path.read_text() for path in SCHEMAS.iterdir()}
     assert stored == generate(), "run `python -m shadowd.server.schemas`"
+
+
+def test_a_field_that_a_result_leaves_out_when_null_is_not_required():
+    for service in SERVICES:
+        schema = service.result.model_json_schema()
+        for model in schema, *schema.get("$defs", {}).values():
+            required = {name: model["properties"][name] for name in model.get("required", ())}
+            assert [
+                name for name, field in required.items() if {"type": "null"} in field.get("anyOf", ())
+            ] == []
 
 
 def test_the_manual_names_every_method_and_its_examples_are_valid():
@@ -84,6 +94,8 @@ def test_junk_is_refused_and_the_connection_goes_on(host):
         ("limits", {"max_steps": 0}),
         ("limits", {"result_cap_chars": 199}),
         ("limits", {"context_tokens": 0}),
+        ("limits", {"context_tokens": 10**400}),
+        ("limits", {"bash_wait_ms": 10**400}),
         ("cache", {"ttl": "2h"}),
         ("env", {"A=B": "c"}),
         ("system", [{"type": "image"}]),

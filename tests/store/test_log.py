@@ -51,7 +51,13 @@ async def test_a_torn_last_line_is_ignored_and_then_removed(tmp_path, tail):
 
 @pytest.mark.parametrize(
     "damage",
-    [b"{oops", b"[]", b'{"kind":"message"}', b'{"kind":"message","message":{"role":"user","content":[7]}}'],
+    [
+        b"{oops",
+        b"[]",
+        b'{"kind":"message"}',
+        b'{"kind":"message","message":{"role":"user","content":[7]}}',
+        b'{"kind":"model_call","at":1,"tokens":1' + b"0" * 400 + b"}",
+    ],
 )
 async def test_damage_elsewhere_names_the_line_and_is_left_alone(tmp_path, damage):
     data = b"\n".join([V1_LINES[0], damage, V1_LINES[1], b""])
