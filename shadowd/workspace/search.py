@@ -39,7 +39,7 @@ class SearchHit(Model):
 class SearchResult(Answer):
     hits: list[SearchHit]
     mode: Literal["keyword", "hybrid"]
-    vectors: Coverage | None  # Of the chunks that were searched.
+    vectors: Coverage | None = None  # Of the chunks that were searched.
 
 
 class _Ranking(NamedTuple):

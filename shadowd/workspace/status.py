@@ -26,11 +26,11 @@ class ModelStatus(Model):
     path: OsText
     size_bytes: int
     chosen: bool
-    vectors: int | None  # Of all projects. None if they cannot be counted.
+    vectors: int | None = None  # Of all projects. None if they cannot be counted.
 
 
 class EmbeddingStatus(Model):
-    path: OsText | None  # Of llama-server. None if it was not found.
+    path: OsText | None = None  # Of llama-server. None if it was not found.
     running: bool = False
     pid: int | None = None
     embedding: bool = False  # Whether this project's missing vectors are being made.
@@ -45,8 +45,8 @@ class Status(Model):
     servers: list[ServerStatus]
     models: list[ModelStatus]
     embedding_server: EmbeddingStatus
-    vectors: Coverage | None
-    stopped: int | None
+    vectors: Coverage | None = None
+    stopped: int | None = None
 
 
 async def _status(arguments: StatusArguments, caller: Caller) -> Status:
