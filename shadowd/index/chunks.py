@@ -40,11 +40,15 @@ class Listing(NamedTuple):
 def cut(source: bytes, definition_lines: Sequence[int]) -> Iterator[Span]:
     """Cuts before definitions, else between paragraphs, and within either only if it is too long."""
     lines = source.removesuffix(b"\n").split(b"\n")
-    offsets = [0, *accumulate(len(line) + 1 for line in lines)]
+    offsets = [0, *accumulate([len(line) + 1 for line in lines])]
     if definition_lines:
         seams = {_with_preamble(lines, line - 1) for line in definition_lines}
     else:
-        seams = {row for row in range(1, len(lines)) if not lines[row - 1].strip() and lines[row].strip()}
+        seams = {
+            row
+            for row, (above, line) in enumerate(pairwise(map(bytes.strip, lines)), 1)
+            if line and not above
+        }
     cuts = [0]
     for start, end in pairwise(sorted({0, *seams, len(lines)})):
         if start > cuts[-1] and offsets[end] - offsets[cuts[-1]] > CHUNK_BYTES:

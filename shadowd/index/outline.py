@@ -8,6 +8,7 @@ from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from shadowd.files.text import with_newlines
 from shadowd.index.languages import LANGUAGES, Language, language_of
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Parsed(NamedTuple):
 
 def outline(path: str, text: str) -> Outline | None:
     """None for a language that is not parsed."""
-    source = text.removeprefix("\ufeff").encode(errors="replace")
+    source = with_newlines(text.removeprefix("\ufeff")).encode(errors="replace")
     parsed = parse(path, source)
     if parsed is None:
         return None

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from shadowd.index.languages import language_of
+from shadowd.index.languages import LANGUAGES, language_of
 from shadowd.index.outline import TYPE_KINDS, Definition
 
 
@@ -14,6 +14,11 @@ class Role(NamedTuple):
     asked_for_by: str  # Words in a query that lift the demotion.
 
 
+_SOURCE_SUFFIXES = " ".join(language.suffixes for language in LANGUAGES.values()) + (
+    " astro bash clj cljc cljs cr cs cu d dart el elm erl ex exs f f90 fs gd glsl groovy hrl hs jl kt kts lisp"
+    " lua m ml mli mm nim nix pas php pl pm proto ps1 r rb rkt s scala scm sh sol sql sv svelte swift tcl tf v"
+    " vb vhd vim vue zig zsh"
+)
 CORE = Role("core", 1.0, "", "")
 GENERATED = Role(
     "generated",
@@ -40,7 +45,7 @@ _DEMOTED = (
     ),
     Role(
         "docs",
-        0.4,
+        0.3,
         r"(^|/)docs/|\.(mdx?|rst|txt|adoc|texi|[1-9])$"
         r"|(^|/)(?i:licen[cs]e|copying|authors|change|news|readme|todo)[^/.]*$",
         r"docs?\b|documentation|readme|guide|tutorial|changelog|licen[cs]e",
@@ -48,9 +53,9 @@ _DEMOTED = (
     Role("legacy", 0.5, r"(^|/)_?(legacy|deprecated|compat)/|\.d\.ts$|\.pyi$", "legacy|deprecat|compat"),
     Role(
         "data",
-        0.6,
-        r"\.(json|ya?ml|toml|xml|csv|ini|cfg|html?|css|m4|in|am|ac|cmake)$",
-        "ya?ml|toml|html|css|config|build",
+        0.5,
+        rf"^(?!.*\.(?i:{'|'.join(map(re.escape, _SOURCE_SUFFIXES.split()))})$)",  # All that is not code.
+        "ya?ml|toml|html|css|config|build|docker|makefile",
     ),
 )
 ROLES = {role.name: role for role in (CORE, *_DEMOTED)}

@@ -19,7 +19,9 @@ from shadowd.index.query import Query, Term, parse_query
 from shadowd.index.terms import folded, terms
 
 # The weight of each sign, beside the best chunk's BM25, which has 1.
-THROUGHOUT, IN_NAMES, IN_PATH = 0.5, 0.25, 2.1
+THROUGHOUT, IN_NAMES, IN_PATH = 0.5, 0.25, 2.9
+HEADER = 0.8  # A C header mostly repeats what its source file says.
+SIZE_EXPONENT = 0.03  # Of two files that match alike, the larger does more of the work.
 NAMES_OVER_BODY = 3.0
 FURTHER_CHUNK = 0.6
 SATURATION, LENGTH_PENALTY = 2.5, 0.2  # BM25's k1 and b, for counting a file's matching chunks.
@@ -60,7 +62,12 @@ def search(db: sqlite3.Connection, text: str, within: str, limit: int) -> list[H
     )
     matching = _bm25(db, query, likeliest)
     best_chunk = _scaled(_best_per_file(matching), files, 1.0)
-    worth = {file: (signs[file] + best_chunk.get(file, 0)) * files[file].prior for file in likeliest}
+    worth = {
+        file: (signs[file] + best_chunk.get(file, 0))
+        * files[file].prior
+        * files[file].chunks ** SIZE_EXPONENT
+        for file in likeliest
+    }
     top = max(matching.values(), default=1.0)
     scores = _share_out(worth, _sum({chunk: score / top for chunk, score in matching.items()}, defining))
     found = chunks.load(db, heapq.nlargest(limit, scores, key=scores.__getitem__))
@@ -75,9 +82,14 @@ def excerpt(text: str, query: str) -> str:
 def _files(db: sqlite3.Connection, text: str, within: str) -> dict[int, _File]:
     (condition, bounds), weights = below(within), priors.weights(text)
     rows = db.execute(
-        f"SELECT id, role, chunks, name_words, folder_words FROM files WHERE chunks AND {condition}", bounds
+        "SELECT id, role, substr(path, -2), chunks, name_words, folder_words"
+        f" FROM files WHERE chunks AND {condition}",
+        bounds,
     )
-    return {file: _File(weights[role], count, name, folders) for file, role, count, name, folders in rows}
+    return {
+        file: _File(weights[role] * (HEADER if ending == b".h" else 1), count, name, folders)
+        for file, role, ending, count, name, folders in rows
+    }
 
 
 def _spread(db: sqlite3.Connection, query: Query, files: dict[int, _File], column: str) -> Scores:
@@ -91,26 +103,33 @@ def _spread(db: sqlite3.Connection, query: Query, files: dict[int, _File], colum
         )
         counts = Counter(map(itemgetter(0), rows))
         having = counts.keys() & files.keys()
-        rarity = math.log((len(files) + 1) / (len(having) + 0.5))
+        rarity = _rarity(len(having), len(files))
         for file in having:
             scores[file] += rarity * counts[file] / (counts[file] + base + per_chunk * files[file].chunks)
     return scores
 
 
 def _path_matches(query: Query, files: dict[int, _File]) -> Scores:
-    """Counts the terms in each path, and favours a file whose name says nothing else."""
+    """Counts the terms in each path, rare ones most, and favours a file whose name says nothing else."""
     matched: Scores = defaultdict(float)
     covered: Scores = defaultdict(float)
     for term in query.terms:
-        start = term.stem[:MIN_ABBREVIATION]
+        start, found = term.stem[:MIN_ABBREVIATION], {}
         for file, (_, _, name, folders) in files.items():
             if start in name and (letters := _letters_matched(term, name)):
-                matched[file] += 1
+                found[file] = 1.0
                 covered[file] += letters / len(name.replace(" ", ""))
             elif start in folders and _letters_matched(term, folders):
-                matched[file] += 0.5
+                found[file] = 0.5
+        rarity = _rarity(len(found), len(files)) / math.log(len(files) + 1)
+        for file, share in found.items():
+            matched[file] += share * rarity
     weight = IN_PATH / len(query.terms) ** 0.75
     return {file: weight * count * (1 + min(covered[file], 1)) / 2 for file, count in matched.items()}
+
+
+def _rarity(having: int, total: int) -> float:
+    return math.log((total + 1) / (having + 0.5))
 
 
 def _letters_matched(term: Term, words: str) -> int:

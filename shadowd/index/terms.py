@@ -25,11 +25,7 @@ def terms(text: bytes) -> str:
 
 def words(text: str) -> list[list[str]]:
     """The words of a text, each as its parts in lower case."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text).translate(_plain_letters))
-        text = UNSPACED.sub(lambda run: f" {_pairs(run[0])} ", text)
-    spaced = text.encode().translate(_PUNCTUATION_TO_SPACE).decode()
-    return [parts for word in spaced.split() if (parts := [part.casefold() for part in _PART.findall(word)])]
+    return _split(_plain(text).encode().translate(_PUNCTUATION_TO_SPACE).decode())
 
 
 def folded(name: str) -> str:
@@ -37,20 +33,32 @@ def folded(name: str) -> str:
     return name.replace("_", "").casefold()
 
 
+def _plain(text: str) -> str:
+    if text.isascii():
+        return text
+    text = unicodedata.normalize("NFC", unicodedata.normalize("NFKD", text).translate(_plain_letters))
+    return UNSPACED.sub(lambda run: f" {_pairs(run[0])} ", text)
+
+
+def _split(spaced: str) -> list[list[str]]:
+    return [parts for word in spaced.split() if (parts := " ".join(_PART.findall(word)).casefold().split())]
+
+
 def _pairs(run: str) -> str:
-    return " ".join(run[at : at + 2] for at in range(len(run)))
+    return " ".join(map(str.__add__, run, run[1:] + " "))
 
 
 class _WordTerms(dict[bytes, str]):
     """Splitting a word is slow, and most words have been seen before."""
 
     def __missing__(self, word: bytes) -> str:
-        if word.isalpha() and word.islower():
-            found = word[:MAX_WORD_BYTES].decode()
+        text = _plain((word[:MAX_WORD_BYTES] if word.isascii() else word).decode(errors="replace"))
+        if text.isalpha() and text[1:].islower():  # As most are, which is one part.
+            found = text.casefold()
         else:
-            kept = word[:MAX_WORD_BYTES] if word.isascii() else word
-            split = words(kept.decode(errors="replace"))
-            found = " ".join(" ".join([*parts, "".join(parts)] if parts[1:] else parts) for parts in split)
+            found = " ".join(
+                [" ".join([*parts, "".join(parts)] if parts[1:] else parts) for parts in _split(text)]
+            )
         self[word] = found
         return found
 
