@@ -30,6 +30,8 @@ _MACRO_ON_A_LINE = re.compile(
 )
 _MACRO_IN_A_CLASS_HEAD = re.compile(rb"(?<=class )[A-Z][A-Z0-9]*_[A-Z0-9_]+(?= (?!final\b)\w)")
 _ITEM_KEYWORD = re.compile(rb"\b(?:fn|struct|enum|trait|type) \w")
+_TUPLE_FIELDS = "ordered_field_declaration_list"
+_BRACED = re.compile(rb"\{.*\}", re.DOTALL)
 _MODIFIERS = re.compile(rb"[\w \t]*")
 _ANNOTATIONS = re.compile(r"\A\s*(?:@(?!interface)[\w.]+(?:\([^()]*\))?\s+)+")
 
@@ -188,7 +190,7 @@ def _signature(whole: Node, name: Node, kind: str, source: bytes) -> str:
         start = whole.start_byte
     value = whole.child_by_field_name("value") or whole.child_by_field_name("right") or whole
     body = value.child_by_field_name("body")
-    if body is not None and body.start_byte > name.start_byte:
+    if body is not None and body.start_byte > name.start_byte and body.type != _TUPLE_FIELDS:
         header = body.prev_sibling
         while header is not None and header.is_extra:
             header = header.prev_sibling
@@ -198,7 +200,10 @@ def _signature(whole: Node, name: Node, kind: str, source: bytes) -> str:
     else:
         line_end = source.find(b"\n", name.end_byte, whole.end_byte)
         end, opening = whole.end_byte if line_end < 0 else line_end, ""
-    words = _ANNOTATIONS.sub("", source[start:end].decode(errors="replace")).split()
+    shown = source[start:end]
+    if whole.type == "type_definition":  # C names the type after its body.
+        shown = _BRACED.sub("{…}".encode(), shown)
+    words = _ANNOTATIONS.sub("", shown.decode(errors="replace")).split()
     text = " ".join(words).replace("( ", "(").replace(", )", ")").replace(" )", ")")
     return text[:MAX_SIGNATURE_CHARS] + opening
 

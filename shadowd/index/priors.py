@@ -15,9 +15,9 @@ class Role(NamedTuple):
 
 
 _SOURCE_SUFFIXES = " ".join(language.suffixes for language in LANGUAGES.values()) + (
-    " astro bash clj cljc cljs cr cs cu d dart el elm erl ex exs f f90 fs gd glsl groovy hrl hs jl kt kts lisp"
-    " lua m ml mli mm nim nix pas php pl pm proto ps1 r rb rkt s scala scm sh sol sql sv svelte swift tcl tf v"
-    " vb vhd vim vue zig zsh"
+    " astro bash clj cljc cljs cr cs cu d dart el elm erl ex exs f f90 fs gd glsl groovy hrl hs jl kt kts"
+    " lisp lua m ml mli mm nim nix pas php pl pm proto ps1 r rb rkt s scala scm sh sol sql sv svelte swift"
+    " tcl tf v vb vhd vim vue zig zsh"
 )
 CORE = Role("core", 1.0, "", "")
 GENERATED = Role(
@@ -89,7 +89,9 @@ def distinctness(definition: Definition) -> int:
     if definition.local or kind in ("constructor", "module") or name.startswith("__") or len(name) < 3:
         return 0
     compound = "_" in name.strip("_") or not name[1:].islower()
-    if kind in TYPE_KINDS and (compound or name[0].isupper()):
+    if kind == "type" and definition.parent:  # Such as Rust's `type Item`, which is anyone's to define.
+        weight = 1
+    elif kind in TYPE_KINDS and (compound or name[0].isupper()):
         weight = 100
     elif definition.parent or kind in ("variable", "constant", "macro", "object"):
         weight = 15 if compound else 1

@@ -21,6 +21,7 @@ _ENDING = re.compile(r"(?:(?:iz|is)?(?:ations?|ing|e[drs]?|ers)|ions?|ors?|ments
 class Term(NamedTuple):
     word: str
     stem: str
+    joined: bool  # From several words, each of which is also a term.
 
     @property
     def is_prefix(self) -> bool:
@@ -46,7 +47,8 @@ def parse_query(text: str) -> Query:
         compounds.append("".join(parts))
     telling = [part for part in parts if part not in STOP_WORDS] or parts
     by_stem = {word: word for word in compounds} | {stem(word): word for word in telling}
-    return Query([Term(word, root) for root, word in by_stem.items()][:MAX_TERMS], _names(text))
+    found = [Term(word, root, word in compounds) for root, word in by_stem.items()]
+    return Query(found[:MAX_TERMS], _names(text))
 
 
 def stem(word: str) -> str:

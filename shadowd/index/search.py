@@ -26,6 +26,7 @@ NAMES_OVER_BODY = 3.0
 FURTHER_CHUNK = 0.6
 SATURATION, LENGTH_PENALTY = 2.5, 0.2  # BM25's k1 and b, for counting a file's matching chunks.
 MIN_ABBREVIATION = 4
+FEW_FILES = 50  # Among fewer than this, every word of a path would look common.
 CANDIDATE_FILES = 100  # BM25 is the slow part, so only the likeliest files get it.
 EXCERPT_LINES = 5
 EXCERPT_LINE_CHARS = 160
@@ -113,6 +114,7 @@ def _path_matches(query: Query, files: dict[int, _File]) -> Scores:
     """Counts the terms in each path, rare ones most, and favours a file whose name says nothing else."""
     matched: Scores = defaultdict(float)
     covered: Scores = defaultdict(float)
+    total = max(len(files), FEW_FILES)
     for term in query.terms:
         start, found = term.stem[:MIN_ABBREVIATION], {}
         for file, (_, _, name, folders) in files.items():
@@ -121,7 +123,7 @@ def _path_matches(query: Query, files: dict[int, _File]) -> Scores:
                 covered[file] += letters / len(name.replace(" ", ""))
             elif start in folders and _letters_matched(term, folders):
                 found[file] = 0.5
-        rarity = _rarity(len(found), len(files)) / math.log(len(files) + 1)
+        rarity = _rarity(len(found), total) / math.log(total + 1)
         for file, share in found.items():
             matched[file] += share * rarity
     weight = IN_PATH / len(query.terms) ** 0.75
@@ -136,7 +138,7 @@ def _letters_matched(term: Term, words: str) -> int:
     """By a word that the term begins, or that is short for the term, or that runs it together with others."""
     for word in words.split():
         begun = word.startswith(term.stem) if term.is_prefix else word == term.stem
-        if begun or (len(word) >= MIN_ABBREVIATION and term.word.startswith(word)):
+        if begun or (len(word) >= MIN_ABBREVIATION and not term.joined and term.word.startswith(word)):
             return len(word)
     return len(term.stem) if len(term.stem) >= MIN_ABBREVIATION and term.stem in words.replace(" ", "") else 0
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from shadow_client import connect
@@ -11,6 +12,7 @@ from shadowd.validation import compact_schema
 from shadowd.workspace.services import SERVICES
 from tests.support.indexing import real_project
 from tests.support.projects import commit, make_files
+from tests.support.terminal import Terminal
 
 FILES = {
     "src/store.py": "class Store:\n    def open(self, path):\n        return reopen(path)\n\n"
@@ -78,6 +80,45 @@ def test_an_undecodable_file_name_is_indexed_and_can_be_opened(shadow, project):
     for path in (shadow.json("search", "needle")["hits"][0]["path"], shadow.json("map")["files"][0]):
         assert (project / path).is_file()
     assert "class Needle:" in shadow("symbols", "Needle").out
+
+
+def test_a_file_gives_the_same_answers_however_it_was_saved(shadow, project):
+    source = "# Café\nclass Größe:\n    def öffne(self,\n              path):\n        return Größe()\n"
+    saved = [
+        *(source.encode(codec) for codec in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "latin-1")),
+        *(source.replace("\n", ending).encode() for ending in ("\r\n", "\r")),
+        source.replace("\n", "\r\n").encode("utf-16"),
+    ]
+    make_files(project, {f"{number}.py": data for number, data in enumerate(saved)})
+    for question in (("search", "größe café"), ("symbols", "öffne"), ("def", "Größe"), ("refs", "Größe")):
+        clean, *others = (hit | {"path": ""} for hit in shadow.json(*question)["hits"])
+        assert others == [clean] * (len(saved) - 1), question
+
+
+def test_tabs_and_other_scripts_keep_their_lines_and_columns(shadow, project):
+    make_files(project, {"a.py": "class 倉庫:\n\tdef открыть(self):\n\t\treturn '😀', 倉庫()\n"})
+    assert places(shadow.json("def", "倉庫.открыть"), "column", "text") == [
+        ("a.py", 2, 6, "def открыть(self):")
+    ]
+    assert places(shadow.json("refs", "倉庫"), "column", "kind") == [("a.py", 3, 15, "call")]
+
+
+def test_progress_is_shown_on_a_terminal(shadow, project):
+    make_files(project, FILES)
+    with closing(Terminal()) as terminal:
+        process = shadow.start("index", stderr=terminal.theirs)
+        terminal.read_until("Looking for files")
+        assert shadow.finish(process).out.startswith("3 of 3 files indexed")
+
+
+def test_two_daemons_fill_one_index_at_once(shadow, project, profile):
+    make_files(project, {f"f{n}.py": f"def needle{n}(): ..." for n in range(400)})
+    both = [shadow.start("--json", "index", *flags) for flags in ((), ("--no-daemon",))]
+    assert [shadow.finish(each).json["files_indexed"] for each in both] == [400, 400]
+    assert len(list(profile.rglob("*.sqlite"))) == 1
+    (project / "f0.py").unlink()
+    for flags in (("--no-daemon",), ()):
+        assert len(shadow.json("symbols", "needle", "--max-hits", 500, *flags)["hits"]) == 399
 
 
 def test_a_focus_is_remembered_until_it_is_lifted_or_cleared(shadow, project, profile):

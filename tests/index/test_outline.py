@@ -70,6 +70,8 @@ def test_definitions_have_their_line_kind_and_parent(path):
         ("a.ts", "export const f = async (a: A): B => {\n  go()\n}", "export const f = async (a: A): B => {"),
         ("A.java", '@Named("a")\npublic class A extends B {}', "public class A extends B {"),
         ("a.go", "package a\ntype Store struct {\n\tn int\n}", "type Store struct {"),
+        ("a.rs", "pub struct Ready(usize);", "pub struct Ready(usize);"),
+        ("a.c", "typedef struct {\n  int a; /* Why. */\n} pair;", "typedef struct {…} pair;"),
         ("a.c", "static int\nf(int a)\n{ return a; }", "static int f(int a) {"),
     ],
 )

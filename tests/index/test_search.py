@@ -72,6 +72,16 @@ async def test_a_path_beats_a_body(index, project):
     assert "billing/b.py" in await found(index, "billing")
 
 
+async def test_a_rare_word_in_a_path_beats_a_common_one(index, project):
+    make_files(project, dict.fromkeys([*(f"{folder}/view.py" for folder in "abcdef"), "z/invoice.py"], "x"))
+    assert (await found(index, "view invoice"))[0] == "z/invoice.py"
+
+
+async def test_code_in_any_language_beats_a_header_and_that_beats_other_text(index, project):
+    make_files(project, dict.fromkeys(("a.mk", "b.h", "c.rb"), "retry();\n"))
+    assert await found(index, "retry") == ["c.rb", "b.h", "a.mk"]
+
+
 async def test_tests_come_last_unless_asked_for(index, project):
     make_files(project, {"src/a.py": "retry(once)\n", "tests/test_a.py": "def test_retry(): retry(retry)\n"})
     assert await found(index, "retry") == ["src/a.py", "tests/test_a.py"]
@@ -122,6 +132,7 @@ def test_no_query_is_ever_syntax(project, profile):
         ),
         ("test", "tests/a.py a_test.go src/a.spec.ts src/AppTest.java pkg/__tests__/a.js unit_tests/a.c"),
         ("generated", "Cargo.lock package-lock.json api_pb2.py api.pb.go third_party/a.c"),
+        ("data", "Makefile config.yaml page.html rules.mk"),
         ("docs", "README docs/conf.py CHANGELOG.md"),
     ],
 )
