@@ -22,6 +22,7 @@ from statistics import median, quantiles
 from shadow_client import Connection, connect
 from tests.support.components import COMPONENTS
 from tests.support.indexing import real_project
+from tests.support.processes import descendants
 
 AIDER = "aider-chat==0.86.2"
 COPIES = 10
@@ -134,9 +135,12 @@ def aider(root: Path) -> tuple[float, float]:
     return cold, median(warm)
 
 
-def peak_megabytes(connection: Connection) -> int:
-    status = Path(f"/proc/{connection.call('daemon.status', {})['pid']}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+def memory(connection: Connection) -> None:
+    def peak(pid: int) -> int:
+        return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
+
+    pid = connection.call("daemon.status", {})["pid"]
+    print(f"peak memory: the daemon {peak(pid)} MB, its live children {sum(map(peak, descendants(pid)))} MB")
 
 
 def main() -> None:
@@ -148,7 +152,7 @@ def main() -> None:
         seconds, size = build(connection, django)
         map_seconds = maps(connection, django)
         searches(connection, django)
-        print(f"the daemon's peak memory: {peak_megabytes(connection)} MB")
+        memory(connection)
     if not args.no_aider:
         cold, warm = aider(django)
         print(
@@ -163,7 +167,7 @@ def main() -> None:
             print(f"  time grew {large_seconds / seconds:.1f} times, and disk {large_size / size:.1f} times")
             maps(connection, Path(large))
             searches(connection, Path(large))
-            print(f"the daemon's peak memory: {peak_megabytes(connection)} MB")
+            memory(connection)
 
 
 if __name__ == "__main__":

@@ -27,17 +27,14 @@ def sources(package: str) -> Path:
         return folder
     with tempfile.TemporaryDirectory() as name:
         scratch, tree = Path(name), Path(name, "package/tree")
-        for made in (tree, scratch / "partial"):
+        for made in (tree, scratch / "lists/partial"):
             made.mkdir(parents=True)
         binary = Path("/etc/apt/sources.list.d/debian.sources").read_text()
         (scratch / "source.sources").write_text(re.sub(r"(?m)^Types:.*", "Types: deb-src", binary))
-        apt = [
-            "apt-get",
-            "-qq",
-            *(f"-oDir::{part}={name}" for part in ("Etc::sourceparts", "State::lists", "Cache")),
-        ]
+        places = (f"Etc::sourceparts={name}", f"State::lists={name}/lists", f"Cache={name}")
+        apt = ["apt-get", "-qq", *(f"-oDir::{place}" for place in places)]
         for command in (["update"], ["source", "--download-only", "--tar-only", package]):
-            subprocess.run([*apt, *command], cwd=scratch, check=True, capture_output=True)
+            subprocess.run([*apt, *command], cwd=scratch, check=True)
         (archive,) = (path for path in scratch.glob("*.orig.tar.*") if path.suffix != ".asc")
         subprocess.run(["tar", "-xf", archive, "--strip-components=1"], cwd=tree, check=True)
         (tree / "ChangeLog").rename(tree.with_name("ChangeLog"))
