@@ -130,7 +130,7 @@ async def open_server(processes: Processes, launch: Launch, *, gpu: bool) -> Asy
             merge_output=True,
         )
         await stack.enter_async_context(child)
-        _lower_priority(child.pid)
+        lower_priority(child.pid)
         http = httpx.AsyncClient(
             transport=httpx.AsyncHTTPTransport(uds=str(socket), verify=False),  # No TLS: spare the loading.
             base_url="http://localhost",
@@ -152,7 +152,7 @@ def _private_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="shadow-llama-", dir=parent, ignore_cleanup_errors=True)
 
 
-def _lower_priority(pid: int) -> None:
+def lower_priority(pid: int) -> None:
     with suppress(OSError):
         os.setpriority(os.PRIO_PGRP, pid, NICENESS)
     with suppress(OSError):  # Linux may share time out by session first, and a child has its own.

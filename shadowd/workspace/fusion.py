@@ -25,17 +25,17 @@ def fuse(query: str, hits: Sequence[Hit], nearest: Nearest, limit: int) -> list[
     """Files are fused before chunks, since the two rankings often like one file for different parts."""
     by_keywords, by_meaning = [hit.chunk for hit in hits], _with_priors(query, nearest.chunks)
     weight = max(_share_unmatched(query, by_keywords), MIN_MEANING_WEIGHT)
-    # The nearest of a few vectors may not be near at all, so meaning votes as far as it has seen the project.
-    seen = nearest.embedded / nearest.total
-    worth = {path: weight * seen * _vote(rank) for rank, path in enumerate(_best_by_file(by_meaning))}
+    # Meaning orders two files fairly only if the best chunk of each has a vector. This is the chance of that.
+    fair = (nearest.embedded / nearest.total) ** 2
+    worth = {path: weight * fair * _vote(rank) for rank, path in enumerate(_best_by_file(by_meaning))}
     for rank, (path, chunk) in enumerate(_best_by_file(by_keywords).items()):
         # Keywords cast the rest of its vote, and all of it for a hit that has no vector yet.
-        unseen = 1 - seen if nearest.has_vector(chunk.digest) else 1
-        worth[path] = worth.get(path, 0) + (1 + weight * unseen) * _vote(rank)
+        rest = 1 - fair if nearest.has_vector(chunk.digest) else 1
+        worth[path] = worth.get(path, 0) + (1 + weight * rest) * _vote(rank)
 
     votes = {chunk: _vote(rank) for rank, chunk in enumerate(by_keywords)}
     for rank, chunk in enumerate(by_meaning):
-        votes[chunk] = votes.get(chunk, 0) + weight * seen * _vote(rank)
+        votes[chunk] = votes.get(chunk, 0) + weight * fair * _vote(rank)
     scores, taken = {}, Counter[str]()
     for chunk in _best_first(votes):
         scores[chunk] = worth[chunk.path] * FURTHER_CHUNK ** taken[chunk.path]
