@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from subprocess import DEVNULL
 
 import anyio
 import httpx
@@ -21,6 +22,7 @@ import numpy as np
 from shadowd.config.folders import Folders
 from shadowd.embeddings.install import install_file
 from shadowd.embeddings.launch import launch_for
+from shadowd.embeddings.server import lower_priority
 from shadowd.embeddings.store import MAX_VECTORS, VectorStore
 from shadowd.embeddings.table import VectorTable
 from shadowd.index import chunks
@@ -32,7 +34,7 @@ from tests.support.gguf_models import LLAMA_SERVER, embedding_model
 from tests.support.llama import configure
 from tests.support.processes import wait_until
 
-SOURCES = [Path(httpx.__file__).with_name(name) for name in ("_auth.py", "_urls.py", "_models.py")]
+SOURCES = [Path(httpx.__file__).with_name(name) for name in ("_auth.py", "_urls.py")]
 ROUNDS, RANKINGS, WINDOW = 3, 200, 512
 
 
@@ -63,10 +65,11 @@ def directly(folder: Path, texts: list[str]) -> float:
     argv = [LLAMA_SERVER, "--model", embedding_model(), "--embedding", "--host", socket]
     transport, headers = httpx.HTTPTransport(uds=socket), {"Connection": "close"}
     with (
-        subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
+        subprocess.Popen(argv, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True) as server,
         httpx.Client(transport=transport, base_url="http://localhost", headers=headers, timeout=None) as http,
     ):
         try:
+            lower_priority(server.pid)  # As Shadow's is, or other work would slow only that one.
             wait_until(lambda: os.path.exists(socket) and http.get("/health").is_success)
             answers = [http.post("/tokenize", json={"content": text, "add_special": True}) for text in texts]
             inputs = [answer.json()["tokens"][: WINDOW - 1] for answer in answers]
