@@ -31,9 +31,10 @@ class ConfigFile:
         try:
             data = self._read()
             if self._last is None or self._last[0] != data:
-                document = _parse_yaml(data) if data else {}
-                warnings = tuple(f"{self.path}: {warning}" for warning in _unknown_keys(document))
-                self._last = data, Config(parse(Settings, document), warnings)
+                document, repeats = _parse_yaml(data) if data else ({}, [])
+                settings = parse(Settings, document)
+                doubts = (*repeats, *_unknown_keys(document), *_relative_workspaces(settings))
+                self._last = data, Config(settings, tuple(f"{self.path}: {doubt}" for doubt in doubts))
         except OSError as error:
             raise Failure(explain(error), "bad_config") from None
         except Failure as error:
@@ -50,24 +51,43 @@ class ConfigFile:
         return self.path.read_bytes()
 
 
-def _parse_yaml(data: bytes) -> Any:
+def _parse_yaml(data: bytes) -> tuple[Any, list[str]]:
+    """The document, and a warning for each key that a later one silently replaces."""
     import yaml  # Most users have no config file, and need not wait for this.
 
     try:
         if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(data)) > MAX_ALIASES:
             raise Failure(f"has more than {MAX_ALIASES} YAML aliases")
         document = yaml.safe_load(data)
+        repeats = list(_repeated_keys(yaml.compose(data, yaml.SafeLoader)))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        hint = " (use spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
         if not hint and "\N{NO-BREAK SPACE}".encode() in data:  # As in text pasted from a web page.
             hint = " (replace its no-break spaces with plain ones)"
         raise Failure(f"{line}not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode":
+            raise Failure(f"holds the control character U+{error.character:04X}") from None
         raise Failure(f"is not UTF-8 or UTF-16 text, at byte {error.position}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise Failure(f"not valid YAML: {error}") from None
-    return {} if document is None else document
+    return {} if document is None else document, repeats
+
+
+def _repeated_keys(node: Any, prefix: str = "") -> Iterator[str]:
+    seen = set()
+    for key, value in node.value if node and node.id == "mapping" else ():
+        if (name := f"{prefix}{key.value}") in seen:
+            yield f"line {key.start_mark.line + 1} repeats {name}, and only the last one counts; merge them"
+        seen.add(name)
+        yield from _repeated_keys(value, f"{name}.")
+
+
+def _relative_workspaces(settings: Settings) -> Iterator[str]:
+    for entry in settings.trusted_workspaces:
+        if not entry.startswith(("/", "~")):
+            yield f"{entry!r} in trusted_workspaces is ignored; give an absolute path"
 
 
 def _unknown_keys(document: Any) -> Iterator[str]:

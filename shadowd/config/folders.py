@@ -1,5 +1,7 @@
 """Where Shadow keeps things: the XDG folders, or all under one profile."""
 
+import errno
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,5 +51,8 @@ def make_private(folder: Path) -> Path:
     """Creates a folder, and any missing parents, readable by the owner only."""
     if not folder.is_dir():
         make_private(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+        except FileExistsError:  # "File exists" would not tell a person what is wrong.
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder)) from None
     return folder

@@ -19,13 +19,17 @@ def _within(low: int, high: int) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _without_blanks(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise ValueError("must be a section of `key: value` lines")
+    return {key: item for key, item in value.items() if item is not None}
+
+
 class Section(Model):
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            raise ValueError("must be a section of `key: value` lines")
-        return {key: item for key, item in value.items() if item is not None}
+        return _without_blanks(value)
 
 
 class ServerCommand(Section):
@@ -39,7 +43,9 @@ class CodeIntel(Section):
     diagnostics_wait_ms: Annotated[int, _within(200, 30_000)] = 3000
     lsp_idle_minutes: Annotated[int, _within(1, 240)] = 10
     max_servers: Annotated[int, _within(1, 16)] = 4
-    servers: dict[Language, ServerCommand] = Field(default_factory=dict)
+    servers: Annotated[dict[Language, ServerCommand], BeforeValidator(_without_blanks)] = Field(
+        default_factory=dict
+    )
     repo_map_tokens: Annotated[int, _within(0, 16_384)] = 1024
     semantic_search: bool = True
     embedding_model: str = ""
