@@ -38,8 +38,14 @@ class Kind(NamedTuple):
 def describe(file_name: str, text: str) -> tuple[str | None, list[str], str | None]:
     """The package's name, frameworks and test command. Raises ValueError if the manifest is broken."""
     kind = KINDS[file_name]
+    if "\0" in text:
+        raise ValueError("it is binary, or UTF-16 without a byte order mark")
     try:
         package = kind.read(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"it is not valid TOML: {error}") from None
     except (configparser.Error, RecursionError) as error:
         raise ValueError(str(error).partition("\n")[0]) from None
     frameworks = set(_FRAMEWORKS.get(kind.ecosystem, "").split()).intersection(package.dependencies)

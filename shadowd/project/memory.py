@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from shadowd.config.settings import Settings
-from shadowd.files.text import decode
+from shadowd.files.text import decode, with_newlines
 from shadowd.project.confined import read_under
 from shadowd.project.notes import MAX_NOTES_BYTES, NOTES
 from shadowd.project.trust import is_trusted
@@ -17,4 +17,4 @@ def trusted_notes(settings: Settings, project: Path) -> str:
         data, _ = read_under(project, NOTES, MAX_NOTES_BYTES)
     except OSError:
         return ""
-    return decode(data).replace("\r\n", "\n").strip()
+    return with_newlines(decode(data)).strip()

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from shadowd.files.ignore import Ignores
 from shadowd.files.secret import is_secret
-from shadowd.files.text import decode
+from shadowd.files.text import decode, with_newlines
 from shadowd.jsonbytes import Json
 from shadowd.project import manifests
 from shadowd.project.confined import open_folder, read_under
@@ -188,7 +188,7 @@ class _Scan:
         """The start of a file as text, and whether that is all of it."""
         data, status = read_under(self.root, path, min(max_bytes, self._bytes_left))
         self._bytes_left -= len(data)
-        return decode(data), len(data) >= status.st_size
+        return with_newlines(decode(data)), len(data) >= status.st_size
 
 
 def _modules(sources: list[PurePath]) -> list[PurePath]:

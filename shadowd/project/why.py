@@ -32,6 +32,7 @@ class Evidence(Model):
     diff: str
     staged_diff: str
     truncated: bool
+    warning: OsText | None = None
 
 
 async def _why(question: Question, caller: Caller) -> Evidence:
@@ -44,11 +45,15 @@ async def _why(question: Question, caller: Caller) -> Evidence:
     working = await git.run("diff", *DIFF_OPTIONS, *paths)
     staged = await git.run("diff", "--cached", *DIFF_OPTIONS, *paths)
     records = [record.split(" ", 2) for record in log.stdout.decode(errors="replace").split("\0")[:-1]]
+    known = records or working.stdout or staged.stdout or os.path.lexists(caller.cwd / (question.path or ""))
     return Evidence(
         commits=[Commit(hash=name, date=date, subject=subject.rstrip()) for name, date, subject in records],
         diff=working.stdout.decode(errors="replace"),
         staged_diff=staged.stdout.decode(errors="replace"),
         truncated=log.truncated or working.truncated or staged.truncated,
+        warning=None
+        if known
+        else f"{question.path} does not exist and has no history. Patterns are not expanded.",
     )
 
 
@@ -63,6 +68,8 @@ def _pathspec(path: Path, project: Path) -> str:
 
 
 def _render(evidence: Evidence) -> str:
+    if evidence.warning:
+        return evidence.warning
     history = [f"{commit.hash[:10]}  {commit.date[:10]}  {commit.subject}" for commit in evidence.commits]
     parts = ["\n".join(["Recent commits:", *history]) if history else "No commits."]
     for title, diff in (("Staged changes:", evidence.staged_diff), ("Working changes:", evidence.diff)):

@@ -115,6 +115,25 @@ def test_a_broken_manifest_is_a_warning(project, name, content):
     assert not report["test_commands"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("package.json", b'{"name": "a",\n}', "line 2 is not valid JSON"),
+        ("Cargo.toml", b"```toml", "not valid TOML"),
+        ("go.mod", "module a".encode("utf-16-le"), "UTF-16 without a byte order mark"),
+    ],
+)
+def test_the_warning_names_the_cause(project, name, content, cause):
+    (project / name).write_bytes(content)
+    assert cause in survey(project)["warnings"][0]
+
+
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+def test_a_manifest_reads_the_same_however_it_was_saved(project, encoding, ending):
+    (project / "Cargo.toml").write_bytes(f'[package]{ending}\tname = "café"{ending}'.encode(encoding))
+    assert survey(project)["manifests"][0]["name"] == "café"
+
+
 def test_links_pipes_and_odd_names_are_survived(shadow, project, tmp_path):
     outside = make_files(tmp_path / "outside", {"a.rs": "// TODO outside", "Cargo.toml": ""})
     (project / "loop").symlink_to("loop")

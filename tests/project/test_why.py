@@ -149,3 +149,12 @@ async def test_long_output_is_cut_and_says_so(ask, project):
     evidence = await ask(WHY)
     assert evidence.truncated and len(evidence.diff) <= MAX_OUTPUT_BYTES
     assert subjects(evidence)[1] == "First"
+
+
+@pytest.mark.anyio
+async def test_a_mistyped_path_is_told_from_a_deleted_or_a_new_one(ask, project):
+    commit(project, "First", {"gone.py": ""})
+    (project / "gone.py").rename(project / "new.py")
+    assert "does not exist" in WHY.render(await ask(WHY, path="*.py"))
+    assert subjects(await ask(WHY, path="gone.py")) == ["First"]
+    assert (await ask(WHY, path="new.py")).warning is None
