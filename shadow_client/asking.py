@@ -6,7 +6,7 @@ import termios
 from shadow_client import Json
 from shadow_client.endpoint import redacted
 from shadow_client.labels import short_path
-from shadow_client.permissions import Policy
+from shadow_client.permissions import Policy, in_words
 from shadow_client.terminal import BOLD, DIM, YELLOW, stderr
 from shadow_client.view import show_diff
 
@@ -27,9 +27,7 @@ def approved(check: Json, missing: list[str], policy: Policy, cwd: str) -> bool:
         command = redacted(str(arguments.get("command", arguments)))
         stderr.line(f"{INDENT}$ " + command.replace("\n", f"\n{INDENT}  "), BOLD)
         question = "Run this command?"
-    answer = _answer(
-        question, always=" and ".join({"edit": "edits", "shell": "commands"}[g] for g in missing)
-    )
+    answer = _answer(question, always=in_words(missing))
     if answer == "a":
         policy.granted.update(missing)
     return answer != "n"

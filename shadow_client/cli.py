@@ -13,6 +13,7 @@ from shadow_client.signals import Interrupted, raise_on_signals
 from shadow_client.terminal import OutputClosed, complain, print_json, stderr, stdout
 
 USAGE_ERROR = 2
+_SHARED_SWITCHES = ("--json", "--no-daemon", "--help")
 
 
 def main() -> int:
@@ -47,7 +48,8 @@ def _dispatch(words: list[str]) -> int:
     if name not in COMMANDS:
         from difflib import get_close_matches
 
-        hint = "".join(f" Did you mean `{near}`?" for near in get_close_matches(name, COMMANDS, n=1))
+        nearest = ['run "PROMPT"'] if " " in name else get_close_matches(name, COMMANDS, n=1)
+        hint = "".join(f" Did you mean `{near}`?" for near in nearest)
         raise ShadowError(f"there is no command {name!r}.{hint} See `shadow --help`.", "usage")
     target, summary, example = COMMANDS[name]
     module, function = target.split(".")
@@ -56,9 +58,11 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _split(words: list[str]) -> tuple[str | None, list[str]]:
-    """The command's name, and the other words. The shared flags may come before it."""
-    for position, word in enumerate(words):
-        if not word.startswith("-") and words[position - 1 : position] != ["--profile"]:
+    """The command's name, and the other words. Flags may come before it."""
+    for position, (before, word) in enumerate(zip(["", *words], words, strict=False)):
+        may_be_a_value = before.startswith("--") and "=" not in before and before not in _SHARED_SWITCHES
+        is_a_value = before == "--profile" or (may_be_a_value and word not in COMMANDS)
+        if not word.startswith("-") and not is_a_value:
             return word, words[:position] + words[position + 1 :]
     return None, words
 

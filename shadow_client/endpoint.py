@@ -10,6 +10,7 @@ from shadow_client.places import KEY_VARIABLES
 API_VERSION = "2023-06-01"
 # A placeholder such as "none" is an ordinary word, and hiding it would garble the output.
 MIN_SECRET_CHARS = 8
+MAX_PORT = 65535
 
 # In the order of `KEY_VARIABLES`: the URL, the header, and what precedes the key in it.
 _PROVIDERS = (
@@ -38,7 +39,8 @@ def endpoint(base_url: str | None, env: Mapping[str, str]) -> Json:
 
 def messages_url(base_url: str) -> str:
     parts = re.fullmatch(r"((?i:https?)://[^/?#\s]+)([^?#\s]*)(\S*)", base_url.strip())
-    if not parts:
+    port = parts and re.search(r":([^:/@\]]+)$", parts[1])
+    if not parts or (port and not (port[1].isdecimal() and 0 < int(port[1]) <= MAX_PORT)):
         raise ShadowError("--base-url must be an http or https URL, such as http://localhost:8080", "usage")
     origin, path, query = parts.groups()
     if not path.strip("/"):

@@ -42,6 +42,8 @@ class Parser(argparse.ArgumentParser):
         return self.parse_intermixed_args(self._words) if left_over else args
 
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: -") and self._get_positional_actions():
+            message += ". If that is not meant as a flag of Shadow's, put `--` after the last one that is"
         raise ShadowError(f"{message}. See `{self.prog} --help`.", "usage")
 
 

@@ -57,7 +57,8 @@ class Outcome:
     def problem(self) -> str | None:
         """Why this is not a whole answer."""
         if self.error:
-            return f"{self.error['message']} {_REMEDIES.get(self.error.get('status', 0), '')}".strip()
+            message, remedy = self.error["message"], _REMEDIES.get(self.error.get("status", 0))
+            return f"{message.rstrip('.')}. {remedy}" if remedy else str(message)
         if self.reason == "max_steps":
             return (
                 f"stopped after {counted(self._steps, 'step')}; raise --max-steps, or go on with --continue"

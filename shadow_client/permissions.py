@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from shadow_client import Json
 
-GRANTS = ("edit", "shell")
+GRANTS = {"edit": "edits", "shell": "commands"}  # Each with what a person calls it.
 ALLOW: Json = {"decision": "allow"}
 REFUSED: Json = {
     "decision": "deny",
@@ -16,6 +16,10 @@ REFUSED: Json = {
 def not_allowed(missing: list[str]) -> Json:
     """The decision when there is nobody to ask."""
     return {"decision": "deny", "message": f"Not allowed: this run was started without --allow {missing[0]}."}
+
+
+def in_words(grants: list[str]) -> str:
+    return " and ".join(GRANTS[grant] for grant in grants)
 
 
 def worth_asking(check: Json) -> bool:

@@ -12,11 +12,10 @@ from shadow_client.bridges import acp_content as content
 from shadow_client.bridges.common import encodable, in_thread
 from shadow_client.bridges.mcp_tools import McpTools
 from shadow_client.outcome import Outcome
-from shadow_client.permissions import ALLOW, REFUSED, Policy, worth_asking
+from shadow_client.permissions import ALLOW, REFUSED, Policy, in_words, worth_asking
 
 _ONCE = schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once")
 _REFUSE = schema.PermissionOption(option_id="refuse", name="Refuse", kind="reject_once")
-_GRANT_NAMES = {"edit": "edits", "shell": "commands"}
 
 
 @dataclass
@@ -106,7 +105,7 @@ class Turn:
             reason = self.policy.why_more_than_an_edit(check)
             shown = [*self._open.get((branch, call["id"]), [])]
             shown += [content.note(f"This file is {reason}.")] if reason else []
-        name = f"Allow all {' and '.join(_GRANT_NAMES[grant] for grant in missing)} in this chat"
+        name = f"Allow all {in_words(missing)} in this chat"
         always = schema.PermissionOption(option_id="always", name=name, kind="allow_always")
         choice = await self._ask(call, branch, shown, [_ONCE, always, _REFUSE])
         if choice == always.option_id:

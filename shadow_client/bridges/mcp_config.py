@@ -20,17 +20,21 @@ class McpServer(NamedTuple):
 
 
 def read_servers(path: str, env: Mapping[str, str]) -> list[McpServer]:
-    with open(path, "rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
     try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise ValueError("it is over 1 MB")
-        match json.loads(data):
+        match json.loads(data) if data.strip() else None:
             case {"mcpServers": dict(entries)}:
                 return [_server(name, entry, env) for name, entry in entries.items() if not _disabled(entry)]
         raise ValueError('it needs the form {"mcpServers": {"NAME": {"command": …, "args": […]}}}')
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno} is not valid JSON: {error.msg}"
+        if error.doc[error.pos :].startswith(("/", "#", "}", "]", ",")):
+            problem += " (JSON has no comments and no trailing commas)"
+    except OSError as error:
+        problem = f"the --mcp file cannot be read: {error.strerror}"
     except UnicodeError:
         problem = "it is not UTF-8 or UTF-16 text"
     except (ValueError, RecursionError) as error:

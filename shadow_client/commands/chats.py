@@ -94,7 +94,8 @@ def watch(parser: Parser) -> int:
     with _chat(parser) as (args, connection, chat):
         if args.no_daemon:
             parser.error("only the shared daemon's chats can be watched, so leave out --no-daemon")
-        state = "running" if connection.call("session.watch", chat)["running"] else "idle"
+        running = connection.call("session.watch", chat)["running"]
+        state = "running" if running else "idle" if _exists(connection, chat) else "not started yet"
         stderr.line(f"Watching {chat['session']}, which is {state}. Ctrl-C leaves it as it is.", DIM)
         view, outcome = (
             View(None if args.json else stdout, stderr, working_folder(), thinking=True),
@@ -161,6 +162,14 @@ def _list(chats: list[Json]) -> None:
         for cell, width, style in zip(row, widths, ("", DIM, DIM), strict=True):
             stdout.write(cell.ljust(width + 2), style)
         stdout.line(one_line(chat["title"], MAX_TITLE_CHARS))
+
+
+def _exists(connection: Connection, chat: Json) -> bool:
+    try:
+        connection.call("session.history", chat | {"limit": 1})
+    except ShadowError as error:
+        return error.code != "not_found"
+    return True
 
 
 def _history(connection: Connection, chat: Json) -> Iterator[Json]:

@@ -62,6 +62,8 @@ def jobs(parser: Parser) -> int:
     parser.add_argument("--after", type=whole_number(0), metavar="N", help="go on where a list ended")
     args = parser.parse()
     if args.action in (None, "list"):
+        if args.id is not None:
+            parser.error("`list` takes no ID; `show` does")
         return call_service(args, "job.list", {"limit": args.limit, "after": args.after})
     if args.id is None:
         parser.error(f"{args.action} needs the ID that `shadow jobs` shows")

@@ -14,6 +14,7 @@ from shadow_client.terminal import DIM, YELLOW, OutputClosed, complain, print_js
 from shadow_client.view import View
 
 MAX_STDIN_BYTES = 8 * 1024 * 1024
+UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def run(parser: Parser) -> int:
@@ -58,7 +59,7 @@ def _prompt(words: list[str]) -> str:
             raise ShadowError(
                 "stdin holds over 8 MB; save it to a file, and name that in the prompt", "usage"
             )
-        parts.append(data.decode("utf-8-sig", "replace"))
+        parts.append(data.decode("utf-16" if data[:2] in UTF16_MARKS else "utf-8-sig", "replace"))
     if prompt := "\n\n".join(part for part in parts if part.strip()):
         return prompt
     raise ShadowError('the prompt is empty; give one, as in `shadow run "fix the failing test"`', "usage")

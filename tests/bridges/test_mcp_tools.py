@@ -75,6 +75,9 @@ def test_the_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     ("content", "cause"),
     [
         (b'{"mcpServers": {\n,}}', "line 2"),
+        (b'{"mcpServers": {},}', "trailing commas"),
+        (b'// mine\n{"mcpServers": {}}', "comments"),
+        (b"", "mcpServers"),
         (b'{"servers": {}}', "mcpServers"),
         (b'{"mcpServers": {"\xe9": {}}}', "UTF-8"),
         (b'{"mcpServers": {"web": {"url": "http://localhost/mcp"}}}', "'web' has no `command`"),

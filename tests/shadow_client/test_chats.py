@@ -79,3 +79,7 @@ def test_watchers_follow_a_turn_and_leave_it_alone(warm, run, model):
     assert [reader.stderr.readline() for _ in range(2)] == [b"> Bash echo seen\n", b"  seen\n"]
     assert reader.stdout.readline() == b"Done.\n"
     assert warm.finish(waiter).json["text"] == "Done."
+
+
+def test_watching_a_mistyped_name_says_that_there_is_no_such_chat_yet(warm):
+    assert b"not started yet" in warm.start("watch", "--session", "typo").stderr.readline()

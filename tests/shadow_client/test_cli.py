@@ -23,7 +23,17 @@ def test_the_client_and_the_daemon_have_one_version(warm):
 
 
 @pytest.mark.parametrize(
-    ("words", "named"), [((), "--help"), (("sesions",), "`sessions`"), (("undo", "--nope"), "--nope")]
+    ("words", "named"),
+    [
+        ((), "--help"),
+        (("sesions",), "`sessions`"),
+        (("--json", "sesions"), "`sessions`"),
+        (("fix the bug",), "`run "),
+        (("undo", "--nope"), "--nope"),
+        (("test", "pytest", "-x"), "put `--`"),
+        (("jobs", "list", "0a1b"), "`show`"),
+        (("run", "--model", "m", "--base-url", "http://127.0.0.1:99999", "go"), "--base-url"),
+    ],
 )
 def test_a_wrong_command_line_is_one_line_and_exit_2(warm, words, named):
     [line] = warm(*words, code=2).err.splitlines()
@@ -34,6 +44,10 @@ def test_shared_flags_go_before_or_after_the_name(warm):
     flags, unset = ("--profile", warm.profile, "--json"), {"SHADOW_PROFILE": warm.cwd / "unused"}
     before, after = warm(*flags, "daemon", "status", env=unset), warm("daemon", "status", *flags, env=unset)
     assert before.json["pid"] == after.json["pid"] == warm.json("daemon", "status")["pid"]
+
+
+def test_a_commands_own_flag_may_come_before_its_name(warm, tmp_path):
+    assert warm.json("--data-dir", tmp_path, "sessions") == {"sessions": []}
 
 
 def test_a_warm_run_imports_nothing_slow(warm, run, model):

@@ -75,6 +75,13 @@ def test_bytes_that_are_not_text_still_make_a_valid_request(warm, run, model):
     assert prompt_of(model.requests[0]) == "caf\ufffd\n\n\ufffd diff"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_stdin_may_have_a_byte_order_mark(warm, run, model, encoding):
+    model.script("ok")
+    warm(*run, input="café".encode(encoding))
+    assert prompt_of(model.requests[0]) == "café"
+
+
 def test_flags_reach_the_request(warm, run, model):
     model.script([thinking("Let me think."), "ok"], "ok")
     done = warm(*run, "--thinking", "--max-tokens", 4000, "go", env={"ANTHROPIC_API_KEY": f" {KEY}\n"})
