@@ -20,6 +20,22 @@ def compile_rule(pattern: str) -> re.Pattern[str]:
     return compile_glob(pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}")
 
 
+def with_literal_brackets(pattern: str) -> str:
+    """Lets `[id]` also match a name spelled so, as the routes of many web frameworks are."""
+
+    def either(token: str) -> str:
+        if len(token) == 1 or token[0] != "[":
+            return token
+        literal = "".join(f"\\{character}" for character in token)
+        try:
+            re.compile(_translate_token(token))
+        except re.error:  # As in `[user-id]`, which has a range that runs backwards.
+            return literal
+        return f"{{{token},{literal}}}"
+
+    return "".join(map(either, _TOKEN.findall(pattern)))
+
+
 def _translate(pattern: str) -> str:
     tokens = _TOKEN.findall(pattern)
     parts, depth, at = [], 0, 0

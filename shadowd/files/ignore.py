@@ -1,5 +1,6 @@
 """Ignore files, ranked as ripgrep ranks them, for machines that have no ripgrep."""
 
+import codecs
 import os
 import re
 from contextlib import suppress
@@ -73,8 +74,17 @@ def in_repository(folder: str) -> bool:
     return os.path.exists(project_root(Path(folder)) / ".git")
 
 
+def has_rule_behind_bom(folder: Path) -> bool:
+    """Whether its `.gitignore` opens with a BOM and a rule, which git obeys and older ripgreps miss."""
+    return re.match(rb"\xef\xbb\xbf[^#\s]", _start(f"{folder}/.gitignore", 4)) is not None
+
+
 def _text(path: str) -> str:
+    return os.fsdecode(_start(path, MAX_IGNORE_FILE_BYTES).removeprefix(codecs.BOM_UTF8))
+
+
+def _start(path: str, max_bytes: int) -> bytes:
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
-            return os.fsdecode(file.read(MAX_IGNORE_FILE_BYTES))
-    return ""
+            return file.read(max_bytes)
+    return b""

@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 
 from shadowd.errors import Failure
-from shadowd.files.ignore import in_repository
+from shadowd.files.ignore import has_rule_behind_bom, in_repository
 from shadowd.files.project import find_program, project_root
 
 CHUNK_BYTES = 256 * 1024
@@ -14,7 +14,9 @@ MAX_COMPLAINT_BYTES = 2000
 
 
 def find_ripgrep(env: Mapping[str, str], cwd: Path) -> Path | None:
-    return find_program("rg", env, project_root(cwd))
+    """None also where it would list ignored files, so that our own walk does the work."""
+    project = project_root(cwd)
+    return None if has_rule_behind_bom(project) else find_program("rg", env, project)
 
 
 def walk_options(root: str) -> list[str]:

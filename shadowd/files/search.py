@@ -12,7 +12,8 @@ from shadowd.files.ripgrep import run_ripgrep, walk_options
 MAX_LINE_CHARS = 2000
 MAX_ARGUMENT_CHARS = 32 * 1024  # Of the file names in one run of ripgrep.
 
-_COUNT = re.compile(rb"([^\0]*+)\0(\d+)\n")
+_COUNT = re.compile(rb"([^\0]*+)\0(\d+)\r?\n")
+_CARRIAGE_RETURN = re.compile(r"\r|\\r|\\[xuU]\{?0*[dD]")
 _LINE = re.compile(rb"([^\0]*+)\0(\d+)([:-])([^\n]*+)\n")
 _PLAIN_NAME_GLOB = re.compile(r"(?:\*\*/)?(\*?[\w.-]*(?:\{[\w.-]+(?:,[\w.-]+)*\})?)")
 
@@ -23,6 +24,11 @@ class Query(NamedTuple):
     multiline: bool = False
     before: int = 0
     after: int = 0
+
+    @property
+    def crlf(self) -> bool:
+        """Read hides the CR of a line's end, so `$` passes over it, unless the pattern asks for a CR."""
+        return "$" in self.pattern and not self.multiline and not _CARRIAGE_RETURN.search(self.pattern)
 
 
 class Line(NamedTuple):
@@ -75,7 +81,7 @@ class RipgrepSearch:
     def _run(self, options: list[str], record: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
         query = self._query
         arguments = ["--null", "--with-filename", "--no-mmap", "--regexp", query.pattern]
-        arguments += ["--ignore-case"] * query.ignore_case
+        arguments += ["--ignore-case"] * query.ignore_case + ["--crlf"] * query.crlf
         arguments += ["--multiline", "--multiline-dotall"] * query.multiline
         unread = b""
         try:
@@ -89,9 +95,8 @@ class RipgrepSearch:
             complaint = str(failure).removeprefix("rg: ")
             if "--multiline" in complaint:
                 raise needs_multiline() from None
-            if (
-                "regex" in complaint
-            ):  # What follows a blank line is advice on flags, which a model cannot pass.
+            if "regex" in complaint:
+                # What follows a blank line is advice on flags, which a model cannot pass.
                 raise bad_pattern(complaint.partition("\n\n")[0]) from None
             raise
 

@@ -67,6 +67,8 @@ class PythonSearch:
                 block += file.read() if self._query.multiline else file.readline()
             if skip_binary and "\0" in block:
                 return 0
+            if self._query.crlf:
+                block = block.replace("\r\n", "\n")
             if self._query.multiline:
                 count += sum(1 for _ in self._spans(block))
             elif self._pattern.search(block):
@@ -76,7 +78,7 @@ class PythonSearch:
     def _judged(self, file: TextIO) -> Iterator[tuple[str, bool]]:
         """Each line, and whether a match touches it."""
         if not self._query.multiline:
-            lines = (line.removesuffix("\n") for line in file)
+            lines = (line.removesuffix("\n").removesuffix("\r" * self._query.crlf) for line in file)
             yield from ((line, self._pattern.search(line) is not None) for line in lines)
             return
         text, start = file.read(), 0

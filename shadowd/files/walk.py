@@ -4,10 +4,9 @@ import heapq
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
-from shadowd.files.globs import compile_glob
+from shadowd.files.globs import compile_glob, with_literal_brackets
 from shadowd.files.ignore import Ignores
 from shadowd.files.ripgrep import run_ripgrep, walk_options
 
@@ -32,20 +31,9 @@ def walk(
     return _walk_with_ripgrep(root, rg, skipped, max_depth)
 
 
-def list_files(
-    root: str | Path,
-    rg: Path | None,
-    limit: int,
-    skip_folders: Collection[str] = (),
-    hidden_folders: bool = True,
-) -> list[str]:
-    """At most `limit` files of the walk, in name order."""
-    return sorted(islice(walk(root, rg, skip_folders, hidden_folders), limit))
-
-
 def newest_files(root: Path, rg: Path | None, pattern: str, limit: int) -> tuple[list[str], int]:
     """The `limit` newest files that match a glob, and how many match in all."""
-    glob, total = compile_glob(pattern), 0
+    glob, total = compile_glob(with_literal_brackets(pattern)), 0
 
     def ages() -> Iterator[tuple[int, str]]:
         nonlocal total

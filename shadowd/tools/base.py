@@ -64,6 +64,11 @@ class Context:
     approved: Preview | None = None  # What the host was shown, which is all that may be done.
     branch: Callable[[str], Awaitable[Result]] | None = None  # Runs a task on a copy of the context.
 
+    def path_of(self, given: str) -> Path:
+        """A path as the model wrote it. `~` is the client's home, which need not be the daemon's."""
+        home = self.caller.client.env.get("HOME")
+        return Path(home + given[1:]) if home and f"{given}/".startswith("~/") else self.caller.cwd / given
+
 
 @dataclass(frozen=True)
 class Tool(Generic[A]):

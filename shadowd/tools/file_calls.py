@@ -36,11 +36,10 @@ NewText = Annotated[str, AfterValidator(_writable)]
 
 
 def job_for(file_path: str, context: Context) -> Job:
-    cwd, home = context.caller.cwd, context.caller.client.env.get("HOME")
-    given = Path(home, file_path[2:]) if home and file_path.startswith("~/") else cwd / file_path
+    given = context.path_of(file_path)
     path = Path(os.path.realpath(_with_undecodable_names(given)))
     blobs = Blobs(context.folder, context.redactor)
-    name = str(given).removeprefix(f"{cwd}/")
+    name = str(given).removeprefix(f"{context.caller.cwd}/")
     return Job(path, name, context.versions.files.get(str(path)), blobs, context.cap)
 
 

@@ -15,8 +15,8 @@ Arguments = TypeVarTuple("Arguments")
 SEARCH_TIMEOUT_SECONDS = 120
 
 
-def existing(path: str | None, cwd: Path) -> Path:
-    found = cwd / os.path.expanduser(path or ".")
+def existing(path: str | None, context: Context) -> Path:
+    found, cwd = context.path_of(path or "."), context.caller.cwd
     if not os.path.exists(found):
         raise Failure(f"{found} does not exist. Correct the path, or leave it out to search {cwd}.")
     if not os.access(found, os.R_OK):

@@ -26,28 +26,32 @@ class Arguments(Model):
 
 async def run(arguments: Arguments, context: Context) -> Result:
     cwd = context.caller.cwd
-    folder, pattern = _anchored(existing(arguments.path, cwd), arguments.pattern)
-    if folder.is_file():
+    folder, pattern = _anchored(existing(arguments.path, context), arguments.pattern, context)
+    if not os.path.exists(folder):
+        return Result(f"No files found. {folder} does not exist.")
+    if not folder.is_dir():
         raise Failure(f"{folder} is a file. Give its folder as path, or use Read.")
-    paths: list[str] = []
-    total = 0
-    if folder.is_dir():
-        rg = find_ripgrep(context.caller.client.env, cwd)
-        paths, total = await in_worker(context, newest_files, folder, rg, pattern, MAX_FILES_SHOWN)
+    rg = find_ripgrep(context.caller.client.env, cwd)
+    paths, total = await in_worker(context, newest_files, folder, rg, pattern, MAX_FILES_SHOWN)
     if not paths:
-        return Result(
-            "No files found." + ("" if "**" in pattern else " Begin with **/ to look in subfolders.")
-        )
+        return Result(f"No files found.{_advice(folder, pattern)}")
     prefix = prefix_for(folder, cwd)
     more = f"\n({total - len(paths)} more not shown)" if total > len(paths) else ""
     return Result(well_formed("\n".join(prefix + path for path in paths) + more))
 
 
-def _anchored(folder: Path, pattern: str) -> tuple[Path, str]:
+def _advice(folder: Path, pattern: str) -> str:
+    if os.path.isdir(folder / pattern):
+        return f" Only files are listed: for those in that folder, use {os.path.join(pattern, '**')}."
+    return "" if "**" in pattern else " Begin with **/ to look in subfolders."
+
+
+def _anchored(folder: Path, pattern: str, context: Context) -> tuple[Path, str]:
     """A pattern that leads out of the folder names the folder to walk itself."""
     pattern = pattern.removeprefix(f"{folder}/").removeprefix("./")
     if pattern.startswith(("/", "../", "~/")) and (plain := _PLAIN_FOLDERS.match(pattern)):
-        return folder / os.path.expanduser(plain[0]), pattern[plain.end() :]
+        start = context.path_of(plain[0]) if pattern[0] == "~" else folder / plain[0]
+        return start, pattern[plain.end() :]
     return folder, pattern
 
 

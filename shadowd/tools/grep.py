@@ -36,7 +36,7 @@ async def run(arguments: Arguments, context: Context) -> Result:
     if len(arguments.pattern) > MAX_PATTERN_CHARS:
         raise Failure(f"The pattern has more than {MAX_PATTERN_CHARS} characters. Search for a part of it.")
     cwd = context.caller.cwd
-    target = existing(arguments.path, cwd)
+    target = existing(arguments.path, context)
     if target.is_dir():
         folder, only_file = target, None
     elif target.is_file():

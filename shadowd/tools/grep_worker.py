@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple, Protocol
 
 from shadowd.errors import Failure
-from shadowd.files.globs import compile_rule
+from shadowd.files.globs import compile_rule, with_literal_brackets
 from shadowd.files.search import MAX_LINE_CHARS, Line, Query, RipgrepSearch
 from shadowd.files.text import BINARY_PROBE_BYTES, is_binary
 from shadowd.jsonbytes import Json
@@ -92,7 +92,7 @@ def _glob_filter(glob: str | None, prefix: str) -> Callable[[str], bool]:
     """A glob with a slash may start from the searched folder, or from the working folder."""
     if not glob:
         return lambda _: True
-    rule = compile_rule(glob.removeprefix("!").removeprefix("./").removesuffix("/"))
+    rule = compile_rule(with_literal_brackets(glob.removeprefix("!").removeprefix("./").removesuffix("/")))
 
     def matches(path: str) -> bool:
         return bool(rule.fullmatch(path) or rule.fullmatch(prefix + path))

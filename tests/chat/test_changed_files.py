@@ -1,6 +1,7 @@
 import os
 
-from tests.support.file_tools import KEY, error, ok
+from tests.support.commands import KEY
+from tests.support.file_tools import error, ok
 
 
 async def test_each_version_is_told_once_and_telling_is_not_seeing(file_chat):

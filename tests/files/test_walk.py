@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shadowd.files.ripgrep import find_ripgrep, walk_options
 from shadowd.files.secret import is_secret
-from shadowd.files.walk import list_files
+from shadowd.files.walk import walk
 from tests.support.commands import make_tree
 
 RG = find_ripgrep(os.environ, Path.cwd())
@@ -17,8 +17,8 @@ GIT = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", "-c", f"cor
 
 def listed(root, *options):
     assert RG, "These tests need ripgrep."
-    files = list_files(root, RG, 1000, *options)
-    assert files == list_files(root, None, 1000, *options)
+    files = sorted(walk(root, RG, *options))
+    assert files == sorted(walk(root, None, *options))
     return files
 
 
@@ -61,10 +61,9 @@ def test_odd_names_are_listed_and_links_and_fifos_are_not(project):
     assert listed(project) == names
 
 
-def test_folders_can_be_skipped_and_the_list_bounded(project):
+def test_folders_can_be_skipped(project):
     make_tree(project, dict.fromkeys(["a/dist/b", "dist/c", "d/dist", ".e/f", ".g"], ""))
     assert listed(project, ["dist"], False) == [".g", "d/dist"]
-    assert len(list_files(project, RG, 2)) == len(list_files(project, None, 2)) == 2
 
 
 RULES = st.lists(

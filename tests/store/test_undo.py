@@ -4,7 +4,8 @@ import stat
 import pytest
 
 from shadowd.errors import Failure
-from tests.support.file_tools import KEY, ok
+from tests.support.commands import KEY
+from tests.support.file_tools import ok
 
 
 async def test_undo_restores_exact_bytes_and_removes_what_the_turn_created(file_chat, project):

@@ -14,6 +14,21 @@ from shadowd.validation import parse
 KEY = "sk-dummy-0123456789abcdefs"
 
 
+def tool_context(caller, folder, journal, tasks):
+    return Context(
+        caller=caller,
+        folder=folder,
+        call_id="call_1",
+        cap=30_000,
+        bash_wait_ms=120_000,
+        redactor=Redactor((KEY,)),
+        versions=Versions(),
+        journal=journal,
+        tasks=tasks,
+        steered=anyio.Event(),
+    )
+
+
 class Shell:
     def __init__(self, caller, folder, log=()):
         self.log, self.updates, self.disk_full = list(log), [], False
@@ -21,18 +36,7 @@ class Shell:
         for entry in log:
             self.history.apply(entry)
         self.tasks = Tasks(self.history, folder, self.journal, self.updates.append)
-        self.context = Context(
-            caller=caller,
-            folder=folder,
-            call_id="call_1",
-            cap=30_000,
-            bash_wait_ms=120_000,
-            redactor=Redactor((KEY,)),
-            versions=Versions(),
-            journal=self.journal,
-            tasks=self.tasks,
-            steered=anyio.Event(),
-        )
+        self.context = tool_context(caller, folder, self.journal, self.tasks)
 
     def journal(self, entry):
         if self.disk_full:

@@ -6,22 +6,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import anyio
-
 from shadowd.chat.changed_files import changed_files
 from shadowd.errors import Failure, explain
 from shadowd.jsonbytes import encode
-from shadowd.redaction import Redactor
 from shadowd.service import Caller
 from shadowd.store import undo
 from shadowd.store.edits import Edits
 from shadowd.store.tasks import TaskHistory, Tasks
-from shadowd.store.versions import Versions
 from shadowd.tools import edit, read, write
-from shadowd.tools.base import Context, Preview, Result, Tool
+from shadowd.tools.base import Preview, Result, Tool
 from shadowd.validation import parse
-
-KEY = "sk-test-0123456789abcdefghij"
+from tests.support.commands import tool_context
 
 
 class FileChat:
@@ -29,18 +24,8 @@ class FileChat:
         self.log: list[dict] = []
         self.edits = Edits()
         self.step = 0
-        self.context = Context(
-            caller=caller,
-            folder=folder,
-            call_id="call",
-            cap=30_000,
-            bash_wait_ms=0,
-            redactor=Redactor((KEY,)),
-            versions=Versions(),
-            journal=self.journal,
-            tasks=Tasks(TaskHistory(), folder, self.journal, lambda _: None),
-            steered=anyio.Event(),
-        )
+        tasks = Tasks(TaskHistory(), folder, self.journal, lambda _: None)
+        self.context = tool_context(caller, folder, self.journal, tasks)
         self.start_turn("t1")
 
     def set(self, **fields) -> None:

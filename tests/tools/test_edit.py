@@ -5,7 +5,8 @@ import anyio
 import pytest
 
 from shadowd.tools import edit
-from tests.support.file_tools import KEY, FileChat, error, ok
+from tests.support.commands import KEY
+from tests.support.file_tools import FileChat, error, ok
 
 SOURCE = b"""\
 def total(prices):

@@ -191,3 +191,38 @@ async def test_a_stop_ends_a_search_that_hangs(shell, tmp_path):
         pid = int(await written(tmp_path / "pid"))
         turn.cancel_scope.cancel()
     assert not alive(pid)
+
+
+async def test_a_dollar_passes_over_the_cr_that_read_hides(shell, project):
+    make_tree(project, {"a": "x;\r\ny \r\nz;\nlast;"})
+    content = {"output_mode": "content"}
+    assert await lines(shell.grep(";$", **content)) == ["a:1:x;", "a:3:z;", "a:4:last;"]
+    assert await lines(shell.grep(r"\s+$", {"-A": 1}, **content)) == ["a:2:y ", "a-3-z;"]
+    assert await lines(shell.grep(r"^x;$", output_mode="count")) == ["a:1"]
+    assert await lines(shell.grep(r"\r$", output_mode="count")) == ["a:2"]
+
+
+async def test_a_gitignore_saved_with_a_bom_keeps_its_first_rule(shell, project):
+    make_tree(project, {".gitignore": "\ufeffout/\r\n*.log\r\n", "out/a": "x", "b.log": "x", "c": "x"})
+    assert await lines(shell.grep("x")) == ["c"]
+    assert sorted(await lines(shell.glob("**"))) == [".gitignore", "c"]
+
+
+@pytest.mark.parametrize("route", ["[id]", "[user-id]", "[[...slug]]"])
+async def test_brackets_in_a_glob_also_match_a_name_spelled_so(shell, project, route):
+    make_tree(project, {f"app/{route}/page.tsx": "x", "app/other/page.tsx": "x", "v1": "x", "v3": "x"})
+    assert await lines(shell.glob(f"app/{route}/*.tsx")) == [f"app/{route}/page.tsx"]
+    assert await lines(shell.grep("x", glob=f"app/{route}/*")) == [f"app/{route}/page.tsx"]
+    assert await lines(shell.glob("v[12]")) == ["v1"]
+
+
+async def test_a_glob_that_finds_nothing_says_why(shell, project):
+    make_tree(project, {"src/a": ""})
+    assert (await shell.glob("src")).content.endswith("use src/**.")
+    assert (await shell.glob("../absent/*")).content.endswith("absent does not exist.")
+
+
+async def test_a_tilde_is_the_clients_home(shell, tmp_path):
+    make_tree(tmp_path, {"home/a": "x"})
+    shell.set_env(HOME=str(tmp_path / "home"))
+    assert await lines(shell.grep("x", path="~")) == await lines(shell.glob("~/*")) == [f"{tmp_path}/home/a"]

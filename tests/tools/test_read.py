@@ -8,7 +8,8 @@ from PIL import Image
 
 from shadowd.jsonbytes import encode
 from shadowd.tools import edit, read, write
-from tests.support.file_tools import KEY, disk_full_beyond, error, ok
+from tests.support.commands import KEY
+from tests.support.file_tools import disk_full_beyond, error, ok
 
 
 def counted(count: int) -> str:

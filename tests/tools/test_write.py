@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from shadowd.tools import write
-from tests.support.file_tools import KEY, disk_full_beyond, error, ok
+from tests.support.commands import KEY
+from tests.support.file_tools import disk_full_beyond, error, ok
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def _page(job: Job, version: str, lines: Iterable[str], first: int, total: int) 
         return "(The file is empty.)", sighting | {"whole": True}
     rows, cut = _rows(job, lines, first, total)
     if not rows:
-        raise Failure(f"offset {first} is past the end: {job.name} has {total} lines.")
+        raise Failure(f"offset {first} is past the end: {job.name} has {total} lines. Give a lower one.")
     last = first + len(rows) - 1
     if job.seen and job.seen.version == version and (step := job.seen.step_showing(first, last)) is not None:
         return f"Unchanged since step {step} (lines {first}–{last} are above).", None
