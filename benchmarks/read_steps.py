@@ -9,67 +9,62 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 from benchmarks.rig import running
 from tests.support.language_servers import server_path
 from tests.support.model_replies import Reply, call, events_of
 
-STEPS = 24
+STEPS = 40
 THINKING_SECONDS = (0, 0.15)
-SOURCE = "def scaled{0}(value: int) -> int:\n    return value * {0}\n\n\n"
+SOURCE = "".join(f"def scaled{n}(value: int) -> int:\n    return value * {n}\n\n\n" for n in range(25))
+CASES = {
+    "Read, no language": ".txt",
+    "Read, server missing": ".go",
+    "Read, server present": ".py",
+    "Bash": "",
+}
 
 
-async def step_times(rig, chat: str, calls: list[dict], thinking: float, code_intel: bool) -> list[float]:
-    times, replied = [], 0.0
+def clocks(rig) -> tuple[float, float]:
+    """The time, and the processor time of the daemon's event loop, in milliseconds."""
+    return time.perf_counter() * 1e3, int(
+        Path(f"/proc/{rig.daemon.pid}/schedstat").read_text().split()[0]
+    ) / 1e6
 
-    async def reply(number, step):
-        nonlocal replied
-        times.append(1000 * (time.perf_counter() - replied))
+
+async def measure(rig, suffix: str, thinking: float, code_intel: bool) -> str:
+    chat, asked, replied = f"chat{thinking}{code_intel}".replace(".", ""), [], []
+
+    async def reply(number: int):
+        asked.append(clocks(rig))
+        step = call("Read", file_path=names[number]) if suffix else call("Bash", command=f"echo {number}")
         await asyncio.sleep(thinking)
-        for event in events_of(Reply(step | {"id": f"call{number}"})):
+        *events, last = events_of(Reply(step | {"id": f"call{number}"}))
+        for event in events:
             yield event
-        replied = time.perf_counter()
+        replied.append(clocks(rig))
+        yield last
 
-    script = [reply(*each) for each in enumerate(calls)]
-    await rig.turn(chat, script, code_intel=code_intel, system=[])
-    return times[1:]
-
-
-async def compare(rig, name: str, step, thinking: float) -> None:
-    """`step` makes the call for a number that no other step has."""
-    found = {False: [], True: []}
-    for turn, code_intel in enumerate((False, True, False, True)):
-        calls = [step(f"{thinking}_{turn}_{number}".replace(".", "")) for number in range(STEPS)]
-        found[code_intel] += await step_times(
-            rig, f"{name}{thinking}{turn}".replace(" ", ""), calls, thinking, code_intel
-        )
-    off, on = (f"{median(times):4.1f} ms (mean {mean(times):4.1f})" for times in found.values())
-    print(f"{name:22} model takes {thinking:4} s: without code_intel {off}, with {on}", flush=True)
+    names = [f"{chat}_{number}{suffix}" for number in range(STEPS)]
+    for name in names:
+        (rig.project / name).write_text(SOURCE)
+    await rig.turn(chat, list(map(reply, range(STEPS))), code_intel=code_intel, system=[])
+    wall, busy = (
+        [end[at] - start[at] for start, end in zip(replied, asked[1:], strict=False)] for at in (0, 1)
+    )
+    return f"{median(wall):4.1f} ms, at most {max(wall):3.0f}, daemon busy {median(busy):3.1f}"
 
 
 async def main() -> None:
-    os.environ["PATH"] = os.pathsep.join(
-        folder for folder in server_path().split(os.pathsep) if not shutil.which("gopls", path=folder)
-    )
-    async with running() as rig:
-
-        def read(suffix: str):
-            def step(label: str) -> dict:
-                Path(rig.project, f"m{label}{suffix}").write_text("".join(map(SOURCE.format, range(25))))
-                return call("Read", file_path=f"m{label}{suffix}")
-
-            return step
-
-        cases = {
-            "Read no language": read(".txt"),
-            "Read server missing": read(".go"),
-            "Read server present": read(".py"),
-            "Bash": lambda label: call("Bash", command=f"echo {label}"),
-        }
-        for thinking in THINKING_SECONDS:
-            for name, step in cases.items():
-                await compare(rig, name, step, thinking)
+    folders = server_path().split(os.pathsep)
+    os.environ["PATH"] = os.pathsep.join(each for each in folders if not shutil.which("gopls", path=each))
+    for thinking in THINKING_SECONDS:
+        print(f"With a model that takes {thinking} s:")
+        for name, suffix in CASES.items():
+            async with running() as rig:  # So the server's start falls among the steps that are measured.
+                off, on = [await measure(rig, suffix, thinking, code_intel) for code_intel in (False, True)]
+            print(f"  {name:20}  code_intel off: {off}   on: {on}", flush=True)
 
 
 if __name__ == "__main__":
