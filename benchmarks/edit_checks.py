@@ -90,7 +90,7 @@ DOWNLOADS = {
 def fetch(project: Path) -> Path:
     if not project.exists():
         with tempfile.TemporaryDirectory() as folder:
-            subprocess.run(DOWNLOADS[project.name], cwd=folder, check=True)
+            subprocess.run(DOWNLOADS[project.name], cwd=folder, check=True, stdout=subprocess.DEVNULL)
             shutil.unpack_archive(next(Path(folder).iterdir()), Path(folder, "unpacked"))
             shutil.move(next(Path(folder, "unpacked").iterdir()), project)
     return project
@@ -117,7 +117,7 @@ async def compare(agent: Agent, chat: FileChat, file: str, good: str, bad: str) 
             await client.verdicts(documents)
             return time.perf_counter() - start
 
-    ours, bare, documents = [], [], []
+    ours, bare, plain, documents = [], [], [], []
     for turn in range(ROUNDS + 1):  # No broken text is used twice, as a server might remember it.
         seconds, report = await by_shadow(good, bad.format(turn))
         assert new_errors(report), report
@@ -125,9 +125,16 @@ async def compare(agent: Agent, chat: FileChat, file: str, good: str, bad: str) 
         await by_shadow(bad.format(turn), good)
         bare.append(await by_server(clean.replace(good, bad.format(f"_{turn}"))))
         await by_server(clean)
-    ours_ms, bare_ms = median(ours[1:]) * 1000, median(bare[1:]) * 1000
-    extra_ms = ours_ms - bare_ms
-    return f"{len(documents):2} files: {ours_ms:5.0f} ms, server alone {bare_ms:5.0f} ms, {extra_ms:+4.0f} ms"
+    chat.set(observer=None)
+    for turn in range(ROUNDS):
+        plain.append((await by_shadow(good, bad.format(turn)))[0])
+        await by_shadow(bad.format(turn), good)
+    chat.set(observer=agent.observer)
+    ours_ms, bare_ms, plain_ms = (median(times[1:]) * 1000 for times in (ours, bare, plain))
+    return (
+        f"{len(documents):2} files: {ours_ms:5.0f} ms, server alone {bare_ms:5.0f} ms, "
+        f"{ours_ms - bare_ms:+4.0f} ms, of which the edit itself {plain_ms:3.0f} ms"
+    )
 
 
 async def measure(case: Case, folder: Path) -> None:

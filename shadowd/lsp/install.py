@@ -26,8 +26,6 @@ MAX_QUOTED_CHARS = 300
 
 async def install(caller: Caller, name: str) -> str:
     """An earlier install is replaced only once the new one is whole."""
-    if caller.runtime.settings().code_intel.offline:
-        raise Failure(f"Nothing is installed while `offline` is true in {caller.runtime.config.path}.")
     folder, packages = managed_folder(caller.runtime.folders, name), " and ".join(PACKAGES[name])
     staging = Path(tempfile.mkdtemp(prefix=f".{name}-", dir=make_private(folder.parent)))
     try:

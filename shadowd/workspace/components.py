@@ -29,13 +29,13 @@ async def _install(arguments: Component, caller: Caller) -> Outcome:
     from shadowd.lsp import install as servers
 
     name, runtime = arguments.name, caller.runtime
+    if runtime.settings().code_intel.offline:
+        raise Failure(f"Nothing is installed while `offline` is true in {runtime.config.path}.")
     if name in servers.PACKAGES:
         return Outcome(id=name, message=await servers.install(caller, name))
     if name not in PINS and not name.lower().endswith(".gguf"):
         known = ", ".join([*PINS, *servers.PACKAGES])
         raise Failure(f"{name!r} cannot be installed. Choose {known}, or a FILE.gguf.", "bad_request")
-    if runtime.settings().code_intel.offline:
-        raise Failure(f"Nothing is installed while `offline` is true in {runtime.config.path}.")
     if name in PINS:
         model = await models.install_pin(runtime.folders, PINS[name], caller.client.env, caller.progress)
     else:

@@ -50,7 +50,13 @@ class Observer:
         written = anyio.current_time()
         from shadowd.workspace.registry import index_for
 
-        (await index_for(self._caller)).note_edit(path)
+        index = await index_for(self._caller)
+        try:
+            return await self._check(path, old, written)
+        finally:  # Not sooner, as indexing would take a core from the server.
+            index.note_edit(path)
+
+    async def _check(self, path: Path, old: str | Exception | None, written: float) -> str:
         if old is None or not (settings := self._caller.runtime.settings().code_intel).diagnostics_on_edit:
             return ""
         if isinstance(old, Exception):

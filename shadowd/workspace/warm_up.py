@@ -8,7 +8,7 @@ from shadowd.errors import Failure
 from shadowd.lsp.recipes.table import recipe_for
 from shadowd.service import Caller
 
-PAUSE_SECONDS = 0.025  # By then the step's request has left, and the model is at work.
+PAUSE_SECONDS = 0.05  # By then the step's request has left, and the model is at work.
 MAX_WAITING_FILES = 48
 
 

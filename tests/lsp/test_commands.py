@@ -79,3 +79,16 @@ def test_no_server_outlives_a_daemon_that_is_killed(shadow, project):
     assert sum(os.path.realpath(f"/proc/{pid}/exe").endswith("/node") for pid in family) >= 3
     os.kill(daemon, signal.SIGKILL)
     wait_until(lambda: not any(map(alive, family)))
+
+
+def test_status_shows_where_a_server_is_and_can_stop_it(shadow):
+    shadow("check", PYTHON.library, code=1)
+    assert "pyright-langserver, running (pid" in shadow("status").out
+    shadow("status", "--stop-servers")
+    assert "pyright-langserver, not running" in shadow("status").out
+
+
+def test_offline_refuses_to_install_and_only_what_was_installed_is_removed(shadow, profile):
+    write_files(profile, {"config.yaml": "code_intel:\n  offline: true\n"})
+    assert "`offline` is true" in shadow("install", "python", code=1).err
+    assert "was not installed by" in shadow("remove", "python", code=1).err

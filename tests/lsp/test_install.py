@@ -45,9 +45,3 @@ async def test_npm_is_never_taken_from_the_project(runtime, project):
     write_files(project, {"bin/npm": "#!/bin/sh\n"})
     with pytest.raises(Failure, match="npm was not found"):
         await install(Agent(runtime, project, PATH=str(project / "bin")).caller, "python")
-
-
-async def test_offline_refuses_to_install(agent):
-    agent.configure(offline=True)
-    with pytest.raises(Failure, match="offline"):
-        await install(agent.caller, "python")
