@@ -159,9 +159,10 @@ async def test_a_server_named_in_the_config_reports_only_new_errors(agent, progr
     agent.configure(diagnostics_wait_ms=30_000, servers={"python": {"command": str(program)}})
     write_files(agent.root, {"a.py": "old = stale\n"})
     assert await agent.write("a.py", "\nold = stale\n") == ""
-    for name in ("first", "second"):
+    for name in (f"absent_{turn}_" for turn in range(20)):
         report = await agent.write("a.py", f"\nold = stale\nnew = {name}\n")
         assert (new_errors(report), name in report) == (["a.py:3"], True)
+        assert await agent.write("a.py", "\nold = stale\n") == ""
     assert (await agent.status("python")).path == str(program)
 
 
