@@ -75,6 +75,12 @@ def open_connection(args: Args) -> Connection:
     return connection
 
 
+def warn_of_bad_config(connection: Connection) -> None:
+    """For a command that can do its work all the same."""
+    if config_error := connection.info["config_error"]:
+        complain(f"warning: {config_error}", YELLOW)
+
+
 def show_progress(progress: Json) -> None:
     done, total = progress.get("done"), progress.get("total")
     share = f" ({done / total:.0%})" if done is not None and total else ""
@@ -95,6 +101,7 @@ def call_service(
     with open_connection(args) as connection:
         result = connection.call(method, {"cwd": working_folder(), **params}, on_progress=on_progress)
         stderr.status("")
+        warn_of_bad_config(connection)
         if args.json:
             print_json(result["data"])
         else:

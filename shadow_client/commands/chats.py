@@ -7,10 +7,17 @@ from contextlib import contextmanager
 
 from shadow_client import Connection, Json, ShadowError
 from shadow_client.commands.run_flags import add_data_dir_flag, session_name
-from shadow_client.frame import Args, Parser, open_connection, whole_number, working_folder
+from shadow_client.frame import (
+    Args,
+    Parser,
+    open_connection,
+    warn_of_bad_config,
+    whole_number,
+    working_folder,
+)
 from shadow_client.labels import short_path, text_of
 from shadow_client.outcome import Outcome
-from shadow_client.terminal import DIM, YELLOW, complain, one_line, print_json, stderr, stdout
+from shadow_client.terminal import DIM, one_line, print_json, stderr, stdout
 from shadow_client.view import View, show_diff
 
 MAX_TITLE_CHARS = 60
@@ -119,8 +126,7 @@ def watch(parser: Parser) -> int:
 def _connected(args: Args) -> Connection:
     """A bad configuration must not stand between a person and `undo`."""
     connection = open_connection(args)
-    if config_error := connection.info["config_error"]:
-        complain(f"warning: {config_error}", YELLOW)
+    warn_of_bad_config(connection)
     return connection
 
 

@@ -73,3 +73,9 @@ def test_a_warm_run_imports_nothing_slow(warm, run, model):
         "hashlib",
         "urllib",
     }
+
+
+def test_a_bad_configuration_is_named_once_whether_or_not_it_stops_the_command(shadow, profile):
+    (profile / "config.yaml").write_text("code_intel: {max_servers: 99}")
+    for command, code in (("understand", 0), ("sessions", 0), ("trust", 1)):
+        assert shadow(command, code=code).err.count("code_intel.max_servers") == 1

@@ -75,7 +75,9 @@ def render_job(job: Job) -> str:
 
 
 def render_page(page: Page) -> str:
-    more = [f"There are older jobs, after {page.next}."] if page.next else []
+    more = (
+        [f"For older jobs, list again with `after` (or `--after`) set to {page.next}."] if page.next else []
+    )
     return "\n\n".join([*map(_summary, page.jobs), *more]) or "No jobs."
 
 
