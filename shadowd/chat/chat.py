@@ -40,9 +40,14 @@ class Chat:
         """Begins one piece of work, such as a turn, as the chat's only writer. Call `release` after it."""
         name = self.log.folder.name
         if self._working:
-            raise Failure(f"The chat {name} is in the middle of a turn or a compaction.", "busy")
+            raise Failure(
+                f"The chat {name} is in the middle of a turn or a compaction. Wait for its end.", "busy"
+            )
         if self.writer and self.writer.host is not host and self.tasks.busy:
-            raise Failure(f"The chat {name} has commands running for another connection.", "busy")
+            raise Failure(
+                f"The chat {name} has commands running for another connection. Close that, or stop them.",
+                "busy",
+            )
         self._working = True
         try:
             async with self._loading:

@@ -11,7 +11,7 @@ import anyio
 from shadowd.errors import Failure, explain
 from shadowd.files.project import project_root
 from shadowd.files.secret import is_secret
-from shadowd.files.text import decode
+from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.project.memory import trusted_notes
 from shadowd.service import Caller
 
@@ -66,8 +66,18 @@ def _instruction_files(root: Path, cwd: Path) -> Iterator[str]:
             and path.resolve().is_relative_to(root)
             and not is_secret(str(path.resolve().relative_to(root)))
         ):
-            with suppress(OSError), open(path, "rb") as file:
-                text = decode(file.read(MAX_INSTRUCTION_BYTES)).replace("\r\n", "\n").strip()
-                more = "\n[Cut short here. Read the file for the rest.]" if file.read(1) else ""
-                if text:
-                    yield f"Instructions from {path}:\n{text}{more}"
+            yield _instructions_in(path)
+
+
+def _instructions_in(path: Path) -> str:
+    unreadable = f"{path} holds instructions, but could not be read. Tell the user why:"
+    try:
+        with open(path, "rb") as file:
+            data, more = file.read(MAX_INSTRUCTION_BYTES), file.read(1)
+    except OSError as error:
+        return f"{unreadable} {error.strerror}."
+    if is_binary(data):
+        return f"{unreadable} it is binary, or UTF-16 without a byte order mark. It should be UTF-8."
+    text = with_newlines(decode(data)).strip()
+    ending = "\n[Cut short here. Read the file for the rest.]" if more else ""
+    return text and f"Instructions from {path}:\n{text}{ending}"

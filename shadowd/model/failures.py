@@ -53,10 +53,8 @@ def refusal(status: int, headers: Mapping[str, str], text: str, now: float) -> M
         body = decode(text)
     transient = status in (408, 409) or status >= 500 or (status == 429 and not _SPENDING_CAP.search(text))
     transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient)
-    if 300 <= status < 400:
-        detail = (
-            f"a redirect to {headers.get('location')}, which is not followed. Use that URL if you trust it."
-        )
+    if 300 <= status < 400 and (target := headers.get("location")):
+        detail = f"a redirect to {target}, which is not followed. Use that URL if you trust it."
     elif status < 300:
         detail = f"not a Messages reply, so check the URL: {message_in(body)}"
     else:

@@ -70,7 +70,10 @@ class ChatLog:
         except OSError as error:
             os.close(fd)
             if isinstance(error, BlockingIOError):
-                raise Failure(f"The chat {self.folder.name} is in use by another process.", "busy") from None
+                raise Failure(
+                    f"The chat {self.folder.name} is in use by another process. Wait, or use another chat.",
+                    "busy",
+                ) from None
             raise
         if not os.fstat(fd).st_size:
             self._unsynced_folders = [self.folder, *(each.parent for each in new_folders)]

@@ -29,6 +29,22 @@ def test_instructions_come_from_the_root_down_and_never_from_outside(host, model
     assert not any(word in prompt for word in ("shadowed", "sibling", "outside"))
 
 
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        ("\ufeff# Règles\r\n\t规则\r\n".encode(), ":\n# Règles\n\t规则"),
+        ("# Règles\rune été\r".encode("cp1252"), ":\n# Règles\nune été"),
+        ("# Rules\n".encode("utf-16-le"), "UTF-16 without a byte order mark. It should be UTF-8."),
+    ],
+)
+def test_instructions_are_read_however_they_are_saved_or_the_cause_is_named(
+    host, model, project, data, expected
+):
+    make_files(project, {"AGENTS.md": data})
+    host.turn()
+    assert system(model.requests[0]).endswith(expected)
+
+
 @pytest.mark.parametrize("occasion", ["cold start", "compaction", "cwd", "code_intel"])
 def test_the_prompt_is_made_again_only_when_the_cache_is_lost_anyway(host, model, project, occasion):
     make_files(project, {"AGENTS.md": "old rule", ".git/HEAD": "", "sub/a": ""})
