@@ -77,7 +77,7 @@ def test_a_model_that_is_replaced_takes_its_vectors_with_it(shadow, profile, pro
 def test_status_covers_the_index_and_the_servers_and_builds_nothing(shadow, project):
     (project / "a.py").write_text("def main(): ...\n")
     status = shadow.json("status")
-    assert (status["index"]["files_found"], status["index"]["files_indexed"]) == (1, 0)
+    assert (status["index"]["size_bytes"], status["index"]["files_indexed"]) == (0, 0)
     assert {server["language"] for server in status["servers"]} == {"python", "typescript", "go", "c", "rust"}
     shadow("index")
     assert "1 of 1 files indexed" in shadow("status").out
