@@ -77,9 +77,9 @@ class _Host:
 
     def start(self, turn: Json) -> None:
         previews = self._can_ask and not self._policy.allows_all
-        ours = {"session": self.outcome.session, "previews": previews, "host_tools": self._tools.definitions}
+        ours = {"session": self.outcome.session, "host_tools": self._tools.definitions}
         try:
-            self._connection.call("turn.start", turn | ours)
+            self._connection.call("turn.start", turn | ours | {"previews": previews, "check_reads": False})
         except ShadowError as error:
             if error.code != "io_error":
                 raise

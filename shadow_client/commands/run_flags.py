@@ -57,7 +57,7 @@ def model_name(args: Args) -> str:
 
 
 def turn_settings(args: Args) -> Json:
-    """All of `turn.start` but `session`, `cwd`, `input`, `previews` and `host_tools`."""
+    """All of `turn.start` but `session`, `cwd`, `input`, `host_tools` and how calls are checked."""
     model = model_name(args)
     request: Json = {"max_tokens": args.max_tokens}
     if args.thinking:

@@ -95,6 +95,9 @@ class Calls:
                 result = await self._call_host(call)
             elif not fork and (tool.effect == "edit" or tool.name == "Branch"):
                 result = NOT_IN_A_BRANCH
+            elif tool.effect == "read" and not self._toolbox.check_reads:
+                await self._run_unasked(tool, call, context)
+                return
             else:
                 await self._run_native(tool, call, context)
                 return
@@ -144,6 +147,17 @@ class Calls:
                 await channel.request(
                     "tool.end", **self._report(call, result), input=call["input"], meta=meta
                 )
+
+    async def _run_unasked(self, tool: Tool[Any], call: Json, context: Context) -> None:
+        channel, result = self._thread.channel, STOPPED
+        channel.notify("tool.start", **self._params(call), native=True, effect=tool.effect)
+        try:
+            result = await tool.run(_arguments(tool, call), context)
+        except Exception as error:
+            result = _failed(error)
+        finally:
+            self._results[call["id"]] = result = await _presentable(result, context)
+            channel.notify("tool.result", **self._report(call, result))
 
     async def _preview(
         self, tool: Tool[Any], call: Json, context: Context

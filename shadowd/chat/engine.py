@@ -49,7 +49,10 @@ class Engine:
                 if not (await self._try_compaction() or self.thread.stop.requested):
                     await self.thread.deliver(self.thread.inbox.peek(), _results_entry({}))
                 return
-        await self.thread.deliver(mail, entry, *fade)
+        if mail:
+            await self.thread.deliver(mail, entry, *fade)
+        else:  # Nobody is told that it is safe, so the next model call need not wait for the disk.
+            self.thread.journal.commit_soon(entry, *fade)
 
     async def make_room(self) -> bool:
         """After the endpoint refused the context as too long. Says whether it is smaller now."""

@@ -26,6 +26,8 @@ class Journal(Protocol):
 
     async def commit(self, *entries: Json) -> None: ...
 
+    def commit_soon(self, *entries: Json) -> None: ...
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -39,6 +41,8 @@ class Draft:
 
     async def commit(self, *entries: Json) -> None:
         self.append(*entries)
+
+    commit_soon = append
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Toolbox:
     offered: Mapping[str, Tool[Any] | HostTool]
     context: Context  # Each call gets a copy, with what is its own filled in.
     previews: bool
+    check_reads: bool
     # Runs a branch from a context, for a call's id and its task. None inside a branch.
     fork: Callable[["Thread", Transcript, str, str], Awaitable[Result]] | None
 

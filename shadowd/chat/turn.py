@@ -62,9 +62,8 @@ class Turn:
         ending: Json
         try:
             await self._log_input(channel)
-            async with self._chat.connect(
-                self._params, self._caller.client.env, self._params.limits.retry_max
-            ) as model:
+            env, retry_max = self._caller.client.env, self._params.limits.retry_max
+            async with self._chat.connect(self._params, env, retry_max) as model, self._chat.log.syncing():
                 ending = {"reason": await self._converse(model, channel)}
         except Exception as error:
             ending = {"reason": "error", "error": self._redactor.json(_describe(innermost(error)))}
@@ -156,7 +155,7 @@ class Turn:
             steered=anyio.Event(),
             observer=observer,
         )
-        toolbox = Toolbox(self._offered, context, self._params.previews, fork=None)
+        toolbox = Toolbox(self._offered, context, self._params.previews, self._params.check_reads, fork=None)
         return replace(toolbox, fork=partial(run_branch, toolbox, limits.max_steps))
 
 

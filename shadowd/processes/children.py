@@ -22,8 +22,9 @@ from shadowd.redaction import without_keys
 
 KILLED = 128 + signal.SIGKILL
 MAX_STARTING = 32  # Each start has descriptors in flight, and the kernel bounds those.
+_FLAGS = ("-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}")
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
-_KEEPER = "import sys; sys.path.append(sys.argv[1]); from shadowd.processes.keeper import main; main()"
+_FORKER = "import sys; sys.path.append(sys.argv[1]); from shadowd.processes.forker import main; main()"
 
 
 class Child(AsyncResource):
@@ -204,16 +205,7 @@ class Processes(AsyncResource):
             control, forkers_end = socket.socketpair()
             with forkers_end:
                 process = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-I",
-                        "-S",
-                        "-X",
-                        f"utf8={sys.flags.utf8_mode}",
-                        "-c",
-                        _KEEPER,
-                        _PACKAGE_PARENT,
-                    ],
+                    [sys.executable, *_FLAGS, "-c", _FORKER, _PACKAGE_PARENT],
                     stdin=forkers_end.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

@@ -2,8 +2,7 @@
 
 A process group misses `setsid` and double forks, and a daemon killed with -9 cleans up nothing. A keeper
 adopts every orphan below it and holds a socket from the daemon. When that socket closes, for any reason,
-it kills them all. Keepers are forked from one long-lived process, since a fresh Python costs 20 ms, and one
-ahead of need, since even a fork costs as much as a short command.
+it kills them all.
 
 On a keeper's socket the daemon sends a marshalled `(argv, cwd, env, umask)`, then one byte for each TERM
 that it wants. The keeper sends the pid (or a negative errno) and later the exit code, as `REPORT`s, and
@@ -24,78 +23,35 @@ from shadowd.processes.platform import adopt_orphans, descendants
 REPORT = struct.Struct("i")
 NONE_LEFT = 0x100  # Added to the exit code of a process that leaves no descendant.
 KILL_PATIENCE_SECONDS = 5  # A process of another user, or one stuck in the kernel, cannot be killed.
-_SHRUGGED_OFF = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_RESTORED_FOR_CHILDREN = (*_SHRUGGED_OFF, signal.SIGPIPE, signal.SIGXFSZ)
+SHRUGGED_OFF = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_RESTORED_FOR_CHILDREN = (*SHRUGGED_OFF, signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def main() -> None:
-    """Hands each set of descriptors that arrives on standard input to a keeper of its own."""
-    for number in _SHRUGGED_OFF:
-        signal.signal(number, signal.SIG_IGN)
+def serve(forker: socket.socket) -> None:
+    """Keeps one child after another, for as long as each leaves nothing behind."""
     adopt_orphans()
-    daemon, deaths = socket.socket(fileno=0), _watch_deaths()
-    keepers: set[int] = set()
-    spare = _fork_keeper(keepers)
-    while True:
-        ready = select.select([daemon.fileno(), deaths], [], [])[0]
-        if deaths in ready:
-            os.read(deaths, 4096)
-            dead = _reap()[0]
-            keepers -= dead.keys()
-            if any(dead.values()):  # A keeper was killed, and its tree has fallen to us.
-                _signal_all(descendants(sparing=frozenset(keepers)), signal.SIGKILL)
-        if daemon.fileno() in ready:
-            message, fds, _, _ = socket.recv_fds(daemon, 1, 4)
-            if not message:
+    deaths = watch_deaths()
+    while fds := socket.recv_fds(forker, 1, 4)[1]:
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        with socket.socket(fileno=fds[0]) as daemon:
+            if not _keep(daemon, fds[1:], deaths):
                 return
-            # With no room for a process both tries fail, and the daemon sees its socket close.
-            if not _hand_over(fds, spare):
-                _hand_over(fds, _fork_keeper(keepers, unwanted=fds))
-            for fd in fds:
-                os.close(fd)
-            spare = _fork_keeper(keepers)
+        os.chdir("/")
+        forker.send(b"F")
 
 
-def _hand_over(fds: list[int], keeper: socket.socket) -> bool:
-    with keeper, suppress(OSError):
-        return socket.send_fds(keeper, [b"K"], fds) > 0
-    return False
-
-
-def _fork_keeper(keepers: set[int], unwanted: list[int] | None = None) -> socket.socket:
-    """A socket to a new keeper, which waits there for its descriptors."""
-    ours, theirs = socket.socketpair()
-    with theirs, suppress(OSError):
-        if pid := os.fork():
-            keepers.add(pid)
-            return ours
-        try:
-            ours.close()
-            for fd in unwanted or ():
-                os.close(fd)
-            os.dup2(1, 0)  # The daemon must see its socket close if the forking process dies.
-            adopt_orphans()
-            deaths = _watch_deaths()
-            fds = socket.recv_fds(theirs, 1, 4)[1]
-            for fd in fds:
-                os.set_inheritable(fd, False)
-            if fds:
-                _keep(socket.socket(fileno=fds[0]), fds[1:], deaths)
-        finally:
-            os._exit(0)
-    return ours
-
-
-def _keep(daemon: socket.socket, stdio: list[int], deaths: int) -> None:
+def _keep(daemon: socket.socket, stdio: list[int], deaths: int) -> bool:
+    """Says whether the child ran, and its whole tree has ended."""
     (size,) = REPORT.unpack(daemon.recv(REPORT.size, socket.MSG_WAITALL))
     try:
         pid = _spawn(stdio, *marshal.loads(daemon.recv(size, socket.MSG_WAITALL)))
     except OSError as error:
         daemon.sendall(REPORT.pack(-(error.errno or 1)))
-        return
+        return False
 
-    def reap() -> bool:
-        dead, any_left = _reap()
+    def any_alive() -> bool:
+        dead, any_left = reap()
         if pid in dead:
             with suppress(OSError):
                 daemon.sendall(REPORT.pack(dead[pid] if any_left else dead[pid] | NONE_LEFT))
@@ -103,19 +59,19 @@ def _keep(daemon: socket.socket, stdio: list[int], deaths: int) -> None:
 
     with suppress(OSError):
         daemon.sendall(REPORT.pack(pid))
-        while reap():
+        while any_alive():
             if deaths in select.select([daemon.fileno(), deaths], [], [])[0]:
                 os.read(deaths, 4096)
             elif daemon.recv(1):
                 # A stopped process acts on TERM only once it runs again.
-                _signal_all(descendants() or [-pid], signal.SIGTERM, signal.SIGCONT)
+                signal_all(descendants() or [-pid], signal.SIGTERM, signal.SIGCONT)
             else:
                 break
     deadline = time.monotonic() + KILL_PATIENCE_SECONDS
-    while reap() and time.monotonic() < deadline:
-        _signal_all(descendants() or [-pid], signal.SIGKILL)
+    while any_alive() and time.monotonic() < deadline:
+        signal_all(descendants() or [-pid], signal.SIGKILL)
         time.sleep(0.001)
-    daemon.close()
+    return not any_alive()
 
 
 def _spawn(stdio: list[int], argv: list[str], cwd: str, env: dict[str, str], umask: int) -> int:
@@ -130,7 +86,7 @@ def _spawn(stdio: list[int], argv: list[str], cwd: str, env: dict[str, str], uma
     return pid
 
 
-def _watch_deaths() -> int:
+def watch_deaths() -> int:
     """A descriptor that becomes readable when a child dies."""
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
@@ -139,7 +95,7 @@ def _watch_deaths() -> int:
     return readable
 
 
-def _reap() -> tuple[dict[int, int], bool]:
+def reap() -> tuple[dict[int, int], bool]:
     """The exit codes of the children that have died, as a shell gives them, and whether any child is left."""
     dead: dict[int, int] = {}
     while True:
@@ -153,7 +109,7 @@ def _reap() -> tuple[dict[int, int], bool]:
         dead[pid] = code if code >= 0 else 128 - code
 
 
-def _signal_all(pids: list[int], *signals: int) -> None:
+def signal_all(pids: list[int], *signals: int) -> None:
     for number in signals:
         for pid in pids:
             with suppress(OSError):

@@ -161,6 +161,7 @@ class TurnStart(ModelCall):
     cursor: Any = None
     code_intel: StrictBool = False
     previews: StrictBool = False
+    check_reads: StrictBool = True
 
 
 class TurnStarted(Model):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from shadowd.config.folders import make_private
 from shadowd.errors import Failure
-from shadowd.files.atomic import sync_path, write_atomic
+from shadowd.files.atomic import sync_path, write_atomic, write_new
 from shadowd.files.text import decode
 from shadowd.redaction import REDACTED, Redactor
 
@@ -47,9 +47,12 @@ class Blobs:
         for codec, secret in self._secrets_in(data):
             marker = f"\0secret:{codec}:{secret[0]}:{len(secret)}:{version_of(secret)}\0"
             data = data.replace(secret, marker.encode())
-        if self._stored(version) != data:
-            make_private(self.folder)
-            write_atomic(self.folder / version, data, sync=False)
+        path = make_private(self.folder) / version
+        try:
+            write_new(path, data)  # Nothing refers to it until this returns, so a crash does no harm.
+        except FileExistsError:
+            if self._stored(version) != data:
+                write_atomic(path, data, sync=False)
         return version
 
     def sync(self, version: str) -> None:

@@ -2,11 +2,13 @@
 
 import fcntl
 import os
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio.to_thread
+from anyio.abc import TaskGroup
 
 from shadowd.config.folders import make_private
 from shadowd.errors import Failure
@@ -38,6 +40,8 @@ class State:
 
 
 class ChatLog:
+    _syncs: TaskGroup
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / LOG_NAME
         self.state = State()
@@ -123,6 +127,20 @@ class ChatLog:
     async def commit(self, *entries: Json) -> None:
         """Appends, and returns once the disk has it. It cannot be cancelled."""
         self.append(*entries)
+        await self._synced()
+
+    def commit_soon(self, *entries: Json) -> None:
+        """Appends, and lets the caller go on while the disk takes it. Only within `syncing`."""
+        self.append(*entries)
+        self._syncs.start_soon(self._synced)
+
+    @asynccontextmanager
+    async def syncing(self) -> AsyncIterator[None]:
+        """Leaving waits until the disk has all that was committed."""
+        async with anyio.create_task_group() as self._syncs:
+            yield
+
+    async def _synced(self) -> None:
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self._sync)
 

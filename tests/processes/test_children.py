@@ -49,6 +49,19 @@ async def test_a_child_has_only_its_three_descriptors_and_default_signals(runtim
     assert int(ignored, 16) & 0x7FFFFFFF == 0
 
 
+async def test_a_keeper_that_is_used_again_passes_nothing_on(runtime, tmp_path):
+    script, keepers = "echo $PPID $PWD $(umask) $MARK; ls /proc/$$/fd; ls /proc/$PPID/fd | wc -l", set()
+    for number in range(20):
+        folder, umask, env = (tmp_path, 0o22, {"MARK": "x"}) if number % 2 else (Path("/"), 0o77, {})
+        start = runtime.processes.start(["/bin/bash", "-c", script], cwd=folder, env=env, umask=umask)
+        async with await start as child:
+            keeper, *seen, held = b"".join([chunk async for chunk in child.stdout]).decode().split()
+        assert seen == [str(folder), f"{umask:04o}", *env.values(), "0", "1", "2"]
+        assert int(held) < 15
+        keepers.add(keeper)
+    assert len(keepers) < 15
+
+
 async def test_a_missing_program_or_folder_is_named(runtime):
     with pytest.raises(FileNotFoundError, match="/no/program"):
         await runtime.processes.start(["/no/program"], cwd=Path("/"), env={})

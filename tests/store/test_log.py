@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -86,3 +87,12 @@ async def test_there_is_one_writer_and_the_next_sees_its_entries(tmp_path):
     second.lock()
     await second.refresh()
     assert [message.content for message in second.transcript.messages] == ["more"]
+
+
+async def test_what_is_committed_soon_is_written_at_once_and_synced_by_the_end(tmp_path, monkeypatch):
+    log, synced = await opened(tmp_path, V1_LINES[0] + b"\n"), []
+    monkeypatch.setattr("shadowd.store.log._sync_data", lambda fd: synced.append(os.fstat(fd).st_size))
+    async with log.syncing():
+        log.commit_soon(NOTE)
+        assert (json.loads(log.path.read_bytes().splitlines()[-1]), synced) == (NOTE, [])
+    assert synced == [log.path.stat().st_size]

@@ -1,0 +1,102 @@
+"""The process that keepers are forked from. It hands each child that the daemon asks for to an idle keeper.
+
+A fresh Python costs 20 ms, and even a fork costs as much as a short command. So one keeper is always ready,
+and one whose tree has ended is used again.
+"""
+
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+
+from shadowd.processes.keeper import SHRUGGED_OFF, reap, serve, signal_all, watch_deaths
+from shadowd.processes.platform import adopt_orphans, descendants
+
+MAX_IDLE_KEEPERS = 2
+
+
+def main() -> None:
+    """Each message on standard input brings a keeper's socket and its child's three descriptors."""
+    for number in SHRUGGED_OFF:
+        signal.signal(number, signal.SIG_IGN)
+    adopt_orphans()
+    daemon, deaths, keepers = socket.socket(fileno=0), watch_deaths(), _Keepers()
+    for fd in (daemon.fileno(), deaths):
+        keepers.events.register(fd, select.POLLIN)
+    while True:
+        keepers.keep_one_ready()
+        ready = {fd for fd, _ in keepers.events.poll()}
+        keepers.take_back(ready)
+        if deaths in ready:
+            os.read(deaths, 4096)
+            keepers.bury()
+        if daemon.fileno() in ready:
+            message, fds, _, _ = socket.recv_fds(daemon, 1, 4)
+            if not message:
+                return
+            keepers.hand_over(fds)
+            for fd in fds:
+                os.close(fd)
+
+
+class _Keepers:
+    def __init__(self) -> None:
+        self.events = select.poll()
+        self._pids: set[int] = set()
+        self._idle: list[socket.socket] = []
+        self._busy: dict[int, socket.socket] = {}
+
+    def keep_one_ready(self) -> None:
+        if not self._idle:
+            self._idle.append(self._fork([]))
+
+    def hand_over(self, fds: list[int]) -> None:
+        """An idle keeper may be dead. If no new one can start either, the daemon sees its socket close."""
+        while self._idle:
+            if self._employ(self._idle.pop(), fds):
+                return
+        self._employ(self._fork(fds), fds)
+
+    def take_back(self, ready: set[int]) -> None:
+        """A busy keeper's socket becomes readable when it is free again, or has exited."""
+        for fd in ready & self._busy.keys():
+            self.events.unregister(fd)
+            keeper = self._busy.pop(fd)
+            with suppress(OSError):
+                if len(self._idle) < MAX_IDLE_KEEPERS and keeper.recv(1):
+                    self._idle.append(keeper)
+                    continue
+            keeper.close()
+
+    def bury(self) -> None:
+        dead = reap()[0]
+        self._pids -= dead.keys()
+        if any(dead.values()):  # A keeper was killed, and its tree has fallen to us.
+            signal_all(descendants(sparing=frozenset(self._pids)), signal.SIGKILL)
+
+    def _employ(self, keeper: socket.socket, fds: list[int]) -> bool:
+        try:
+            socket.send_fds(keeper, [b"K"], fds)
+        except OSError:
+            keeper.close()
+            return False
+        self._busy[keeper.fileno()] = keeper
+        self.events.register(keeper, select.POLLIN)
+        return True
+
+    def _fork(self, unwanted: list[int]) -> socket.socket:
+        """A socket to a new keeper, or one that leads nowhere if there is no room for a process."""
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(OSError):
+            if pid := os.fork():
+                self._pids.add(pid)
+                return ours
+            try:
+                for fd in (ours.fileno(), *self._busy, *unwanted):
+                    os.close(fd)
+                os.dup2(1, 0)  # The daemon must see its socket close if this process dies.
+                serve(theirs)
+            finally:
+                os._exit(0)
+        return ours
