@@ -65,12 +65,20 @@ class Workers:
                 if isinstance(error, anyio.IncompleteRead | anyio.BrokenResourceError):
                     raise WorkerLost(f"the worker process ended with code {worker.exit_code}") from None
                 raise
-            self._idle[worker] = anyio.CancelScope()
-            self._owner.start_soon(self._retire, worker, self._idle[worker])
+            self._rest(worker)
         result, failure = pickle.loads(reply)
         if failure is not None:
             raise failure
         return cast(T, result)
+
+    async def start_one(self) -> None:
+        """Ahead of a call that is likely to come, since a worker takes a tenth of a second to start."""
+        async with self._slots:
+            self._rest(await self._take())
+
+    def _rest(self, worker: Child) -> None:
+        self._idle[worker] = anyio.CancelScope()
+        self._owner.start_soon(self._retire, worker, self._idle[worker])
 
     async def _take(self) -> Child:
         while self._idle:

@@ -27,6 +27,7 @@ async def serve(folders: Folders, listener: socket.socket | None) -> None:
     async with open_runtime(folders) as runtime:
         daemon = Daemon(runtime, listener.getsockname() if listener else None)
         runtime.start_soon(_stop_on_signal, daemon)
+        runtime.start_soon(runtime.bulk_workers.start_one)  # Most daemons begin by listing a project.
         await (_serve_socket(daemon, listener) if listener else _serve_stdio(daemon))
 
 
