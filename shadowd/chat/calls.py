@@ -71,21 +71,26 @@ class Calls:
     async def _run_together(self, batch: list[Json]) -> None:
         if self._thread.stop.requested:
             return
-        async with anyio.create_task_group() as running:
-            for call in batch:
-                running.start_soon(self._run_one, call)
+        if len(batch) == 1:  # The usual case, for which a task would cost more than a Read does.
+            await self._run_one(batch[0])
+        else:
+            async with anyio.create_task_group() as running:
+                for call in batch:
+                    running.start_soon(self._run_one, call)
         for call in batch:
             for sighting in self._results.get(call["id"], STOPPED).seen:
                 self._versions.record(sighting, call["id"], self._thread.transcript.steps)
 
     async def _run_one(self, call: Json) -> None:
         tool, fork = self._toolbox.offered.get(call["name"]), self._toolbox.fork
-        context = replace(self._toolbox.context, call_id=call["id"], versions=self._versions)
-        if fork and self._before:
-            branch = partial(fork, self._thread, self._before, call["id"])
-            context = replace(context, branch=branch)
-        if fork:  # A branch heeds the steers of its turn.
-            context = replace(context, steered=self._thread.inbox.steered)
+        context = replace(
+            self._toolbox.context,
+            call_id=call["id"],
+            versions=self._versions,
+            branch=partial(fork, self._thread, self._before, call["id"]) if fork and self._before else None,
+            # A branch heeds the steers of its turn.
+            steered=self._thread.inbox.steered if fork else self._toolbox.context.steered,
+        )
         try:
             if tool is None:
                 result = Result(f"No such tool: {call['name']}", is_error=True)
