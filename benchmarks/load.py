@@ -12,6 +12,7 @@ from itertools import pairwise
 from statistics import median, quantiles
 
 from benchmarks.rig import running
+from tests.support.indexing import real_project
 from tests.support.model_replies import Reply, call, events_of
 
 CHATS, STEPS, SOAK_TURNS = 500, 20, 5000
@@ -79,7 +80,7 @@ async def neighbours(rig) -> None:
     ]
 
     async def index():
-        while not (await rig.call("code.index", cwd=str(tree)))["data"]["complete"]:
+        while not (await rig.call("code.index", cwd=str(real_project("django"))))["data"]["complete"]:
             pass
 
     greps = [
@@ -93,7 +94,7 @@ async def neighbours(rig) -> None:
         "edits a 20 MB file": lambda: rig.turn(
             "edit", [call("Read", file_path="large.txt"), *edits], previews=True
         ),
-        "indexes": index,
+        "indexes Django": index,
     }.items():
         delays = await _delays_during(rig, work())
         print(

@@ -39,6 +39,8 @@ CREATE TABLE chunks (
     digest BLOB, names TEXT
 );
 CREATE VIRTUAL TABLE chunk_terms USING fts5(names, body, content='', tokenize=ascii);
+-- Merging less often makes a first fill cheaper, and a search hardly dearer.
+INSERT INTO chunk_terms (chunk_terms, rank) VALUES ('automerge', 16), ('crisismerge', 32), ('pgsz', 16000);
 -- Differs after every write.
 CREATE TABLE revision AS SELECT random() AS token;
 """
@@ -85,9 +87,8 @@ def prepare(path: str) -> Database:
         _unlink(path)
         identity = int.from_bytes(os.urandom(3)) + 1
         with _connection(path, "rwc") as db:
-            db.executescript(
-                f"PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA} PRAGMA user_version = {identity}; COMMIT"
-            )
+            db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")
+            db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {identity}; COMMIT")
         return Database(path, identity)
 
 

@@ -19,8 +19,8 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 PASS_FILES = 2000
-BATCH_FILES = 128
-BATCH_BYTES = 512 * 1024
+BATCH_FILES = 400
+BATCH_BYTES = 1536 * 1024
 FEW_FILES = 16
 
 
@@ -95,7 +95,7 @@ class Filler:
 
         async def lane() -> None:
             nonlocal allowance
-            while not self.lost and (batch := self._take(min(allowance, BATCH_FILES))):
+            while not self.lost and (batch := self._take(allowance)):
                 allowance -= len(batch)
                 self._reading += len(batch)
                 try:
@@ -116,7 +116,10 @@ class Filler:
         if self._stale and not self._tree.oversized:
             self.next_pass.start()
 
-    def _take(self, limit: int) -> dict[str, int]:
+    def _take(self, allowance: int) -> dict[str, int]:
+        """A large batch is cheaper to store, but every core should get a part of a small project."""
+        share = len(self._stale) // self._runtime.bulk_workers.size
+        limit = min(allowance, max(FEW_FILES, min(share, BATCH_FILES)))
         batch, total = {}, 0
         for path in list(islice(self._stale, limit)):
             batch[path] = self._stale.pop(path)
