@@ -20,7 +20,8 @@ def main() -> int:
     if sys.stdout is None or sys.stderr is None:
         return 1
     if sys.stdin is None:
-        os.open(os.devnull, os.O_RDONLY)  # Or our socket would become descriptor 0.
+        # Or our socket would become descriptor 0, and so would the event loop of `serve`.
+        os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
     try:
         hide_memory()
         raise_on_signals()

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -165,6 +166,22 @@ def test_leaving_stops_turns_ends_commands_and_exits_zero(serve, model, project,
         line["params"]["task"]["state"] for line in host.lines if line.get("method") == "task.update"
     ] == ["running", "stopped"]
     assert not alive(pid)
+
+
+def test_a_terminal_is_left_as_it_was(profile):
+    keyboard, terminal = os.openpty()
+    daemon = subprocess.Popen([SHADOW, "serve"], stdin=terminal, stdout=terminal, env=environment(profile))
+    os.write(keyboard, b"\x04")
+    assert (daemon.wait(), os.get_blocking(terminal)) == (0, True)
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_a_closed_stdin_is_the_end_of_input(profile):
+    done = subprocess.run(
+        ["sh", "-c", '"$0" serve <&-', SHADOW], env=environment(profile), capture_output=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
 
 def test_stdio_may_be_files(tmp_path, profile):
