@@ -85,7 +85,7 @@ def _run(listener: socket.socket | None) -> None:
 
     gc.freeze()
     gc.enable()
-    anyio.run(serve, folders, listener, backend_options={"use_uvloop": True})
+    anyio.run(serve, folders, listener)
 
 
 if __name__ == "__main__":

@@ -38,14 +38,13 @@ async def _stop_on_signal(daemon: Daemon) -> None:
 
 
 async def _serve_stdio(daemon: Daemon) -> None:
-    was_blocking = {fd: os.get_blocking(fd) for fd in (0, 1)}
+    was_blocking = os.get_blocking(1)
     output = Pipe(os.dup(1))
     os.dup2(2, 1)  # A stray print must not reach the host.
     try:
         await Connection(daemon, METHODS, output).serve(_Stdin())
     finally:
-        os.set_blocking(0, was_blocking[0])  # A terminal is shared with the shell.
-        os.set_blocking(output.fileno(), was_blocking[1])
+        os.set_blocking(output.fileno(), was_blocking)  # A terminal is shared with the shell.
 
 
 class _Stdin(ByteReceiveStream):
