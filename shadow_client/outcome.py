@@ -42,7 +42,7 @@ class Outcome:
                     self._text = "".join(block["text"] for block in blocks if block["type"] == "text")
             case "tool.check" if "path" in params:
                 self._edits[params["call"]["id"]] = params["path"]
-            case "tool.end":
+            case "tool.end" | "tool.result":
                 path = self._edits.pop(params["call_id"], None)
                 if path and not params["is_error"] and path not in self._files_changed:
                     self._files_changed.append(path)

@@ -36,7 +36,7 @@ class View:
                 self.assistant(params["message"]["content"], branch, with_text=not (branch or self._streamed))
             case "tool.start":
                 self.announce(params["call"], branch)
-            case "tool.end" | "tool.result":
+            case "tool.result":
                 self.result(params["call_id"], params["content"], params["is_error"], branch)
             case "user.input":
                 self.user(text_of(params["input"]))
@@ -87,7 +87,7 @@ class View:
         self._end_lines()
 
     def _drop_calls(self, branch: str | None) -> None:
-        """The daemon says nothing of a call that never started, such as one of an unknown tool."""
+        """Calls whose results never came, as after a crash."""
         for key in [key for key in self._calls if key[0] == branch]:
             self.result(key[1], "stopped" if key in self._announced else "not run", True, branch)
 

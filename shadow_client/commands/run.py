@@ -78,8 +78,9 @@ class _Host:
     def start(self, turn: Json) -> None:
         previews = self._can_ask and not self._policy.allows_all
         ours = {"session": self.outcome.session, "host_tools": self._tools.definitions}
+        asks = {"previews": previews, "check_reads": False, "tool_end": False}
         try:
-            self._connection.call("turn.start", turn | ours | {"previews": previews, "check_reads": False})
+            self._connection.call("turn.start", turn | ours | asks)
         except ShadowError as error:
             if error.code != "io_error":
                 raise
@@ -109,8 +110,6 @@ class _Host:
         return None
 
     def _answer(self, request: Event) -> Json:
-        if request.method == "tool.end":
-            return {}
         call, branch = request.params["call"], request.params.get("branch")
         if request.method == "tool.call":
             result = self._tools.call(call["name"], call["input"])

@@ -36,6 +36,7 @@ CUT_OFF = _not_run(
     "Not run: your message hit the output limit (max_tokens) inside this call. Do it in smaller pieces."
 )
 NOT_IN_A_BRANCH = _not_run("Not available in a branch.")
+ALLOWED = Decision.model_construct(decision="allow")
 OUR_META = ("not_run", "checksum")  # For telling repeats. The host does not get them.
 
 
@@ -100,9 +101,6 @@ class Calls:
                 result = await self._call_host(call)
             elif not fork and (tool.effect == "edit" or tool.name == "Branch"):
                 result = NOT_IN_A_BRANCH
-            elif tool.effect == "read" and not self._toolbox.check_reads:
-                await self._run_unasked(tool, call, context)
-                return
             else:
                 await self._run_native(tool, call, context)
                 return
@@ -148,21 +146,11 @@ class Calls:
             result = await _presentable(result, context)
             self._keep(call, result)
             meta = duration | {name: value for name, value in result.meta.items() if name not in OUR_META}
-            with suppress(Failure):
-                await channel.request(
-                    "tool.end", **self._report(call, result), input=call["input"], meta=meta
-                )
-
-    async def _run_unasked(self, tool: Tool[Any], call: Json, context: Context) -> None:
-        channel, result = self._thread.channel, STOPPED
-        channel.notify("tool.start", **self._params(call), native=True, effect=tool.effect)
-        try:
-            result = await tool.run(_arguments(tool, call), context)
-        except Exception as error:
-            result = _failed(error)
-        finally:
-            self._results[call["id"]] = result = await _presentable(result, context)
-            channel.notify("tool.result", **self._report(call, result))
+            if self._toolbox.asks.end:
+                with suppress(Failure):
+                    await channel.request(
+                        "tool.end", **self._report(call, result), input=call["input"], meta=meta
+                    )
 
     async def _preview(
         self, tool: Tool[Any], call: Json, context: Context
@@ -171,13 +159,15 @@ class Calls:
         if tool.preview is None:
             return None, None
         try:
-            return await tool.preview(_arguments(tool, call), context, self._toolbox.previews), None
+            return await tool.preview(_arguments(tool, call), context, self._toolbox.asks.previews), None
         except Exception as error:
             return None, str(_failed(error).content)
 
     async def _check(
         self, tool: Tool[Any], call: Json, preview: Preview | None, refusal: str | None
     ) -> Decision:
+        if tool.effect == "read" and not self._toolbox.asks.reads:
+            return ALLOWED
         shown = (
             {"path": str(preview.path), "diff": preview.diff, "error": preview.error}
             if preview
@@ -196,7 +186,9 @@ class Calls:
 
     def _keep(self, call: Json, result: Result) -> None:
         self._results[call["id"]] = result
-        self._thread.channel.notify_watchers("tool.result", **self._report(call, result))
+        channel = self._thread.channel
+        notify = channel.notify_watchers if self._toolbox.asks.end else channel.notify
+        notify("tool.result", **self._report(call, result))
 
     def _params(self, call: Json) -> Json:
         return {"step": self._thread.step, "call": {key: call[key] for key in ("id", "name", "input")}}

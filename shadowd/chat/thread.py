@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shadowd.chat.channel import Channel
 from shadowd.chat.inbox import Inbox, Mail
@@ -67,12 +67,19 @@ class Model:
                 self.usage[name] = self.usage.get(name, 0) + count
 
 
+class Asks(NamedTuple):
+    """What the host wants to be asked about built-in calls."""
+
+    reads: bool
+    previews: bool
+    end: bool
+
+
 @dataclass(frozen=True)
 class Toolbox:
     offered: Mapping[str, Tool[Any] | HostTool]
     context: Context  # Each call gets a copy, with what is its own filled in.
-    previews: bool
-    check_reads: bool
+    asks: Asks
     # Runs a branch from a context, for a call's id and its task. None inside a branch.
     fork: Callable[["Thread", Transcript, str, str], Awaitable[Result]] | None
 

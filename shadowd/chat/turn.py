@@ -21,7 +21,7 @@ from shadowd.chat.loop import run_loop
 from shadowd.chat.meanwhile import changes_text
 from shadowd.chat.offer import offered_tools, turn_settings, with_built_in_prompt
 from shadowd.chat.stop import Stop
-from shadowd.chat.thread import Model, Thread, Toolbox, now_ms
+from shadowd.chat.thread import Asks, Model, Thread, Toolbox, now_ms
 from shadowd.errors import Failure, explain, innermost
 from shadowd.files.atomic import write_atomic
 from shadowd.jsonbytes import Json, encode
@@ -155,7 +155,8 @@ class Turn:
             steered=anyio.Event(),
             observer=observer,
         )
-        toolbox = Toolbox(self._offered, context, self._params.previews, self._params.check_reads, fork=None)
+        asks = Asks(reads=self._params.check_reads, previews=self._params.previews, end=self._params.tool_end)
+        toolbox = Toolbox(self._offered, context, asks, fork=None)
         return replace(toolbox, fork=partial(run_branch, toolbox, limits.max_steps))
 
 

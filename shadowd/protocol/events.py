@@ -156,7 +156,7 @@ NOTIFICATIONS: dict[str, type[Model]] = {
     "turn.end": TurnEnd,
     "progress": Progress,
     "user.input": UserInput,  # To watchers only.
-    "tool.result": ToolResult,  # To watchers, and to the host for a call that it was not asked about.
+    "tool.result": ToolResult,  # To watchers, and to a host that has turned `tool_end` off.
 }
 
 HOST_REQUESTS: dict[str, tuple[type[Model], type[Model]]] = {

@@ -162,6 +162,7 @@ class TurnStart(ModelCall):
     code_intel: StrictBool = False
     previews: StrictBool = False
     check_reads: StrictBool = True
+    tool_end: StrictBool = True
 
 
 class TurnStarted(Model):

@@ -39,16 +39,16 @@ def test_a_call_that_is_not_allowed_never_starts(host, model, project, reply, sa
     assert not (turn.all("tool.start") or turn.all("tool.end") or (project / "ran").exists())
 
 
-def test_a_host_can_do_without_being_asked_about_reads(host, model, project):
+def test_a_host_can_do_without_being_asked_about_reads_and_ends(host, model, project):
     (project / "a").write_text("text")
     reads = [call("Read", id="read", file_path="a"), call("Read", id="wrong")]
     model.script([*reads, call("Bash", id="sh", command="true")], "done")
-    turn = host.turn(check_reads=False)
+    turn = host.turn(check_reads=False, tool_end=False)
     assert [params["call"]["id"] for params in turn.all("tool.check")] == ["sh"]
-    assert [params["call_id"] for params in turn.all("tool.end")] == ["sh"]
+    assert turn.all("tool.end") == []
     assert [params["call"]["id"] for params in turn.all("tool.start")] == ["read", "wrong", "sh"]
     results = {params["call_id"]: params["content"] for params in turn.all("tool.result")}
-    assert [results["read"], results["wrong"]] == model.requests[1].result_texts[:2]
+    assert [results["read"], results["wrong"], results["sh"]] == model.requests[1].result_texts
     assert results["read"] == "     1\ttext" and "file_path" in results["wrong"]
 
 

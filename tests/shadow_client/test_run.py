@@ -177,7 +177,7 @@ def test_a_branch_is_indented_silent_and_under_the_same_rules(warm, run, model):
 
 def test_a_call_that_never_starts_still_gets_its_line(warm, run, model):
     model.script(call("Teleport"), "ok")
-    assert warm(*run, "go").err.startswith("> Teleport\n  not run\n")
+    assert warm(*run, "go").err.startswith("> Teleport\n  No such tool: Teleport\n")
 
 
 def test_continue_takes_this_folders_latest_chat(warm, run, model, tmp_path):
