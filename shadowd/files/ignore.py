@@ -15,6 +15,7 @@ MAX_IGNORE_FILE_BYTES = 1024 * 1024
 # Strongest first. Between files of one kind, the nearest wins.
 _KINDS = (".rgignore", ".ignore", ".gitignore", ".git/info/exclude")
 _FIRST_GIT_KIND = 2
+_BRINGING_RULES = tuple(kind.partition("/")[0] for kind in _KINDS)
 
 
 class _Rule(NamedTuple):
@@ -39,6 +40,8 @@ class Ignores(NamedTuple):
         return ignores
 
     def entering(self, folder: str) -> "Ignores":
+        if not any(os.access(folder + name, os.F_OK) for name in _BRINGING_RULES):
+            return self
         inherited = self.rules
         if self.in_repository and os.path.exists(folder + ".git"):  # Git's rules stop at a repository's edge.
             inherited = tuple(rule for rule in inherited if rule.kind < _FIRST_GIT_KIND)

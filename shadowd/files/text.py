@@ -50,6 +50,13 @@ def decode(data: bytes) -> str:
     return printable(detect(data).decode(data))
 
 
+def plain_utf8(data: bytes) -> bytes:
+    """The text in UTF-8 with `\\n` line endings, as most files already are."""
+    if is_utf8(data) and b"\r" not in data and not data.startswith(codecs.BOM_UTF8):
+        return data
+    return with_newlines(decode(data)).encode(errors="replace")
+
+
 def printable(text: str) -> str:
     return text if text.isascii() else _ESCAPED_BYTE.sub("\ufffd", text)
 

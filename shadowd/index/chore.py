@@ -46,13 +46,19 @@ class Chore:
         """Waits for the round under way if there is one, and else for a new one."""
         await (self._current or self.start()).wait()
 
+    def release_waiters(self) -> None:
+        """For a long round that has got somewhere: those who wait for it go on, as if it had ended."""
+        if self._current:
+            self._current.done.set()
+            self._current = _Round()
+
     async def _perform(self, ours: _Round) -> None:
         async with self._running:
             self._current, self._next = ours, None
             try:
                 await self._work()
             except Exception as error:
-                ours.error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                self._current.error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             finally:
+                self._current.done.set()
                 self._current = None
-                ours.done.set()

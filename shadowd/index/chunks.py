@@ -3,8 +3,10 @@
 import re
 import sqlite3
 from array import array
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from hashlib import blake2b
+from itertools import pairwise
 from typing import NamedTuple
 
 from shadowd.index.database import CHUNKS_PER_FILE, as_path, below
@@ -12,7 +14,8 @@ from shadowd.index.database import CHUNKS_PER_FILE, as_path, below
 CHUNK_BYTES = 1500
 DIGEST_BYTES = 16
 
-_PREAMBLE = re.compile(rb"\s*(?:#(?!include)|//|/\*|\*|@|template\b)")
+_PREAMBLE = re.compile(rb"(?!#define)\s*(?:#(?!include)|//|/\*|\*|@|template\b)")
+_PARAGRAPH_END = re.compile(rb"\n[^\S\n]*\n(?=[^\S\n]*\S)")
 
 
 class Span(NamedTuple):
@@ -37,38 +40,47 @@ class Listing(NamedTuple):
     total: int
 
 
-def cut(source: bytes, definition_lines: Sequence[int]) -> Iterator[Span]:
+def cut(source: bytes, definition_offsets: Sequence[int]) -> Iterator[Span]:
     """Cuts before definitions, else between paragraphs, and within either only if it is too long."""
-    lines = source.removesuffix(b"\n").split(b"\n")
-    offsets = [0, *accumulate([len(line) + 1 for line in lines])]
-    if definition_lines:
-        seams = {_with_preamble(lines, line - 1) for line in definition_lines}
+    if definition_offsets:
+        seams = sorted(_with_preamble(source, offset) for offset in definition_offsets)
     else:
-        seams = {
-            row
-            for row, (above, line) in enumerate(pairwise(map(bytes.strip, lines)), 1)
-            if line and not above
-        }
-    cuts = [0]
-    for start, end in pairwise(sorted({0, *seams, len(lines)})):
-        if start > cuts[-1] and offsets[end] - offsets[cuts[-1]] > CHUNK_BYTES:
-            cuts.append(start)
-        size = offsets[end] - offsets[start]
-        if size > CHUNK_BYTES:
-            share = size / (size // CHUNK_BYTES + 1)
-            for row in range(start + 1, end):
-                if offsets[row] - offsets[cuts[-1]] >= share:
-                    cuts.append(row)
-    for start, end in pairwise([*cuts, len(lines)]):
-        if source[offsets[start] : offsets[end]].strip():
-            yield Span(start + 1, end, offsets[start], offsets[end])
+        seams = [blank.end() for blank in _PARAGRAPH_END.finditer(source)]
+    line = 1
+    for start, end in pairwise(_cuts(source, [*seams, len(source)])):
+        last_line = line + source.count(b"\n", start, end - 1)
+        if not source[start:end].isspace():
+            yield Span(line, last_line, start, end)
+        line = last_line + 1
 
 
-def _with_preamble(lines: list[bytes], row: int) -> int:
-    """Comments and attributes belong to the definition below them."""
-    while row and _PREAMBLE.match(lines[row - 1]) and not lines[row - 1].startswith(b"#define"):
-        row -= 1
-    return row
+def digest(text: bytes) -> bytes:
+    return blake2b(text.rstrip(), digest_size=DIGEST_BYTES).digest()
+
+
+def _cuts(source: bytes, seams: list[int]) -> Iterator[int]:
+    yield (at := 0)
+    while at < len(source):
+        nearest, beyond = bisect_right(seams, at), bisect_right(seams, at + CHUNK_BYTES)
+        if beyond > nearest:
+            yield (at := seams[beyond - 1])
+            continue
+        # Too long, so it is cut into equal shares. What follows may join the last of them.
+        end = seams[nearest]
+        share = (end - at - 1) // ((end - at) // CHUNK_BYTES + 1)
+        first = at
+        while 0 < (row := source.find(b"\n", at + share, end) + 1) < end:
+            yield (at := row)
+        if at == first or end - at > CHUNK_BYTES:
+            yield (at := end)
+
+
+def _with_preamble(source: bytes, offset: int) -> int:
+    """The start of a definition's line, or of the comments and attributes above it."""
+    start = source.rfind(b"\n", 0, offset) + 1
+    while start and _PREAMBLE.match(source, above := source.rfind(b"\n", 0, start - 1) + 1, start):
+        start = above
+    return start
 
 
 def listing(db: sqlite3.Connection, limit: int, within: str = "") -> Listing:

@@ -16,12 +16,15 @@ Arguments = TypeVarTuple("Arguments")
 BUSY_SECONDS = 30
 CHUNKS_PER_FILE = 4096  # A chunk's id is its file's id times this, plus its place in the file.
 
+name_hash = zlib.crc32
+
 # Paths are bytes, since a name need not be UTF-8. A change here or in `terms` needs a new `location.FORMAT`.
 _SCHEMA = """
 -- `mtime` is text because nanoseconds can overflow an integer. A file whose text is not kept has no role.
 CREATE TABLE files (
     id INTEGER PRIMARY KEY, path BLOB UNIQUE, folder BLOB, size INTEGER, mtime TEXT,
-    role TEXT, importance REAL, chunks INTEGER, name_words TEXT, folder_words TEXT, problem TEXT
+    role TEXT, importance REAL DEFAULT 0, chunks INTEGER DEFAULT 0, name_words TEXT, folder_words TEXT,
+    problem TEXT
 );
 CREATE INDEX files_by_folder ON files (folder);
 CREATE INDEX files_with_problems ON files (problem) WHERE problem IS NOT NULL;
@@ -40,7 +43,8 @@ CREATE TABLE chunks (
 );
 CREATE VIRTUAL TABLE chunk_terms USING fts5(names, body, content='', tokenize=ascii);
 -- Merging less often makes a first fill cheaper, and a search hardly dearer.
-INSERT INTO chunk_terms (chunk_terms, rank) VALUES ('automerge', 16), ('crisismerge', 32), ('pgsz', 16000);
+INSERT INTO chunk_terms (chunk_terms, rank) VALUES ('automerge', 16), ('crisismerge', 32), ('pgsz', 16000),
+    ('hashsize', 16000000);
 -- Differs after every write.
 CREATE TABLE revision AS SELECT random() AS token;
 """
@@ -64,10 +68,6 @@ class IndexLost(Failure):
 
 def as_path(stored: bytes) -> str:
     return os.fsdecode(stored)
-
-
-def name_hash(name: bytes) -> int:
-    return zlib.crc32(name)
 
 
 def below(within: str) -> tuple[str, tuple[bytes, ...]]:
@@ -108,8 +108,8 @@ def read(
 
 @contextmanager
 def writing(database: Database) -> Iterator[sqlite3.Connection]:
-    """One transaction."""
-    with _turn_to_write(database.path), _opened(database) as db:
+    """One transaction. Closing may sync the file, so the next writer does not wait for that."""
+    with _opened(database) as db, _turn_to_write(database.path):
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("BEGIN IMMEDIATE")
         yield db

@@ -19,8 +19,8 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 PASS_FILES = 2000
-BATCH_FILES = 400
-BATCH_BYTES = 1536 * 1024
+BATCH_FILES = 500
+BATCH_BYTES = 3 * 1024 * 1024
 FEW_FILES = 16
 
 
@@ -86,25 +86,24 @@ class Filler:
         self.totals = await self.call(database.read, ingest.totals)
 
     async def _read_stale(self) -> None:
-        """One pass. It asks for the next, except in a project that is too large to index unasked."""
+        """Passes run into each other, so that no core waits. A project that is too large gets only one."""
         if self.lost or not self._stale:
             return
-        allowance = PASS_FILES
+        allowance = PASS_FILES if self._tree.oversized else len(self._stale)
         # A few files, as after an edit, do not queue behind the indexing of another project.
-        workers = self._tree.workers if len(self._stale) <= FEW_FILES else self._runtime.bulk_workers
+        workers = self._tree.workers if allowance <= FEW_FILES else self._runtime.bulk_workers
+        in_this_pass = 0
 
         async def lane() -> None:
-            nonlocal allowance
+            nonlocal allowance, in_this_pass
             while not self.lost and (batch := self._take(allowance)):
                 allowance -= len(batch)
-                self._reading += len(batch)
-                try:
-                    await self._add(list(batch), workers)
-                except BaseException:
-                    self._stale = batch | self._stale
-                    raise
-                finally:
-                    self._reading -= len(batch)
+                await self._read(batch, workers)
+                in_this_pass += len(batch)
+                if allowance and in_this_pass + BATCH_FILES > PASS_FILES:
+                    in_this_pass = 0
+                    await self._count()
+                    self.next_pass.release_waiters()
 
         try:
             async with anyio.create_task_group() as lanes:
@@ -117,15 +116,24 @@ class Filler:
             self.next_pass.start()
 
     def _take(self, allowance: int) -> dict[str, int]:
-        """A large batch is cheaper to store, but every core should get a part of a small project."""
-        share = len(self._stale) // self._runtime.bulk_workers.size
-        limit = min(allowance, max(FEW_FILES, min(share, BATCH_FILES)))
+        """A large batch is cheaper to store, but every core should get a part of what is left."""
+        share = max(FEW_FILES, allowance // self._runtime.bulk_workers.size)
         batch, total = {}, 0
-        for path in list(islice(self._stale, limit)):
+        for path in list(islice(self._stale, min(allowance, share, BATCH_FILES))):
             batch[path] = self._stale.pop(path)
             if (total := total + batch[path]) >= BATCH_BYTES:
                 break
         return batch
+
+    async def _read(self, batch: dict[str, int], workers: Workers) -> None:
+        self._reading += len(batch)
+        try:
+            await self._add(list(batch), workers)
+        except BaseException:
+            self._stale = batch | self._stale
+            raise
+        finally:
+            self._reading -= len(batch)
 
     async def _add(self, paths: list[str], workers: Workers) -> None:
         try:

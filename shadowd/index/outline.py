@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from shadowd.files.text import with_newlines
@@ -45,6 +46,7 @@ class Definition(NamedTuple):
     signature: str  # Its whole header, on one line.
     parent: str  # The type that it belongs to, or "".
     first_line: int  # Above `line` if annotations or a return type come first.
+    offset: int  # Of the first byte.
     local: bool  # Whether it is inside a function.
 
 
@@ -61,7 +63,7 @@ class Outline(NamedTuple):
 
 class Parsed(NamedTuple):
     definitions: list[Definition]
-    uses: list[Node]  # Every identifier that is not the name in a definition.
+    uses: dict[int, int]  # The start and end of every identifier that is not the name in a definition.
     root: Node
 
 
@@ -86,7 +88,9 @@ def parse(path: str, source: bytes) -> Parsed | None:
         root = parser.parse(_without_macros(source)).root_node
     captures = _capture(language, root, source, MAX_MACRO_DEPTH)
     found = dict(_definitions(captures, source))
-    uses = [node for node in captures.get("use", ()) if node.start_byte not in found]
+    uses = dict(map(attrgetter("byte_range"), captures.get("use", ())))
+    for start in found:
+        uses.pop(start, None)
     return Parsed(list(found.values()), uses, root)
 
 
@@ -155,7 +159,9 @@ def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tup
         signature = _signature(whole, name, kind, source)
         yield (
             name.start_byte,
-            Definition(text, kind, line, column, end_line, signature, parent, first_line, local),
+            Definition(
+                text, kind, line, column, end_line, signature, parent, first_line, whole.start_byte, local
+            ),
         )
 
 

@@ -139,7 +139,7 @@ def _definitions(
 ) -> list[Definition]:
     """A file's definitions, those most worth showing first."""
     rows = db.execute(
-        "SELECT name, kind, line, column, line, signature, parent, line, local FROM definitions"
+        "SELECT name, kind, line, column, line, signature, parent, line, 0, local FROM definitions"
         " WHERE file = ? AND NOT local AND kind != 'module' ORDER BY line DESC",
         (graph.ids[file],),
     )

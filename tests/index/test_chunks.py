@@ -13,7 +13,7 @@ def function(name: str) -> str:
 @given(st.lists(st.sampled_from(["", " ", "# note", "x" * 700, "é" * 2000, "a\r"]), max_size=40), st.data())
 def test_chunks_hold_every_line_that_is_not_blank_once(lines, data):
     source = "\n".join(lines).encode()
-    seams = data.draw(st.lists(st.integers(1, max(1, source.removesuffix(b"\n").count(b"\n") + 1))))
+    seams = data.draw(st.lists(st.integers(0, max(0, len(source) - 1))))
     spans = list(chunks.cut(source, seams))
     assert b"".join(source[span.start : span.end] for span in spans).split() == source.split()
     for span in spans:

@@ -94,6 +94,7 @@ async def test_two_daemons_share_an_index(index, project, runtime):
 async def test_an_index_that_is_still_filling_answers_and_says_so(index, project, monkeypatch):
     for module in (filler, index_module):
         monkeypatch.setattr(module, "PASS_FILES", 5)
+    monkeypatch.setattr(filler, "BATCH_FILES", 2)
     make_files(project, {f"docs/{n}.md": "needle" for n in range(200)} | {"z/core.py": "needle"})
     assert "z/core.py" in await found(index, "needle")
     state = index.state()

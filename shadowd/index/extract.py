@@ -1,0 +1,125 @@
+"""Reads files, and works out all that the index keeps of each. Runs in workers."""
+
+import os
+import re
+import signal
+import time
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import starmap
+from typing import NamedTuple
+
+from shadowd.files.text import is_binary, plain_utf8
+from shadowd.index import chunks
+from shadowd.index.database import name_hash
+from shadowd.index.outline import Definition, parse
+from shadowd.index.terms import terms
+
+MAX_FILE_BYTES = 512 * 1024
+MAX_STAGE_CPU_SECONDS = 3.0  # For one file.
+MINIFIED_LINE_BYTES = 400  # On average.
+CLOCK_TICK_SECONDS = 0.01
+NO_STAMP = (-1, 0)  # Matches no file, so one that could not be read is tried again.
+
+_PROSE = (".md", ".mdx", ".rst", ".txt", ".adoc", ".tex")
+_MINIFIED_NAME = re.compile(r"[.-]min\.(?:[cm]?js|css)$")
+_PRIVATE_KEY = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----[\s\S]{1,200}?[A-Za-z0-9+/]{60}")
+
+
+class File(NamedTuple):
+    path: str
+    stamp: tuple[int, int]
+    source: bytes | None = None  # None if its text is not kept.
+    problem: str | None = None
+
+
+class Names(NamedTuple):
+    definitions: list[Definition]
+    uses: bytes  # An array of offsets.
+    used: bytes  # An array of hashes.
+
+
+class Piece(NamedTuple):
+    span: chunks.Span
+    digest: bytes
+    name_terms: str
+    body_terms: str
+
+
+class Extract(NamedTuple):
+    file: File
+    names: Names | None = None  # None for a language that is not parsed.
+    pieces: Sequence[Piece] = ()
+
+
+def extract(root: str, paths: list[str]) -> list[Extract]:
+    """All files go through one stage before the next, so that its tables stay in the processor's cache."""
+    files = [_read(root, path) for path in paths]
+    names = list(map(_names, files))
+    return list(map(Extract, files, names, map(_pieces, files, names)))
+
+
+def stamp(root: str, path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(f"{root}/{path}")
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _read(root: str, path: str) -> File:
+    size, mtime = found = stamp(root, path) or NO_STAMP
+    if size > MAX_FILE_BYTES or _MINIFIED_NAME.search(path):
+        return File(path, found)
+    # A second write in the same tick of the file system's clock could leave the stamp as it is.
+    tick = CLOCK_TICK_SECONDS if mtime % 10**9 else 1.0
+    if 0 <= (age := time.time() - mtime / 1e9) < tick:
+        time.sleep(tick - age)
+    try:
+        with open(os.open(f"{root}/{path}", os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            data = file.read(max(size, 0))
+    except OSError as error:
+        return File(path, NO_STAMP, problem=error.strerror)
+    if is_binary(data):
+        return File(path, found)
+    source = plain_utf8(data)
+    minified = len(source) > MINIFIED_LINE_BYTES * (source.count(b"\n") + 5) and not path.endswith(_PROSE)
+    return File(path, found, None if minified or _PRIVATE_KEY.search(source) else source)
+
+
+def _names(file: File) -> Names | None:
+    with _time_limit():
+        if file.source is None or not (parsed := parse(file.path, file.source)):
+            return None
+    used = set(map(file.source.__getitem__, starmap(slice, parsed.uses.items())))
+    return Names(
+        parsed.definitions, array("I", parsed.uses).tobytes(), array("I", map(name_hash, used)).tobytes()
+    )
+
+
+def _pieces(file: File, names: Names | None) -> list[Piece]:
+    if not (source := file.source):
+        return []
+    outer = [each for each in names.definitions if not each.local] if names else []
+    with _time_limit():
+        spans = list(chunks.cut(source, [each.offset for each in outer]))
+        first_lines, defined = [span.start_line for span in spans], [""] * len(spans)
+        for each in outer:
+            defined[bisect_right(first_lines, each.line) - 1] += f" {each.name}"
+        texts = [source[span.start : span.end] for span in spans]
+        return [
+            Piece(span, chunks.digest(text), terms(own.encode()), terms(text))
+            for span, own, text in zip(spans, defined, texts, strict=True)
+        ]
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """The signal ends the worker even inside C code. A busy machine cannot set it off."""
+    signal.setitimer(signal.ITIMER_PROF, MAX_STAGE_CPU_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
