@@ -27,7 +27,8 @@ class Runtime:
         self.processes = processes
         # Two lanes, so that an edit never queues behind the indexing of a large project.
         self.workers = Workers(processes, tasks, size=CORES + 2, idle_seconds=30)
-        self.bulk_workers = Workers(processes, tasks, size=CORES, idle_seconds=1, niceness=10)
+        # One more than the cores, since one of them is often waiting for the disk.
+        self.bulk_workers = Workers(processes, tasks, size=CORES + 1, idle_seconds=1, niceness=10)
         self._tasks = tasks
         self._shared: dict[object, Any] = {}
         self._opening: dict[object, anyio.Lock] = {}

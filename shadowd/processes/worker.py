@@ -1,5 +1,6 @@
 """A worker process: runs the pickled calls that arrive on standard input, one at a time."""
 
+import gc
 import os
 import pickle
 import struct
@@ -9,11 +10,13 @@ import traceback
 from shadowd.processes.platform import hide_memory
 
 FRAME = struct.Struct("Q")
+ALLOCATIONS_PER_COLLECTION = 50_000  # Parsing makes millions of objects, and hardly a cycle.
 
 
 def main() -> None:
     hide_memory()  # A call may carry the credential that it is to redact.
     os.nice(int(sys.argv[1]))
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     calls, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     for output in (1, 2):  # Nobody reads these, and a library's chatter must not fill a pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), output)
