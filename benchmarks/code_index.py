@@ -6,6 +6,7 @@ aider-chat is installed from PyPI into an environment of its own, on first use.
 """
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -19,12 +20,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, quantiles
 
+import shadowd
 from shadow_client import Connection, connect
 from tests.support.components import COMPONENTS
 from tests.support.indexing import real_project
 from tests.support.processes import descendants
 
 AIDER = "aider-chat==0.86.2"
+ROUNDS = 5
 COPIES = 10
 TASKS = (
     "fix QuerySet.select_related with deferred fields",
@@ -77,7 +80,19 @@ def ask(connection: Connection, root: Path, service: str, **arguments: object) -
 
 
 def build(connection: Connection, root: Path) -> tuple[float, int]:
-    """Indexes from cold, while timing a request that only the event loop has to answer."""
+    start = time.perf_counter()
+    while not (state := ask(connection, root, "index"))["complete"]:
+        pass
+    seconds = time.perf_counter() - start
+    print(
+        f"cold index: {seconds:.1f} s, {state['files_indexed']:,} files, {state['size_bytes'] / 1e6:.0f} MB"
+    )
+    return seconds, state["size_bytes"]
+
+
+@contextmanager
+def probing(connection: Connection) -> Iterator[None]:
+    """Times a request that only the event loop has to answer. Not in the race: it is a load itself."""
     done, delays = threading.Event(), []
 
     def probe() -> None:
@@ -86,19 +101,12 @@ def build(connection: Connection, root: Path) -> tuple[float, int]:
 
     prober = threading.Thread(target=probe)
     prober.start()
-    start = time.perf_counter()
     try:
-        while not (state := ask(connection, root, "index"))["complete"]:
-            pass
+        yield
     finally:
-        seconds = time.perf_counter() - start
         done.set()
         prober.join()
-    print(
-        f"cold index: {seconds:.1f} s, {state['files_indexed']:,} files, {state['size_bytes'] / 1e6:.0f} MB"
-    )
     print(f"  other requests meanwhile: {quantiles(delays, n=100)[-1]:.1f} ms (p99), {max(delays):.0f} (max)")
-    return seconds, state["size_bytes"]
 
 
 def maps(connection: Connection, root: Path) -> float:
@@ -143,31 +151,48 @@ def memory(connection: Connection) -> None:
     print(f"peak memory: the daemon {peak(pid)} MB, its live children {sum(map(peak, descendants(pid)))} MB")
 
 
+def beside_aider(django: Path) -> None:
+    """The two take turns, since the machine's speed drifts."""
+    cold_ratios, map_ratios = [], []
+    for _ in range(ROUNDS):
+        with daemon() as connection:
+            seconds, _ = build(connection, django)
+            map_seconds = maps(connection, django)
+        cold, warm = aider(django)
+        cold_ratios.append(seconds / cold)
+        map_ratios.append(map_seconds / warm)
+    for name, ratios, target in (("cold index", cold_ratios, 0.25), ("map", map_ratios, 0.05)):
+        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+        print(f"{name}: {median(ratios):.3f} of aider's ({spread}; target {target})")
+
+
+def alone(root: Path) -> tuple[float, int]:
+    with daemon() as connection:
+        with probing(connection):
+            cost = build(connection, root)
+        maps(connection, root)
+        searches(connection, root)
+        memory(connection)
+    return cost
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-aider", action="store_true")
     parser.add_argument("--no-scale", action="store_true")
     args, django = parser.parse_args(), real_project("django")
-    with daemon() as connection:
-        seconds, size = build(connection, django)
-        map_seconds = maps(connection, django)
-        searches(connection, django)
-        memory(connection)
+    # As pip does when it installs. Otherwise each worker may have to compile its modules.
+    compileall.compile_dir(Path(shadowd.__file__).parent, quiet=1)
     if not args.no_aider:
-        cold, warm = aider(django)
-        print(
-            f"ratios to aider: cold {seconds / cold:.2f} (target 0.25), map {map_seconds / warm:.3f} (0.05)"
-        )
+        beside_aider(django)
+    seconds, size = alone(django)
     if not args.no_scale:
-        with tempfile.TemporaryDirectory() as large, daemon() as connection:
+        with tempfile.TemporaryDirectory() as large:
             for copy in range(COPIES):
                 shutil.copytree(django, Path(large, f"copy{copy}"))
             print(f"\n{COPIES} copies")
-            large_seconds, large_size = build(connection, Path(large))
-            print(f"  time grew {large_seconds / seconds:.1f} times, and disk {large_size / size:.1f} times")
-            maps(connection, Path(large))
-            searches(connection, Path(large))
-            memory(connection)
+            large_seconds, large_size = alone(Path(large))
+        print(f"time grew {large_seconds / seconds:.1f} times, and disk {large_size / size:.1f} times")
 
 
 if __name__ == "__main__":

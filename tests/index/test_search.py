@@ -19,6 +19,14 @@ async def test_names_find_each_other_in_any_style(index, project):
         assert set(await found(index, query)) == set(files), query
 
 
+@pytest.mark.parametrize("written", ["db_pool_size", "dbPoolSize", "DB_POOL_SIZE", "db_poolSize"])
+async def test_a_whole_name_beats_its_words_in_another_order(index, project, written):
+    make_files(project, {"a.py": "size(pool, db)\n", "b.py": f"use({written})\n", "c.py": "other()\n"})
+    for query in ("db_pool_size", "dbPoolSize", "db pool size"):
+        assert await found(index, query) == ["b.py", "a.py"], query
+    assert set(await found(index, "db")) == {"a.py", "b.py"}
+
+
 async def test_words_match_as_prefixes_and_in_other_forms(index, project):
     make_files(project, {"a.py": "serialization_of_entries()", "b.py": "HTTPServer(userIDs)"})
     for query in ("seriali", "serializ", "serializing", "entry"):
