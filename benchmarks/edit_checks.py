@@ -10,7 +10,7 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import fmean, stdev
 
 import anyio
 
@@ -22,7 +22,9 @@ from shadowd.workspace.servers import server_for
 from tests.support.file_tools import FileChat
 from tests.support.language_servers import COMPONENTS, INSTALLED, Agent, new_errors, write_files
 
-ROUNDS = 9
+WARM_UP_ROUNDS = 3
+MIN_ROUNDS, MAX_ROUNDS = 20, 120
+WANTED_MARGIN_MS = 15  # A server's own time varies by more than Shadow adds, so it can take many rounds.
 PAUSE_SECONDS = 0.15  # A model takes longer than this between two edits.
 PROJECTS = COMPONENTS / "sample-projects"
 
@@ -108,33 +110,49 @@ async def compare(agent: Agent, chat: FileChat, file: str, good: str, bad: str) 
         return time.perf_counter() - start, result.content
 
     async def by_server(text: str) -> float:
-        """The same change and questions, put straight to the same server."""
+        """The same change and questions, in the same order, put straight to the same server."""
         await anyio.sleep(PAUSE_SECONDS)
         async with server_for(agent.caller, path, [path]) as client:
-            documents[:] = client.documents.open.values()
             start = time.perf_counter()
             client.documents.change(path, text)
             await client.verdicts(documents)
             return time.perf_counter() - start
 
-    ours, bare, plain, documents = [], [], [], []
-    for turn in range(ROUNDS + 1):  # No broken text is used twice, as a server might remember it.
-        seconds, report = await by_shadow(good, bad.format(turn))
+    async def ours(name: str) -> float:
+        seconds, report = await by_shadow(good, bad.format(name))
         assert new_errors(report), report
-        ours.append(seconds)
-        await by_shadow(bad.format(turn), good)
-        bare.append(await by_server(clean.replace(good, bad.format(f"_{turn}"))))
+        await by_shadow(bad.format(name), good)
+        return seconds
+
+    async def bare(name: str) -> float:
+        seconds = await by_server(clean.replace(good, bad.format(name)))
         await by_server(clean)
-    chat.set(observer=None)
-    for turn in range(ROUNDS):
-        plain.append((await by_shadow(good, bad.format(turn)))[0])
-        await by_shadow(bad.format(turn), good)
-    chat.set(observer=agent.observer)
-    ours_ms, bare_ms, plain_ms = (median(times[1:]) * 1000 for times in (ours, bare, plain))
+        return seconds
+
+    for turn in range(WARM_UP_ROUNDS):
+        await ours(f"_warm{turn}")
+    async with server_for(agent.caller, path) as client:
+        edited = client.documents.open[path]
+        documents = [
+            edited,
+            *(each for each in reversed(client.documents.open.values()) if each is not edited),
+        ]
+    alone, added = [], []
+    while len(added) < MIN_ROUNDS or (margin(added) > WANTED_MARGIN_MS and len(added) < MAX_ROUNDS):
+        # They take turns to go first. No broken text is used twice, as a server might remember it.
+        order = (ours, bare) if len(added) % 2 else (bare, ours)
+        took = {way: await way(f"_{way.__name__}{len(added)}") * 1000 for way in order}
+        alone.append(took[bare])
+        added.append(took[ours] - took[bare])
     return (
-        f"{len(documents):2} files: {ours_ms:5.0f} ms, server alone {bare_ms:5.0f} ms, "
-        f"{ours_ms - bare_ms:+4.0f} ms, of which the edit itself {plain_ms:3.0f} ms"
+        f"{len(documents):2} files: server alone {fmean(alone):5.0f} ms, "
+        f"Shadow adds {fmean(added):3.0f} ± {margin(added):2.0f} ms, over {len(added)} rounds"
     )
+
+
+def margin(samples: list[float]) -> float:
+    """Half the width of the mean's 95% confidence interval."""
+    return 2 * stdev(samples) / len(samples) ** 0.5
 
 
 async def measure(case: Case, folder: Path) -> None:

@@ -17,12 +17,14 @@ from shadowd.protocol.methods import ModelCall
 from shadowd.redaction import Redactor
 from shadowd.store.log import ChatLog
 from shadowd.store.tasks import Tasks
+from shadowd.workspace.observer import PendingChecks
 
 
 class Chat:
     def __init__(self, folder: Path, watchers: Collection[Peer]) -> None:
         self.log = ChatLog(folder)
         self.tasks = self._new_tasks()
+        self.pending_checks: PendingChecks = {}
         self.writer: Channel | None = None  # While there is one, the log is locked.
         self.turn_id: str | None = None
         self._working = False

@@ -52,6 +52,7 @@ class Turn:
         self._input = clean_input(params.input, "input", self._redactor)
         clean_catchup(params.catchup, set(), self._redactor)
         self._inbox = Inbox(lambda: chat.tasks.untold())
+        self._observer = Observer(self._caller, chat.pending_checks) if params.code_intel else None
         self._thread: Thread | None = None
 
     def steer(self, params: TurnSteer) -> None:
@@ -89,7 +90,8 @@ class Turn:
             )
         tasks = self._chat.tasks.untold()
         changes = changes_text(transcript, files, list(tasks.values()), params.cwd, now_ms())
-        opening = [text_block(self._redactor.text(changes))] if changes else []
+        late_checks = self._observer and self._observer.late_report()
+        opening = [text_block(self._redactor.text(news)) for news in (changes, late_checks) if news]
         marks = {"from_user": len(self._input), "files_told": told, "tasks_told": list(tasks)}
         moved = chat_log.exists and transcript.cwd != str(params.cwd)
         await chat_log.commit(
@@ -116,14 +118,13 @@ class Turn:
             await compact(thread, chat_log, self._chat.tasks, limits.context_tokens)
             await self._log_settings(cold=True)
 
-        observer = Observer(self._caller) if self._params.code_intel else None
         engine = Engine(
             thread,
             limits.context_tokens,
             compact_and_renew_prompt if self._params.auto_compact is True else None,
-            observer.late_report if observer else str,
+            self._observer.late_report if self._observer else str,
         )
-        return (await run_loop(thread, self._toolbox(observer), engine, limits.max_steps)).reason
+        return (await run_loop(thread, self._toolbox(), engine, limits.max_steps)).reason
 
     def _cache_is_cold(self) -> bool:
         last_call, cache = self._chat.log.transcript.last_model_call_at, self._params.cache
@@ -140,7 +141,7 @@ class Turn:
             if settings != chat_log.transcript.settings or chat_log.transcript.compacted_since_settings:
                 chat_log.append(settings.to_entry())
 
-    def _toolbox(self, observer: Observer | None) -> Toolbox:
+    def _toolbox(self) -> Toolbox:
         chat, limits = self._chat, self._params.limits
         context = Context(
             caller=self._caller,
@@ -153,7 +154,7 @@ class Turn:
             journal=chat.log.append,
             tasks=chat.tasks,
             steered=anyio.Event(),
-            observer=observer,
+            observer=self._observer,
         )
         asks = Asks(reads=self._params.check_reads, previews=self._params.previews, end=self._params.tool_end)
         toolbox = Toolbox(self._offered, context, asks, fork=None)

@@ -27,7 +27,7 @@ FEW_FILES = 16
 class Filler:
     def __init__(self, runtime: Runtime, root: Path, tree: Tree, file: Database) -> None:
         self.lost = False
-        self.compared_once = False
+        self.compared_at: int | None = None  # By the tree's clock. All earlier changes are read or queued.
         self.generation = next(clock)
         self.totals = ingest.NO_TOTALS
         self.next_pass = Chore(runtime, self._read_stale)
@@ -54,14 +54,14 @@ class Filler:
 
     async def compare(self) -> None:
         """Finds out which files of the tree's changed folders must be read, and starts on them."""
-        tree = self._tree
-        if not self.compared_once:
+        tree, now = self._tree, next(clock)
+        if not self.compared_at:
             stored = await self.call(database.read, ingest.stored_folders)
             tree.changed_folders |= dict.fromkeys((*tree.listings, *stored))
         if tree.changed_folders:
             await self._queue_stale()
             await self._count()
-        self.compared_once = True
+        self.compared_at = now
         if self._stale:
             self.next_pass.start()
 

@@ -66,7 +66,7 @@ class Index:
         filler = await self._open()
         still_filling = filler.backlog > PASS_FILES
         with anyio.move_on_after(
-            CHECK_WAIT_SECONDS if filler.compared_once else FIRST_CHECK_WAIT_SECONDS
+            CHECK_WAIT_SECONDS if filler.compared_at else FIRST_CHECK_WAIT_SECONDS
         ) as check:
             await self._survey.run()
         filler = self._filler or filler
@@ -76,6 +76,16 @@ class Index:
                 while filler.working and filler.backlog <= PASS_FILES:
                     await filler.next_pass.join()
         return self.state(checked=not check.cancelled_caught)
+
+    async def refresh_but_for(self, path: Path) -> State:
+        """For a caller who needs nothing of that file: if it alone has changed, it is not read now."""
+        tree, filler = self.tree, self._filler
+        if filler and filler.compared_at:
+            _, changed = await tree.changes_since(filler.compared_at)
+            idle = not (filler.lost or filler.working or self._survey.busy)
+            if idle and changed is not None and all(self.root / each == path for each in changed):
+                return self.state()
+        return await self.refresh()
 
     async def read(self, function: Callable[[Connection, *Arguments], T], *arguments: *Arguments) -> T:
         """Calls `function` with a connection, in a worker. An index that turns out damaged is rebuilt."""

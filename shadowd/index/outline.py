@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import islice
 from operator import attrgetter
@@ -59,6 +59,8 @@ class SyntaxProblem(NamedTuple):
 class Outline(NamedTuple):
     definitions: list[Definition]
     errors: list[SyntaxProblem]
+    source: bytes = b""
+    uses: Collection[int] = ()  # Offsets into `source`.
 
 
 class Parsed(NamedTuple):
@@ -73,7 +75,8 @@ def outline(path: str, text: str) -> Outline | None:
     parsed = parse(path, source)
     if parsed is None:
         return None
-    return Outline(parsed.definitions, list(islice(_problems(parsed.root, source), MAX_SYNTAX_PROBLEMS)))
+    errors = list(islice(_problems(parsed.root, source), MAX_SYNTAX_PROBLEMS))
+    return Outline(parsed.definitions, errors, source, parsed.uses)
 
 
 def parse(path: str, source: bytes) -> Parsed | None:

@@ -31,7 +31,7 @@ def describe(tree: Tree, filler: Filler | None, checked: bool, size_bytes: int) 
         lack = "There is no index yet. It is built on first use, or by `shadow index`."
     elif filler.backlog:
         lack = f"The index is still filling ({indexed:,} of {found:,} files), so results may be missing."
-    elif not (checked and filler.compared_once):
+    elif not (checked and filler.compared_at):
         lack = "The check for changed files has not finished, so recent changes may be missing."
     else:
         lack = ""

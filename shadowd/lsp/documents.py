@@ -14,6 +14,7 @@ from shadowd.lsp.problems import Verdict
 from shadowd.lsp.recipes.base import Recipe
 
 MAX_OPEN_FILES = 48
+MAX_FILES_WITH_VERDICTS = 1024
 
 
 @dataclass
@@ -33,12 +34,15 @@ class Documents:
         self.open: OrderedDict[Path, Document] = OrderedDict()  # The least recently used comes first.
         self.revision = 0  # Counts changes to any file.
         self.verdicts: dict[Path, Verdict] = {}  # Those given since the last change.
+        self._closed: dict[Path, int] = {}  # The hashes of their last texts. The oldest comes first.
         self._connection, self._recipe = connection, recipe
         self._versions = itertools.count(1)  # Never reused, even for a file that is opened again.
 
     def use(self, path: Path, text: str) -> Document:
         """Opens a file that has not changed, or keeps it open for longer."""
         if path not in self.open:
+            if self._closed.pop(path, None) != hash(text):
+                self.verdicts.pop(path, None)
             if len(self.open) >= MAX_OPEN_FILES:
                 self.close(next(iter(self.open)))
             self.open[path] = Document(path, text)
@@ -64,8 +68,12 @@ class Documents:
         self._resend(document, reopen=self._recipe.preamble is not None)
 
     def close(self, path: Path) -> None:
-        del self.open[path]
-        self.verdicts.pop(path, None)
+        """Its verdict is kept, for as long as no file changes."""
+        self._closed[path] = hash(self.open.pop(path).text)
+        if len(self._closed) > MAX_FILES_WITH_VERDICTS - MAX_OPEN_FILES:
+            oldest = next(iter(self._closed))
+            del self._closed[oldest]
+            self.verdicts.pop(oldest, None)
         self._connection.notify("textDocument/didClose", messages.about(path))
 
     def flash(self, path: Path, text: str) -> None:

@@ -16,7 +16,6 @@ INDEX_SECONDS = 15
 MAX_USERS_CHECKED = 64
 MAX_INFERRING_USERS = 8  # A new body seldom breaks a caller, so only the likeliest are tried.
 MAX_CANDIDATES = 1000
-MAX_FUNCTIONS_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ async def users_of(caller: Caller, impacts: Mapping[Path, Impact], latest: Path)
     if not (exposed or inferred):
         return Users()
     index = await index_for(caller)
-    state = await index.refresh()
+    state = await index.refresh_but_for(latest)
     if not (state.complete or index.tree.oversized):  # The edit does not wait for this, so we can.
         with anyio.move_on_after(INDEX_SECONDS) as waiting:
             await index.fill()
@@ -62,9 +61,14 @@ async def users_of(caller: Caller, impacts: Mapping[Path, Impact], latest: Path)
         for names in (exposed, inferred)
     ]
     calls = {}
-    for name in impacts[latest].resigned[:MAX_FUNCTIONS_LISTED] if latest in impacts else ():
+    for name, own in impacts[latest].own_calls.items() if latest in impacts else ():
         references = await index.read(symbols.references, name, MAX_CANDIDATES, True)
-        found = [Call(index.root / each.path, each.line, each.text) for each in references]
+        found = [Call(latest, each.line, each.text) for each in own]
+        found += [
+            Call(path, each.line, each.text)
+            for each in references
+            if (path := index.root / each.path) != latest
+        ]
         alike = dict.fromkeys(call for call in found if recipe_for(call.path) is recipe_for(latest))
         calls[name] = sorted(alike, key=lambda call: distance(call.path))
     gap = None

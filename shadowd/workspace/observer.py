@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,15 +15,17 @@ from shadowd.service import Caller
 from shadowd.workspace.warm_up import WarmUp
 
 if TYPE_CHECKING:
-    from shadowd.workspace.turn_checks import TurnChecks
+    from shadowd.workspace.turn_checks import Followed, TurnChecks
 
 log = logging.getLogger(__name__)
 
+PendingChecks = dict[tuple[Path, str], "Followed"]  # By working folder and language.
+
 
 class Observer:
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
-        self._checks: TurnChecks | None = None
+    def __init__(self, caller: Caller, pending: PendingChecks) -> None:
+        """`pending` is the chat's, so that a later turn hears of a check that this one did not see end."""
+        self._caller, self._pending = caller, pending
         self._warm_up = WarmUp(caller)
 
     def on_read(self, path: Path) -> None:
@@ -44,7 +47,13 @@ class Observer:
 
     def late_report(self) -> str:
         """What the checks that were left pending have come to since."""
-        return self._checks.late_report() if self._checks else ""
+        return self._checks.late_report() if self._pending else ""
+
+    @cached_property
+    def _checks(self) -> "TurnChecks":
+        from shadowd.workspace.turn_checks import TurnChecks
+
+        return TurnChecks(self._caller, self._pending)
 
     async def _after_edit(self, path: Path, old: str | Exception | None) -> str:
         written = anyio.current_time()
@@ -61,10 +70,6 @@ class Observer:
             return ""
         if isinstance(old, Exception):
             raise old
-        if self._checks is None:
-            from shadowd.workspace.turn_checks import TurnChecks
-
-            self._checks = TurnChecks(self._caller)
         return await self._checks.after_edit(path, old, written + settings.diagnostics_wait_ms / 1000)
 
 

@@ -1,16 +1,18 @@
 """What tree-sitter alone can say about a file or an edit. Runs in workers."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from shadowd.index.outline import CALLABLE_KINDS, Definition, Outline, outline
+from shadowd.index.symbols import Reference, split_qualified, uses_in
 from shadowd.lsp.problems import Problem, introduced, unchanged_ends
 
 PARSE_SECONDS = 10
 MAX_NAMES = 32
+MAX_FUNCTIONS_LISTED = 4
 MAX_VERSIONS_KEPT = 4  # One edit's new text is usually the next one's old text.
 _CALLED = (*CALLABLE_KINDS, "declaration")
 _CONSTRUCTORS = ("__init__", "__new__", "constructor")  # Called by the name of their class.
@@ -23,19 +25,24 @@ _WORD = re.compile(r"[^\W\d]\w+")
 @dataclass(frozen=True)
 class Impact:
     syntax_errors: Sequence[Problem]
-    resigned: Sequence[str]  # Functions that are gone, or have another signature.
-    exposed: Sequence[str]  # Those, and other names whose users may have broken.
+    exposed: Sequence[str]  # Names whose users may have broken.
     inferred: Sequence[str]  # Functions with a new body, from which types are inferred.
+    own_calls: Mapping[str, Sequence[Reference]]  # Of functions that are gone, or have another signature.
 
 
 class _Version:
     def __init__(self, path: Path, text: str) -> None:
         parsed = outline(path.name, text) or Outline([], [])
+        self._source, self._uses = parsed.source, parsed.uses
         self.lines = text.split("\n")
         self.errors = [Problem(path, *error) for error in parsed.errors]
         self.definitions = [each for each in parsed.definitions if not each.local]
         functions = [each for each in self.definitions if each.kind in _CALLED]
         self.function_lines = {n for each in functions for n in range(each.line, each.end_line + 1)}
+
+    def calls(self, symbol: str) -> list[Reference]:
+        _, name = split_qualified(symbol)
+        return [use for use in uses_in(self._source, self._uses, "", name) if use.is_call]
 
     def texts(self) -> Iterator[tuple[Definition, tuple[str, ...]]]:
         """A type's text leaves out its methods, so that editing one does not count as changing the type."""
@@ -74,9 +81,12 @@ def impact_of(path: Path, old: str, new: str) -> Impact:
         and (each.name in _CONSTRUCTORS or not _RETURN_TYPE.search(each.signature))
     ]
     errors = introduced(before.errors, old, after.errors, new)
-    return Impact(
-        errors, *(list(dict.fromkeys(names))[:MAX_NAMES] for names in (resigned, exposed, inferred))
-    )
+    own_calls = {name: after.calls(name) for name in _first(resigned, MAX_FUNCTIONS_LISTED)}
+    return Impact(errors, _first(exposed, MAX_NAMES), _first(inferred, MAX_NAMES), own_calls)
+
+
+def _first(names: list[str], limit: int) -> list[str]:
+    return list(dict.fromkeys(names))[:limit]
 
 
 def _header(definition: Definition) -> tuple[str, str, str]:

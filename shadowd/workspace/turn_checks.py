@@ -35,38 +35,38 @@ class Followed:
 
 
 class TurnChecks:
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, pending: dict[tuple[Path, str], Followed]) -> None:
         self._caller = caller
         self._wording = Wording(caller.cwd)
-        self._pending: dict[str, Followed] = {}  # By language.
+        self._pending = pending
 
     async def after_edit(self, path: Path, old: str, deadline: float) -> str:
         """An earlier check that is still pending joins this one, so no error is reported after its fix."""
         recipe = recipe_for(path)
-        language = recipe.language if recipe else path.suffix
-        earlier = self._pending.pop(language, None)
+        key = self._caller.cwd, recipe.language if recipe else path.suffix
+        earlier = self._pending.pop(key, None)
         texts = dict(earlier.check.old) if earlier else {}
         texts[path] = texts.pop(path, old)
         dropped = list(texts)[:-MAX_FILES_PER_CHECK]
         check = EditCheck(self._caller, {each: texts[each] for each in texts if each not in dropped})
         check.gaps |= dict.fromkeys(dropped, "too many edits came before the server answered")
-        followed = self._pending[language] = Followed(check)
+        followed = self._pending[key] = Followed(check)
         if earlier:
             earlier.check.cancel()
             followed.told = earlier.told
         self._caller.runtime.start_soon(check.run)
         with anyio.CancelScope(deadline=deadline):
             await check.done.wait()
-        if check.done.is_set() and self._pending.get(language) is followed:
-            del self._pending[language]
+        if check.done.is_set() and self._pending.get(key) is followed:
+            del self._pending[key]
         return "\n".join([*self._notes(followed), *self._wording.errors(followed.untold_errors())])
 
     def late_report(self) -> str:
         lines, errors = [], []
-        for language, followed in list(self._pending.items()):
+        for key, followed in list(self._pending.items()):
             if not followed.check.done.is_set():
                 continue
-            del self._pending[language]
+            del self._pending[key]
             edited = self._wording.files(followed.check.old)
             if followed.check.overtaken():
                 lines.append(f"Files have changed since the check of {edited} began: use get_diagnostics.")

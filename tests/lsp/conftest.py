@@ -1,12 +1,9 @@
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.language_servers import Agent
-
-FAULTY_SERVER = Path(__file__).parents[1] / "support/faulty_server.py"
+from tests.support.language_servers import FAULTY_SERVER, Agent
 
 
 @pytest.fixture

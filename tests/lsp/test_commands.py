@@ -1,11 +1,13 @@
 """Language servers as a user meets them: through the installed command."""
 
+import json
 import os
 import signal
+import sys
 
 import pytest
 
-from tests.support.language_servers import SAMPLES, new_errors, server_path, write_files
+from tests.support.language_servers import FAULTY_SERVER, SAMPLES, new_errors, server_path, write_files
 from tests.support.model_replies import call
 from tests.support.processes import alive, descendants, wait_until
 
@@ -39,6 +41,20 @@ def test_the_model_hears_of_the_caller_it_broke_and_sees_it_mended(shadow, model
     assert new_errors(edited) == [f"{PYTHON.caller}:4"]
     assert edited.endswith('Argument missing for parameter "height"')
     assert diagnosed == f'{PYTHON.caller}:3:7: "stale" is not defined'
+
+
+def test_a_check_that_outlasts_its_turn_is_reported_once_in_the_next(shadow, model, profile, tmp_path):
+    server = {"command": sys.executable, "args": [str(FAULTY_SERVER), "waits", str(tmp_path)]}
+    config = {"code_intel": {"servers": {"python": server}, "diagnostics_wait_ms": 200}}
+    write_files(profile, {"config.yaml": json.dumps(config)})
+    model.script(call("Write", file_path="a.py", content="BAD\n"), "Done.", "Oh.", "Yes.")
+    assert "pending" in run(shadow, model, "--session", "slow")[0]
+    (tmp_path / "go").touch()
+    shadow("check", "a.py", code=1)  # Which has its turn with the server once that check has ended.
+    for expected in (["a.py:1"], []):
+        run(shadow, model, "--session", "slow")
+        prompt = model.requests[-1].body["messages"][-1]["content"]
+        assert new_errors("\n".join(block["text"] for block in prompt)) == expected
 
 
 def test_without_code_intelligence_an_edit_is_not_checked(shadow, model):

@@ -1,5 +1,6 @@
 """What an edit's result says, whichever server is behind it."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from shadowd.index import symbols
+from shadowd.lsp import documents
 from shadowd.workspace.registry import index_for
+from shadowd.workspace.servers import server_for
 from shadowd.workspace.syntax_check import impact_of
 from tests.support.language_servers import eventually, new_errors, write_files
 
@@ -35,6 +38,35 @@ async def test_a_language_without_a_server_gets_syntax_errors_and_callers(agent)
     report = await agent.replace("A.java", "int w) { return w;", "int w, int h) { return w")
     assert new_errors(report) == ["A.java:2"]
     assert "B.java:1: class B" in report
+
+
+@pytest.mark.parametrize("newcomer", [{}, {"C.java": "class C { int s = A.area(3); }\n"}])
+async def test_callers_are_listed_where_they_are_now(agent, newcomer):
+    library = "class A {\n  static int area(int w) { return w; }\n  int s = area(1); // area(0)\n}\n"
+    write_files(agent.root, {"A.java": library, "B.java": "class B { int s = A.area(2); }\n"})
+    await (await index_for(agent.caller)).fill()
+    write_files(agent.root, newcomer)
+    report = await agent.replace("A.java", "(int w)", "(int w,\n    int h)")
+    listed = re.findall(r"^  (\w+\.java:\d+): ", report, re.MULTILINE)
+    assert listed == ["A.java:4", "B.java:1", *(f"{name}:1" for name in newcomer)]
+
+
+async def test_errors_of_a_file_that_had_to_be_closed_are_remembered(agent, faulty, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_OPEN_FILES", 2)
+    monkeypatch.setattr(documents, "MAX_FILES_WITH_VERDICTS", 4)
+    faulty("none")
+    write_files(agent.root, {f".hidden/{n}.py": "BAD\n" for n in range(6)})
+    paths = sorted(agent.root.glob(".hidden/*"))
+    async with server_for(agent.caller, paths[0]) as client:
+
+        async def verdict(path):
+            return (await client.verdicts(await client.open([path]), reuse=True))[path]
+
+        first = [await verdict(path) for path in paths]
+        assert list(client.documents.verdicts) == paths[2:]
+        assert await verdict(paths[3]) is first[3]
+        paths[2].write_text("mended\n")
+        assert first[2].errors and not (await verdict(paths[2])).errors
 
 
 async def test_an_open_file_is_checked_even_if_it_uses_no_changed_name(agent):
@@ -90,7 +122,7 @@ def test_reading_a_file_with_no_server_imports_and_starts_nothing():
     script = """
 import pathlib, sys
 from shadowd.workspace.observer import Observer
-Observer(caller=None).on_read(pathlib.Path("notes.txt"))
+Observer(caller=None, pending={}).on_read(pathlib.Path("notes.txt"))
 print(*sys.modules)
 """
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

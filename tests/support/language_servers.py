@@ -14,6 +14,7 @@ from shadowd.workspace import diagnostics
 from shadowd.workspace.observer import Observer
 from tests.support.components import COMPONENTS
 
+FAULTY_SERVER = Path(__file__).with_name("faulty_server.py")
 INSTALLED = COMPONENTS / "language-servers"
 BASEDPYRIGHT = INSTALLED / "basedpyright/node_modules/.bin/basedpyright-langserver"
 PYLSP = INSTALLED / "pylsp/bin/pylsp"
@@ -129,7 +130,7 @@ class Agent:
         self.root = root
         env = {"HOME": os.environ["HOME"], "PATH": server_path(), **env}
         self.caller = Caller(runtime, Client("test", env, 0o022, None), root)
-        self.observer = Observer(self.caller)
+        self.observer = Observer(self.caller, {})
 
     def configure(self, **code_intel) -> None:
         self.caller.runtime.config.path.write_text(json.dumps({"code_intel": code_intel}))
