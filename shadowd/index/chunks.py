@@ -55,6 +55,7 @@ def cut(source: bytes, definition_offsets: Sequence[int]) -> Iterator[Span]:
 
 
 def digest(text: bytes) -> bytes:
+    """Users' stored vectors are found by this, so it cannot change."""
     return blake2b(text.rstrip(), digest_size=DIGEST_BYTES).digest()
 
 

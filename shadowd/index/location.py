@@ -56,7 +56,11 @@ def usable_folder(wanted: Path) -> Path:
 
 
 def delete_orphans(indexes: Path) -> None:
-    """Deletes the indexes of projects that no longer exist."""
+    """Deletes the indexes of projects that no longer exist, and those in earlier formats."""
+    for earlier in range(1, FORMAT):
+        for file in indexes.glob(f"*/index-v{earlier}.sqlite*"):
+            with suppress(OSError):
+                file.unlink()
     for folder in indexes.glob("*"):
         try:
             os.stat(_record(folder).get("root", "/"))

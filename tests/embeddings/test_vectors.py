@@ -1,3 +1,7 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,6 +11,7 @@ from shadowd.embeddings import table as table_module
 from shadowd.embeddings.store import VectorStore
 from shadowd.embeddings.table import VectorTable
 from shadowd.errors import Failure
+from shadowd.index import chunks
 
 
 def vector(*numbers) -> bytes:
@@ -27,6 +32,14 @@ def test_vectors_are_kept_by_model_across_a_restart(store):
     assert list(store.get("one", [b"a", b"b"])) == [{b"a": vector(1, 0)}]
     store.keep_only(["one"])
     assert (store.count("one"), store.count("two")) == (1, 0)
+
+
+def test_a_vector_stored_by_a_release_is_still_found_by_its_text(store):
+    store.path.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(store.path)) as db:
+        db.executescript(Path(__file__).with_name("vectors_format_1.sql").read_text())
+    digest = chunks.digest(b"def area(w): ...\n")
+    assert list(store.get("model", [digest])) == [{digest: vector(0.6, 0.8)}]
 
 
 def test_the_oldest_vectors_go_first_unless_they_are_in_use(store, monkeypatch):

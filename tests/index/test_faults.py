@@ -79,6 +79,19 @@ async def test_a_damaged_index_is_rebuilt_for_the_same_question(
     assert asked.state().complete
 
 
+async def test_an_index_in_an_earlier_format_is_replaced_and_a_later_one_left(
+    index, project, profile, runtime
+):
+    make_files(project, {"a.py": "needle"})
+    await index.refresh()
+    current = database_of(profile)
+    earlier, later = (current.with_name(f"index-v{location.FORMAT + step}.sqlite") for step in (-1, 1))
+    current.rename(earlier)
+    later.touch()
+    assert await found(Index(runtime, project, runtime.folders.index), "needle") == ["a.py"]
+    assert (earlier.exists(), later.exists()) == (False, True)
+
+
 async def test_two_daemons_share_an_index(index, project, runtime):
     other = Index(runtime, project, runtime.folders.index)
     make_files(project, {f"f{n}.py": "needle" for n in range(40)})
