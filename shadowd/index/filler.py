@@ -89,7 +89,8 @@ class Filler:
         """Passes run into each other, so that no core waits. A project that is too large gets only one."""
         if self.lost or not self._stale:
             return
-        allowance = PASS_FILES if self._tree.oversized else len(self._stale)
+        one_pass = self._tree.oversized
+        allowance = min(PASS_FILES, len(self._stale)) if one_pass else len(self._stale)
         # A few files, as after an edit, do not queue behind the indexing of another project.
         workers = self._tree.workers if allowance <= FEW_FILES else self._runtime.bulk_workers
         in_this_pass = 0
@@ -100,7 +101,7 @@ class Filler:
                 allowance -= len(batch)
                 await self._read(batch, workers)
                 in_this_pass += len(batch)
-                if allowance and in_this_pass + BATCH_FILES > PASS_FILES:
+                if allowance and not one_pass and in_this_pass + BATCH_FILES > PASS_FILES:
                     in_this_pass = 0
                     await self._count()
                     self.next_pass.release_waiters()

@@ -99,7 +99,7 @@ class Index:
         """Returns once every file is in. A project that is too large gets only one pass."""
         await self._survey.run()
         while (filler := self._filler) and filler.working:
-            await filler.next_pass.run()
+            await filler.next_pass.join()
             if self._tree.oversized:
                 break
             if filler.lost and filler is self._filler:

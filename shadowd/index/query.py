@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from shadowd.index.terms import folded, terms, words
+from shadowd.index.terms import folded, words
 
 MAX_QUERY_CHARS = 2000
 MAX_TERMS = 24
@@ -21,7 +21,7 @@ _ENDING = re.compile(r"(?:(?:iz|is)?(?:ations?|ing|e[drs]?|ers)|ions?|ors?|ments
 class Term(NamedTuple):
     word: str
     stem: str
-    phrase: str = ""  # If it joins several words: those, each of which is also a term.
+    joined: bool  # From several words, each of which is also a term.
 
     @property
     def is_prefix(self) -> bool:
@@ -30,32 +30,24 @@ class Term(NamedTuple):
     @property
     def match(self) -> str:
         """For FTS5. A stem has only letters, marks and digits, so it cannot end its quotes."""
-        star = "*" * self.is_prefix
-        return f'("{self.stem}"{star} OR "{self.phrase}")' if self.phrase else f'"{self.stem}"{star}'
+        return f'"{self.stem}"*' if self.is_prefix else f'"{self.stem}"'
 
 
 class Query(NamedTuple):
     terms: list[Term]
     names: dict[str, float]  # What may be the name of a definition, and how surely.
 
-    def count_in(self, text: str) -> int:
-        """How many of the terms a text has."""
-        spaced = " ".join(["", *terms(text.encode(errors="replace")).split()])
-        return sum(
-            f" {term.stem}" in spaced or f" {term.phrase or term.stem}" in spaced for term in self.terms
-        )
-
 
 def parse_query(text: str) -> Query:
     text = text[:MAX_QUERY_CHARS]
     split = words(text)
     parts = [part for word in split for part in word]
-    compounds = {"".join(word): " ".join(word) for word in split if len(word) > 1}
+    compounds = ["".join(word) for word in split if len(word) > 1]
     if 1 < len(split) <= MAX_WORDS_OF_A_NAME:
-        compounds["".join(parts)] = " ".join(parts)
+        compounds.append("".join(parts))
     telling = [part for part in parts if part not in STOP_WORDS] or parts
     by_stem = {word: word for word in compounds} | {stem(word): word for word in telling}
-    found = [Term(word, root, compounds.get(word, "")) for root, word in by_stem.items()]
+    found = [Term(word, root, word in compounds) for root, word in by_stem.items()]
     return Query(found[:MAX_TERMS], _names(text))
 
 

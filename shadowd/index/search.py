@@ -16,7 +16,7 @@ from shadowd.index.chunks import Chunk
 from shadowd.index.database import CHUNKS_PER_FILE, below
 from shadowd.index.outline import CALLABLE_KINDS, TYPE_KINDS
 from shadowd.index.query import Query, Term, parse_query
-from shadowd.index.terms import folded
+from shadowd.index.terms import folded, terms
 
 # The weight of each sign, beside the best chunk's BM25, which has 1.
 THROUGHOUT, IN_NAMES, IN_PATH = 0.5, 0.25, 2.9
@@ -138,7 +138,7 @@ def _letters_matched(term: Term, words: str) -> int:
     """By a word that the term begins, or that is short for the term, or that runs it together with others."""
     for word in words.split():
         begun = word.startswith(term.stem) if term.is_prefix else word == term.stem
-        if begun or (len(word) >= MIN_ABBREVIATION and not term.phrase and term.word.startswith(word)):
+        if begun or (len(word) >= MIN_ABBREVIATION and not term.joined and term.word.startswith(word)):
             return len(word)
     return len(term.stem) if len(term.stem) >= MIN_ABBREVIATION and term.stem in words.replace(" ", "") else 0
 
@@ -210,7 +210,8 @@ def _sum(*parts: Scores) -> Scores:
 def _excerpt(text: str, query: Query) -> str:
     """A few lines, from the first of those that have the most of the query's terms."""
     lines = [line.rstrip() for line in text.split("\n") if line.strip()] or [""]
-    counts = list(map(query.count_in, lines))
+    stems = [f" {term.stem}" for term in query.terms]
+    counts = [sum(map(f" {terms(line.encode())}".__contains__, stems)) for line in lines]
     best = counts.index(max(counts))
     first = max(0, min(best, len(lines) - EXCERPT_LINES))
     shown = lines[first : first + EXCERPT_LINES]

@@ -8,6 +8,7 @@ from shadowd.index import priors
 from shadowd.index.chunks import Chunk
 from shadowd.index.query import parse_query
 from shadowd.index.search import FURTHER_CHUNK, Hit, excerpt
+from shadowd.index.terms import terms
 
 RANK_OFFSET = 2  # The customary 60 suits many rankings. With two, it lets two poor ranks beat a first place.
 MIN_MEANING_WEIGHT = 0.25
@@ -44,10 +45,11 @@ def fuse(query: str, hits: Sequence[Hit], nearest: Nearest, limit: int) -> list[
 
 def _share_unmatched(query: str, by_keywords: Sequence[Chunk]) -> float:
     """How much of the query the best keyword hit lacks. The more it lacks, the more meaning has to add."""
-    wanted = parse_query(query)
-    if not (wanted.terms and by_keywords):
+    wanted = parse_query(query).terms
+    if not (wanted and by_keywords):
         return 1.0
-    return 1 - wanted.count_in(f"{by_keywords[0].path} {by_keywords[0].text}") / len(wanted.terms)
+    found = " " + terms(f"{by_keywords[0].path} {by_keywords[0].text}".encode(errors="replace"))
+    return sum(f" {term.stem}" not in found for term in wanted) / len(wanted)
 
 
 def _with_priors(query: str, ranked: Sequence[Chunk]) -> list[Chunk]:

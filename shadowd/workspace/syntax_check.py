@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from shadowd.index.outline import CALLABLE_KINDS, Definition, Outline, outline
@@ -13,6 +14,7 @@ from shadowd.lsp.problems import Problem, introduced, unchanged_ends
 PARSE_SECONDS = 10
 MAX_NAMES = 32
 MAX_FUNCTIONS_LISTED = 4
+MAX_OWN_USES = 1000
 MAX_VERSIONS_KEPT = 4  # One edit's new text is usually the next one's old text.
 _CALLED = (*CALLABLE_KINDS, "declaration")
 _CONSTRUCTORS = ("__init__", "__new__", "constructor")  # Called by the name of their class.
@@ -42,7 +44,8 @@ class _Version:
 
     def calls(self, symbol: str) -> list[Reference]:
         _, name = split_qualified(symbol)
-        return [use for use in uses_in(self._source, self._uses, "", name) if use.is_call]
+        uses = islice(uses_in(self._source, self._uses, "", name), MAX_OWN_USES)
+        return [use for use in uses if use.is_call]
 
     def texts(self) -> Iterator[tuple[Definition, tuple[str, ...]]]:
         """A type's text leaves out its methods, so that editing one does not count as changing the type."""

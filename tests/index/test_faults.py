@@ -4,7 +4,7 @@ import shutil
 import anyio
 import pytest
 
-from shadowd.index import filler, location, tree
+from shadowd.index import filler, ingest, location, tree
 from shadowd.index import index as index_module
 from shadowd.index.index import Index
 from tests.support.indexing import found
@@ -139,6 +139,15 @@ async def test_a_project_that_is_too_large_asks_for_a_focus_and_reuses_its_scan(
     await index.reset("c")
     assert await found(index, "needle") == [f"c/{n}.py" for n in range(8)]
     assert index.state().complete
+
+
+async def test_a_project_that_is_too_large_gets_one_whole_pass(index, project, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_FILES", 10)
+    monkeypatch.setattr(filler, "PASS_FILES", 40)
+    monkeypatch.setattr(filler, "BATCH_FILES", 30)
+    make_files(project, {f"{n}.py": "needle" for n in range(100)})
+    await index.fill()
+    assert (await index.read(ingest.totals)).indexed == 40
 
 
 async def test_a_project_that_has_shrunk_is_whole_again_after_the_next_scan(index, project, monkeypatch):

@@ -27,6 +27,15 @@ async def test_a_whole_name_beats_its_words_in_another_order(index, project, wri
     assert set(await found(index, "db")) == {"a.py", "b.py"}
 
 
+@pytest.mark.parametrize(
+    ("written", "query"),
+    [("user_name", "check username"), ("MAX_SIZE", "maxsize"), ("base64url", "url"), ("_private", "private")],
+)
+async def test_words_are_found_however_they_are_joined(index, project, written, query):
+    make_files(project, {"a.py": f"use({written})\n", "b.py": "other()\n"})
+    assert await found(index, query) == ["a.py"]
+
+
 async def test_words_match_as_prefixes_and_in_other_forms(index, project):
     make_files(project, {"a.py": "serialization_of_entries()", "b.py": "HTTPServer(userIDs)"})
     for query in ("seriali", "serializ", "serializing", "entry"):
@@ -48,6 +57,7 @@ async def test_a_whole_word_beats_one_that_it_begins(index, project):
         ("ユーザーの認証を確認する", ["認証", "ユーザー"]),
         ("사용자를 인증합니다", ["사용자", "인증"]),
         ("उपयोगकर्ता का सत्यापन", ["सत्यापन"]),
+        ("ᏣᎳᎩ", ["ᏣᎳᎩ"]),
         ("größeÄndern—café", ["größe", "GRÖSSE", "ändern", "cafe", "cafe\u0301"]),
     ],
 )
