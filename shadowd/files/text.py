@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 BINARY_PROBE_BYTES = 8192
 GUESS_SAMPLE_BYTES = 65536
@@ -18,8 +18,7 @@ _JAPANESE = re.compile(rb"[\x82\x83][\x40-\xf1]|(?<![A-Za-z])[\x81-\x9f](?:[\x80
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(NamedTuple):
     codec: str
     bom: bytes = b""
 

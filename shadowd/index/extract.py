@@ -8,7 +8,6 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import starmap
 from typing import NamedTuple
 
 from shadowd.files.text import is_binary, plain_utf8
@@ -93,7 +92,7 @@ def _names(file: File) -> Names | None:
     with _time_limit():
         if file.source is None or not (parsed := parse(file.path, file.source)):
             return None
-    used = set(map(file.source.__getitem__, starmap(slice, parsed.uses.items())))
+    used = {file.source[start:end] for start, end in parsed.uses.items()}
     return Names(
         parsed.definitions, array("I", parsed.uses).tobytes(), array("I", map(name_hash, used)).tobytes()
     )
@@ -104,7 +103,7 @@ def _pieces(file: File, names: Names | None) -> list[Piece]:
         return []
     outer = [each for each in names.definitions if not each.local] if names else []
     with _time_limit():
-        spans = list(chunks.cut(source, [each.offset for each in outer]))
+        spans = list(chunks.cut(source, [each.byte_range[0] for each in outer]))
         first_lines, defined = [span.start_line for span in spans], [""] * len(spans)
         for each in outer:
             defined[bisect_right(first_lines, each.line) - 1] += f" {each.name}"

@@ -14,7 +14,7 @@ from shadowd.config.folders import make_private
 from shadowd.files.atomic import write_atomic
 from shadowd.index.platform import on_network
 
-FORMAT = 3
+FORMAT = 4
 RECORD = "project.json"
 
 

@@ -34,7 +34,7 @@ _ITEM_KEYWORD = re.compile(rb"\b(?:fn|struct|enum|trait|type) \w")
 _TUPLE_FIELDS = "ordered_field_declaration_list"
 _BRACED = re.compile(rb"\{.*\}", re.DOTALL)
 _MODIFIERS = re.compile(rb"[\w \t]*")
-_ANNOTATIONS = re.compile(r"\A\s*(?:@(?!interface)[\w.]+(?:\([^()]*\))?\s+)+")
+_ANNOTATIONS = re.compile(r"\s*(?:@(?!interface)[\w.]+(?:\([^()]*\))?\s+)+")
 
 
 class Definition(NamedTuple):
@@ -42,12 +42,10 @@ class Definition(NamedTuple):
     kind: str
     line: int
     column: int
-    end_line: int
     signature: str  # Its whole header, on one line.
     parent: str  # The type that it belongs to, or "".
-    first_line: int  # Above `line` if annotations or a return type come first.
-    offset: int  # Of the first byte.
     local: bool  # Whether it is inside a function.
+    byte_range: tuple[int, int] = (0, 0)  # Of all of it. The index does not keep this.
 
 
 class SyntaxProblem(NamedTuple):
@@ -138,17 +136,19 @@ def _capture(language: Language, root: Node, source: bytes, depth: int) -> dict[
 def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tuple[int, Definition]]:
     """Each definition with the offset of its name, in the order of the text."""
     open_scopes: list[tuple[int, str, bool]] = []  # Where each ends, its type's name, and if it is local.
-    for whole, name, kind in _named_parts(captures):
-        while open_scopes and open_scopes[-1][0] <= name.start_byte:
+    for start, (whole, name, kind) in sorted(_named_parts(captures).items()):
+        while open_scopes and open_scopes[-1][0] <= start:
             open_scopes.pop()
         _, parent, local = open_scopes[-1] if open_scopes else (0, "", False)
-        text = " ".join(source[name.start_byte : name.end_byte].decode(errors="replace").split()).strip("'\"")
+        if local and kind in _NOT_IN_FUNCTIONS:
+            continue
+        text = " ".join(source[start : name.end_byte].decode(errors="replace").split()).strip("'\"")
         if name.type == "operator_cast":
             text = text.partition("(")[0]
         if kind == "owner":
             open_scopes.append((whole.end_byte, text, local))
             continue
-        if not text or (local and kind in _NOT_IN_FUNCTIONS):
+        if not text:
             continue
         if kind == "function" and parent:
             kind = "constructor" if text == parent else "method"
@@ -156,20 +156,13 @@ def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tup
             open_scopes.append((whole.end_byte, "", True))
         elif kind in TYPE_KINDS or kind == "object":
             open_scopes.append((whole.end_byte, text, local))
-        line, column = name.start_point.row + 1, column_at(source, name.start_byte)
-        last_row, last_column = whole.end_point
-        end_line, first_line = max(line, last_row + (last_column > 0)), whole.start_point.row + 1
+        line, column = name.start_point.row + 1, column_at(source, start)
         signature = _signature(whole, name, kind, source)
-        yield (
-            name.start_byte,
-            Definition(
-                text, kind, line, column, end_line, signature, parent, first_line, whole.start_byte, local
-            ),
-        )
+        yield start, Definition(text, kind, line, column, signature, parent, local, whole.byte_range)
 
 
-def _named_parts(captures: dict[str, list[Node]]) -> list[tuple[Node, Node, str]]:
-    """Pairs each captured name with the definition around it."""
+def _named_parts(captures: dict[str, list[Node]]) -> dict[int, tuple[Node, Node, str]]:
+    """Pairs each captured name with the definition around it, by the name's offset."""
     wholes = set(captures.get("definition", ()))
     parts: dict[int, tuple[Node, Node, str]] = {}
     for kind in (*_KINDS, "owner"):
@@ -182,7 +175,7 @@ def _named_parts(captures: dict[str, list[Node]]) -> list[tuple[Node, Node, str]
             if whole is not None:
                 name = _innermost_name(node)
                 parts.setdefault(name.start_byte, (whole, name, kind))
-    return [parts[offset] for offset in sorted(parts)]
+    return parts
 
 
 def _innermost_name(node: Node) -> Node:
@@ -212,8 +205,10 @@ def _signature(whole: Node, name: Node, kind: str, source: bytes) -> str:
     shown = source[start:end]
     if whole.type == "type_definition":  # C names the type after its body.
         shown = _BRACED.sub("{…}".encode(), shown)
-    words = _ANNOTATIONS.sub("", shown.decode(errors="replace")).split()
-    text = " ".join(words).replace("( ", "(").replace(", )", ")").replace(" )", ")")
+    text = shown.decode(errors="replace")
+    if annotations := _ANNOTATIONS.match(text):
+        text = text[annotations.end() :]
+    text = " ".join(text.split()).replace("( ", "(").replace(", )", ")").replace(" )", ")")
     return text[:MAX_SIGNATURE_CHARS] + opening
 
 

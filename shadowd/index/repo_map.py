@@ -7,6 +7,7 @@ import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import starmap
 from typing import TYPE_CHECKING, NamedTuple
 
 from shadowd.index.outline import Definition
@@ -139,11 +140,11 @@ def _definitions(
 ) -> list[Definition]:
     """A file's definitions, those most worth showing first."""
     rows = db.execute(
-        "SELECT name, kind, line, column, line, signature, parent, line, 0, local FROM definitions"
+        "SELECT name, kind, line, column, signature, parent, local FROM definitions"
         " WHERE file = ? AND NOT local AND kind != 'module' ORDER BY line DESC",
         (graph.ids[file],),
     )
-    unique = list({(each.parent, each.name): each for each in map(Definition._make, rows)}.values())
+    unique = list({(each.parent, each.name): each for each in starmap(Definition, rows)}.values())
     used = graph.values(name_worth, file, (each.name for each in unique))
     worth = {
         each: (-named.get(each.name, 0), -distinctness(each) * (use + 1e-9), each.line)

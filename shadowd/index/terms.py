@@ -9,6 +9,8 @@ MAX_WORD_BYTES = 80  # Longer runs of ASCII are hashes and encoded data.
 _PUNCTUATION_TO_SPACE = bytes(
     byte if byte > 127 or chr(byte).isalnum() or chr(byte) == "_" else ord(" ") for byte in range(256)
 )
+# Four words in five are their own term. Passing over runs of them is quicker than taking each in turn.
+_PLAIN_WORDS = re.compile(rb"( (?:[A-Z]?[a-z ]* )*)")
 _PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![^A-Z0-9_])[0-9]*|[A-Z]?[^A-Z0-9_]+[0-9]*|[0-9]+")
 # Scripts written without spaces: Thai, Lao, Burmese, Khmer, kana, Han; and Hangul, whose particles attach.
 UNSPACED = re.compile(
@@ -20,7 +22,9 @@ def terms(text: bytes) -> str:
     """The terms of UTF-8 text, between spaces."""
     if len(_word_terms) > MAX_REMEMBERED_WORDS:
         _word_terms.clear()
-    return " ".join(map(_word_terms.__getitem__, text.translate(_PUNCTUATION_TO_SPACE).split()))
+    pieces = _PLAIN_WORDS.split(text.translate(_PUNCTUATION_TO_SPACE))
+    pieces[::2] = map(_word_terms.__getitem__, pieces[::2])
+    return b"".join(pieces).lower().decode()
 
 
 def words(text: str) -> list[list[str]]:
@@ -48,10 +52,10 @@ def _pairs(run: str) -> str:
     return " ".join(map(str.__add__, run, run[1:] + " "))
 
 
-class _WordTerms(dict[bytes, str]):
+class _WordTerms(dict[bytes, bytes]):
     """Splitting a word is slow, and most words have been seen before."""
 
-    def __missing__(self, word: bytes) -> str:
+    def __missing__(self, word: bytes) -> bytes:
         text = _plain((word[:MAX_WORD_BYTES] if word.isascii() else word).decode(errors="replace"))
         if text.isalpha() and text[1:].islower():  # As most are, which is one part.
             found = text.casefold()
@@ -61,8 +65,8 @@ class _WordTerms(dict[bytes, str]):
             found = " ".join(
                 [" ".join([*parts, "".join(parts)] if parts[1:] else parts) for parts in _split(text)]
             )
-        self[word] = found
-        return found
+        self[word] = encoded = found.encode()
+        return encoded
 
 
 class _PlainLetters(dict[int, str]):

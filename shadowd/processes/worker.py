@@ -5,7 +5,6 @@ import os
 import pickle
 import struct
 import sys
-import traceback
 
 from shadowd.processes.platform import hide_memory
 
@@ -31,6 +30,8 @@ def _answer(call: bytes) -> bytes:
         function, arguments = pickle.loads(call)
         return pickle.dumps((function(*arguments), None))
     except Exception as error:
+        import traceback  # Not at the top: it would slow every start.
+
         error.add_note(traceback.format_exc())
         return pickle.dumps((None, error))
 

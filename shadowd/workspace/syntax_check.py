@@ -1,10 +1,11 @@
 """What tree-sitter alone can say about a file or an edit. Runs in workers."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 
 from shadowd.index.outline import CALLABLE_KINDS, Definition, Outline, outline
@@ -37,10 +38,11 @@ class _Version:
         parsed = outline(path.name, text) or Outline([], [])
         self._source, self._uses = parsed.source, parsed.uses
         self.lines = text.split("\n")
+        self._line_starts = [0, *accumulate(len(line) + 1 for line in parsed.source.split(b"\n"))]
         self.errors = [Problem(path, *error) for error in parsed.errors]
         self.definitions = [each for each in parsed.definitions if not each.local]
         functions = [each for each in self.definitions if each.kind in _CALLED]
-        self.function_lines = {n for each in functions for n in range(each.line, each.end_line + 1)}
+        self.function_lines = {n for each in functions for n in range(each.line, self._span(each).stop)}
 
     def calls(self, symbol: str) -> list[Reference]:
         _, name = split_qualified(symbol)
@@ -50,10 +52,16 @@ class _Version:
     def texts(self) -> Iterator[tuple[Definition, tuple[str, ...]]]:
         """A type's text leaves out its methods, so that editing one does not count as changing the type."""
         for each in self.definitions:
-            numbers: Iterable[int] = range(each.first_line, min(each.end_line, len(self.lines)) + 1)
+            numbers: Iterable[int] = self._span(each)
             if each.kind not in _CALLED:
                 numbers = (number for number in numbers if number not in self.function_lines)
             yield each, (each.parent, *filter(None, (self.lines[number - 1].strip() for number in numbers)))
+
+    def _span(self, definition: Definition) -> range:
+        """The numbers of its lines. They begin above its name if annotations or a return type do."""
+        start, end = definition.byte_range
+        first, last = (bisect_right(self._line_starts, offset) for offset in (start, end - 1))
+        return range(first, min(last, len(self.lines)) + 1)
 
 
 _version = lru_cache(MAX_VERSIONS_KEPT)(_Version)
