@@ -27,7 +27,7 @@ from tests.support.indexing import real_project
 from tests.support.processes import descendants
 
 AIDER = "aider-chat==0.86.2"
-ROUNDS = 5
+ROUNDS = 9
 COPIES = 10
 TASKS = (
     "fix QuerySet.select_related with deferred fields",

@@ -18,6 +18,12 @@ class _Round:
         if self.error:
             raise self.error
 
+    async def ends_within(self, seconds: float) -> bool:
+        with anyio.move_on_after(seconds):
+            await self.wait()
+            return True
+        return False
+
 
 class Chore:
     """Runs one round at a time, as a task of the daemon: a caller who stops waiting does not cancel it."""

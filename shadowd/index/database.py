@@ -14,6 +14,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 BUSY_SECONDS = 30
+MAX_WAL_PAGES = 4000  # Past this, as when writers never pause, a commit does its own checkpoint.
 CHUNKS_PER_FILE = 4096  # A chunk's id is its file's id times this, plus its place in the file.
 
 name_hash = zlib.crc32
@@ -108,13 +109,15 @@ def read(
 
 @contextmanager
 def writing(database: Database) -> Iterator[sqlite3.Connection]:
-    """One transaction. Closing may sync the file, so the next writer does not wait for that."""
-    with _opened(database) as db, _turn_to_write(database.path):
-        db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("BEGIN IMMEDIATE")
-        yield db
-        db.execute("UPDATE revision SET token = random()")
-        db.execute("COMMIT")
+    """One transaction. The next writer does not wait for its checkpoint, which syncs the file."""
+    with _opened(database) as db:
+        db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {MAX_WAL_PAGES}")
+        with _turn_to_write(database.path):
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+            db.execute("UPDATE revision SET token = random()")
+            db.execute("COMMIT")
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 @contextmanager

@@ -149,11 +149,6 @@ class Index:
 
     async def _find_changes(self) -> None:
         try:
-            await self._compare()
+            await (await self._open()).survey()
         except IndexLost:
-            await self._compare()
-
-    async def _compare(self) -> None:
-        filler = await self._open()
-        await self._tree.check.run()
-        await filler.compare()
+            await (await self._open()).survey()

@@ -48,10 +48,14 @@ def compare(database: Database, folders: dict[str, dict[str, Stamp]]) -> list[St
         if stored.pop(path := folder + name, None) != (size, mtime)
     ]
     if stored:
-        with writing(database) as db:
-            for path in stored:
-                _remove(db, path)
+        remove(database, list(stored))
     return stale
+
+
+def remove(database: Database, paths: list[str]) -> None:
+    with writing(database) as db:
+        for path in paths:
+            _remove(db, path)
 
 
 def stored_folders(db: sqlite3.Connection) -> list[str]:

@@ -24,7 +24,8 @@ def describe(tree: Tree, filler: Filler | None, checked: bool, size_bytes: int) 
     totals = filler.totals if filler else NO_TOTALS
     found = max(tree.files - totals.left_out, totals.indexed)
     # The totals are counted once a pass, and progress is shown more often.
-    indexed = max(found - filler.backlog, 0) if filler and filler.backlog else totals.indexed
+    backlog = filler.backlog if filler and filler.compared_at else 0
+    indexed = max(found - backlog, 0) if backlog else totals.indexed
     if tree.oversized:
         lack = "The project is too large to index whole. Choose a folder with `shadow index --focus DIR`."
     elif filler is None or filler.lost:
