@@ -14,7 +14,7 @@ from shadowd.lsp.launch import Choice, server_environment
 from shadowd.lsp.recipes.base import Setup, Site
 from shadowd.lsp.scratch import scratch_folder
 from shadowd.lsp.sources import stamp_of, survey
-from shadowd.lsp.unwatched import Unwatched
+from shadowd.lsp.unwatched import Unwatched, is_outlying
 from shadowd.processes.children import Child
 from shadowd.runtime import Runtime
 
@@ -94,10 +94,11 @@ class Server:
         }
         if len(relevant) > MAX_CHANGES or any(Path(file).name in self._recipe.manifests for file in relevant):
             return False
+        known = {file for file in relevant if file in self._files or file in self._polled}
         await client.catch_up(
-            created=[self.root / file for file in relevant if relevant[file] and file not in self._files],
-            changed=[self.root / file for file in relevant if relevant[file] and file in self._files],
-            deleted=[self.root / file for file in relevant if not relevant[file] and file in self._files],
+            created=[self.root / file for file in relevant if relevant[file] and file not in known],
+            changed=[self.root / file for file in relevant if relevant[file] and file in known],
+            deleted=[self.root / file for file in relevant if not relevant[file] and file in known],
             sparing=edited,
         )
         self._cursor, self._polled = cursor, polled
@@ -135,7 +136,7 @@ class Server:
             endings = (*self._recipe.language_ids, *self._recipe.watched)
             self._unwatched = Unwatched(self.root, endings, self._files)
         self._polled = await self._poll()
-        self._files |= self._polled.keys()
+        self._files |= {file for file in self._polled if not is_outlying(file)}
         manifests = [file for file in self._files if file.rpartition("/")[2] in self._recipe.manifests]
         manifests.sort(key=lambda file: (file.count("/"), file))
         return [self.root / file for file in manifests[:MAX_MANIFESTS]]

@@ -1,23 +1,34 @@
-"""Source files that the index does not watch but a server reads, such as generated ones that git ignores."""
+"""Source files that the index does not watch but a server reads, such as generated and vendored ones."""
 
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from shadowd.lsp.sources import DEPENDENCY_FOLDERS, stamp_of
+from shadowd.lsp.sources import stamp_of
 
+# For the project's own folders, and again for the outlying ones, so that neither crowds out the other.
 MAX_FOLDERS = 1000
 MAX_FILES = 1000
 MAX_ENTRIES_PER_FOLDER = 5000
+
+_NEVER_POLLED = (".git", ".hg", ".jj", ".svn", "node_modules", "__pycache__")
+_OUTLYING = re.compile(r"(?:^|/)(?:\.[^/]*|vendor|target)/")
+
+
+def is_outlying(path: str) -> bool:
+    """Whether it is under a hidden folder, `vendor` or `target`, which are seldom the project's own."""
+    return _OUTLYING.search(path) is not None
 
 
 @dataclass
 class _Listing:
     stamp: object
     folders: list[str] = field(default_factory=list)
+    outlying: list[str] = field(default_factory=list)  # The folders that are so, if this one is not.
     files: list[str] = field(default_factory=list)
 
 
@@ -30,25 +41,44 @@ class Unwatched:
 
     def stamps(self) -> dict[str, object]:
         """Runs in a thread. Only folders that have changed are listed again."""
-        folders, listings = [""], {}
+        own = self._walk([""])
+        outlying = self._walk([folder for listing in own.values() for folder in listing.outlying])
+        self._listings = own | outlying
+        return self._stamps(own) | self._stamps(outlying)
+
+    def _walk(self, folders: list[str]) -> dict[str, _Listing]:
+        listings = {}
         for folder in islice(folders, MAX_FOLDERS):
             known, stamp = self._listings.get(folder), stamp_of(self._root + folder)
             listings[folder] = known if known and known.stamp == stamp else self._list(folder, stamp)
             folders += listings[folder].folders
-        self._listings = listings
+        return listings
+
+    def _stamps(self, listings: dict[str, _Listing]) -> dict[str, object]:
         files = (file for listing in listings.values() for file in listing.files)
         return {file: stamp_of(self._root + file) for file in islice(files, MAX_FILES)}
 
     def _list(self, folder: str, stamp: object) -> _Listing:
-        listing = _Listing(stamp)
+        listing, marks = _Listing(stamp), _marks_of_no_sources(folder)
         with suppress(OSError), os.scandir(self._root + folder) as entries:
             for entry in islice(entries, MAX_ENTRIES_PER_FOLDER):
                 name, path = entry.name, folder + entry.name
-                if name == "pyvenv.cfg" and folder:
+                if name in marks:
                     return _Listing(stamp)
                 if not entry.is_dir(follow_symlinks=False):
                     if name.endswith(self._endings) and path not in self._watched:
                         listing.files.append(path)
-                elif not name.startswith(".") and name not in (*DEPENDENCY_FOLDERS, "__pycache__"):
-                    listing.folders.append(f"{path}/")
+                elif name not in _NEVER_POLLED:
+                    leaves = is_outlying(f"{name}/") and not is_outlying(folder)
+                    (listing.outlying if leaves else listing.folders).append(f"{path}/")
         return listing
+
+
+def _marks_of_no_sources(folder: str) -> list[str]:
+    """Entries that show this folder to be an environment, a cache such as Cargo's, or another checkout."""
+    marks = ["pyvenv.cfg", "conda-meta"] if folder else []
+    if is_outlying(folder):
+        marks.append("CACHEDIR.TAG")
+    if "/." in f"/{folder}":  # Elsewhere it may be a submodule.
+        marks.append(".git")
+    return marks

@@ -154,6 +154,57 @@ async def test_a_generated_file_that_git_ignores_is_followed_too(agent, language
     assert await broken_lines() == {4}
 
 
+# A language, a library's path and text, and the files that call it. The first of those is checked.
+OUTLYING_LIBRARIES = {
+    "python-vendor": (
+        "python",
+        "vendor/shapes.py",
+        "def area(width: int) -> int:\n    return 1\n",
+        {"a.py": "from vendor.shapes import area\narea(2)\n"},
+    ),
+    "go-vendor": (
+        "go",
+        "vendor/example.test/shapes/shapes.go",
+        "package shapes\n\nfunc Area(width int) int { return 1 }\n",
+        {
+            "a.go": 'package a; import "example.test/shapes"\nvar _ = shapes.Area(2)\n',
+            "go.mod": "module example.test/a\n\ngo 1.21\n\nrequire example.test/shapes v1.0.0\n",
+            "vendor/modules.txt": "# example.test/shapes v1.0.0\n## explicit\nexample.test/shapes\n",
+        },
+    ),
+    "c-hidden": (
+        "c",
+        ".made/shapes.h",
+        "int area(int width);\n",
+        {"a.c": '#include ".made/shapes.h"\nint size(void) { return area(2); }\n'},
+    ),
+    "rust-target": (
+        "rust",
+        "src/target/mod.rs",
+        "pub fn area(width: u32) -> u32 { 1 }\n",
+        {
+            "src/lib.rs": "mod target;\npub fn size() -> u32 { target::area(2) }\n",
+            "Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\nedition = "2021"\n',
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("case", OUTLYING_LIBRARIES)
+async def test_a_file_in_a_folder_that_the_index_skips_is_followed_too(agent, case):
+    language, library, text, callers = OUTLYING_LIBRARIES[case]
+
+    async def broken_lines():
+        return [error.line for error in (await agent.check(next(iter(callers)))).errors]
+
+    write_files(agent.root, callers | {library: text})
+    assert await broken_lines() == []
+    write_files(agent.root, {library: text.replace(*SAMPLES[language].widened)})
+    assert await broken_lines() == [2]
+    write_files(agent.root, {library: text})
+    assert await broken_lines() == []
+
+
 @pytest.mark.parametrize("program", [BASEDPYRIGHT, PYLSP], ids=["basedpyright", "pylsp"])
 async def test_a_server_named_in_the_config_reports_only_new_errors(agent, program):
     agent.configure(diagnostics_wait_ms=30_000, servers={"python": {"command": str(program)}})
