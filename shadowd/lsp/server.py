@@ -92,7 +92,7 @@ class Server:
         relevant = {
             file: os.path.isfile(self.root / file) for file in changed if file.endswith(self._endings)
         }
-        if len(relevant) > MAX_CHANGES or any(Path(file).name in self._recipe.manifests for file in relevant):
+        if len(relevant) > MAX_CHANGES or any(map(self._is_manifest, relevant)):
             return False
         known = {file for file in relevant if file in self._files or file in self._polled}
         await client.catch_up(
@@ -137,9 +137,11 @@ class Server:
             self._unwatched = Unwatched(self.root, endings, self._files)
         self._polled = await self._poll()
         self._files |= {file for file in self._polled if not is_outlying(file)}
-        manifests = [file for file in self._files if file.rpartition("/")[2] in self._recipe.manifests]
-        manifests.sort(key=lambda file: (file.count("/"), file))
+        manifests = sorted(filter(self._is_manifest, self._files), key=lambda file: (file.count("/"), file))
         return [self.root / file for file in manifests[:MAX_MANIFESTS]]
+
+    def _is_manifest(self, file: str) -> bool:
+        return file.rpartition("/")[2] in self._recipe.manifests and not is_outlying(file)
 
     async def _poll(self) -> dict[str, object]:
         return await anyio.to_thread.run_sync(self._unwatched.stamps) if self._unwatched else {}

@@ -28,7 +28,7 @@ def is_outlying(path: str) -> bool:
 class _Listing:
     stamp: object
     folders: list[str] = field(default_factory=list)
-    outlying: list[str] = field(default_factory=list)  # The folders that are so, if this one is not.
+    outlying: list[str] = field(default_factory=list)  # Subfolders where the outlying part begins.
     files: list[str] = field(default_factory=list)
 
 
@@ -69,8 +69,8 @@ class Unwatched:
                     if name.endswith(self._endings) and path not in self._watched:
                         listing.files.append(path)
                 elif name not in _NEVER_POLLED:
-                    leaves = is_outlying(f"{name}/") and not is_outlying(folder)
-                    (listing.outlying if leaves else listing.folders).append(f"{path}/")
+                    becomes_outlying = is_outlying(f"{name}/") and not is_outlying(folder)
+                    (listing.outlying if becomes_outlying else listing.folders).append(f"{path}/")
         return listing
 
 

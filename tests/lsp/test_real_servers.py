@@ -205,6 +205,16 @@ async def test_a_file_in_a_folder_that_the_index_skips_is_followed_too(agent, ca
     assert await broken_lines() == []
 
 
+@pytest.mark.parametrize(("manifest", "replaced"), [("lib/setup.py", True), (".eggs/lib/setup.py", False)])
+async def test_only_a_manifest_of_the_projects_own_replaces_the_server(agent, manifest, replaced):
+    pids = set()
+    for name in ("a.py", manifest):
+        write_files(agent.root, {name: "x = 1\n"})
+        await agent.check("a.py")
+        pids.add((await agent.status("python")).pid)
+    assert len(pids) == 1 + replaced
+
+
 @pytest.mark.parametrize("program", [BASEDPYRIGHT, PYLSP], ids=["basedpyright", "pylsp"])
 async def test_a_server_named_in_the_config_reports_only_new_errors(agent, program):
     agent.configure(diagnostics_wait_ms=30_000, servers={"python": {"command": str(program)}})
