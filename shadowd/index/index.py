@@ -64,13 +64,12 @@ class Index:
     async def refresh(self) -> State:
         """Takes in what changed on disk. Of a large change it waits for one pass, and the rest goes on."""
         filler = await self._open()
+        checked_before = filler.compared_at is not None
         still_filling = filler.backlog > PASS_FILES
-        with anyio.move_on_after(
-            CHECK_WAIT_SECONDS if filler.compared_at else FIRST_CHECK_WAIT_SECONDS
-        ) as check:
+        with anyio.move_on_after(CHECK_WAIT_SECONDS if checked_before else FIRST_CHECK_WAIT_SECONDS) as check:
             await self._survey.run()
         filler = self._filler or filler
-        if filler.working and not check.cancelled_caught:
+        if filler.working and not (check.cancelled_caught and checked_before):
             with anyio.move_on_after(CHECK_WAIT_SECONDS if still_filling else PASS_WAIT_SECONDS):
                 await filler.next_pass.join()
                 while filler.working and filler.backlog <= PASS_FILES:
@@ -96,7 +95,7 @@ class Index:
         return await (await self._open()).call(database.read, function, *arguments)
 
     async def fill(self) -> None:
-        """Returns once every file is in. A project that is too large gets only one pass."""
+        """Returns once every file is in. A project that proves too large gets only one more pass."""
         await self._survey.run()
         while (filler := self._filler) and filler.working:
             await filler.next_pass.join()

@@ -23,10 +23,6 @@ MAX_REMEMBERED_CHANGES = 4096
 clock = count(1)  # Shared by all projects, so that a reading from one that was closed is merely old.
 
 
-def folder_of(path: str) -> str:
-    return path[: path.rfind("/") + 1]
-
-
 class Tree:
     """Folders are relative to the root and end in a slash. The root itself is ""."""
 
@@ -58,7 +54,8 @@ class Tree:
         return self._runtime.workers if self.has_code else self._runtime.bulk_workers
 
     def has(self, path: str) -> bool:
-        return path.rpartition("/")[2] in self.listings.get(folder_of(path), EMPTY).files
+        folder, slash, name = path.rpartition("/")
+        return name in self.listings.get(folder + slash, EMPTY).files
 
     async def changes_since(self, cursor: int | None) -> tuple[int, list[str] | None]:
         """The next cursor, and the files made, changed or deleted since this one: None if too many."""

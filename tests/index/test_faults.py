@@ -4,7 +4,7 @@ import shutil
 import anyio
 import pytest
 
-from shadowd.index import filler, ingest, location, tree
+from shadowd.index import backlog, filler, ingest, location, tree
 from shadowd.index import index as index_module
 from shadowd.index.index import Index
 from tests.support.indexing import found
@@ -107,7 +107,8 @@ async def test_two_daemons_share_an_index(index, project, runtime):
 async def test_an_index_that_is_still_filling_answers_and_says_so(index, project, monkeypatch):
     for module in (filler, index_module):
         monkeypatch.setattr(module, "PASS_FILES", 5)
-    monkeypatch.setattr(filler, "BATCH_FILES", 2)
+    for module in (filler, backlog):
+        monkeypatch.setattr(module, "BATCH_FILES", 2)
     make_files(project, {f"docs/{n}.md": "needle" for n in range(200)} | {"z/core.py": "needle"})
     assert "z/core.py" in await found(index, "needle")
     state = index.state()
@@ -144,7 +145,7 @@ async def test_a_project_that_is_too_large_asks_for_a_focus_and_reuses_its_scan(
 async def test_a_project_that_is_too_large_gets_one_whole_pass(index, project, monkeypatch):
     monkeypatch.setattr(tree, "MAX_FILES", 10)
     monkeypatch.setattr(filler, "PASS_FILES", 40)
-    monkeypatch.setattr(filler, "BATCH_FILES", 30)
+    monkeypatch.setattr(backlog, "BATCH_FILES", 30)
     make_files(project, {f"{n}.py": "needle" for n in range(100)})
     await index.fill()
     assert (await index.read(ingest.totals)).indexed == 40

@@ -3,7 +3,9 @@
 import anyio
 import pytest
 
-from shadowd.index import filler, ingest
+from shadowd.errors import Failure
+from shadowd.index import backlog, ingest
+from shadowd.index import index as index_module
 from shadowd.index.filler import Filler
 from shadowd.index.index import Index
 from shadowd.index.tree import Tree
@@ -73,7 +75,7 @@ async def test_stored_folders_are_kept_until_the_listing_shows_them_gone(
 
 @pytest.mark.parametrize("rule", ["data/", "*.txt"])
 async def test_files_that_are_ignored_while_they_wait_stay_out(index, project, monkeypatch, rule):
-    monkeypatch.setattr(filler, "BATCH_FILES", 2)
+    monkeypatch.setattr(backlog, "BATCH_FILES", 2)
     make_files(project, {f"data/{n}.txt": "needle" for n in range(300)} | {"a.py": "needle"})
     reading = Gate(monkeypatch, Filler, "_add", "data/0.txt")
     async with anyio.create_task_group() as tasks:
@@ -85,3 +87,52 @@ async def test_files_that_are_ignored_while_they_wait_stay_out(index, project, m
         reading.opened.set()
     assert await found(index, "needle") == ["a.py"]
     assert (await index.read(ingest.totals)).indexed == 2
+
+
+async def test_a_first_answer_waits_for_a_pass_even_if_the_listing_is_slow(index, project, monkeypatch):
+    make_files(project, dict.fromkeys(("top.py", "deep/er.py"), "needle"))
+    listing, reading = Gate(monkeypatch, Tree, "_list", "deep/"), Gate(monkeypatch, Filler, "_add", "top.py")
+    monkeypatch.setattr(index_module, "FIRST_CHECK_WAIT_SECONDS", 0)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(index.fill)
+        await reading.reached.wait()
+        reading.opened.set()
+        assert (await index.refresh())[1:3] == (1, False)
+        listing.opened.set()
+
+
+async def test_a_batch_that_fails_during_the_listing_loses_no_file(index, project, monkeypatch):
+    paths = ["a/b/two.py", "a/one.py", "top.py"]
+    make_files(project, dict.fromkeys(paths, "needle"))
+    shallow, deep = (Gate(monkeypatch, Tree, "_list", folder) for folder in ("a/", "a/b/"))
+    comparing, call = anyio.Event(), Filler.call
+
+    async def failing_once(self, function, *arguments, **options):
+        if function is ingest.compare and "a/" in arguments[0]:
+            comparing.set()
+        if function is ingest.add and not shallow.opened.is_set():
+            shallow.opened.set()
+            await comparing.wait()
+            deep.opened.set()
+            raise Failure("disk I/O error", "io_error")
+        return await call(self, function, *arguments, **options)
+
+    monkeypatch.setattr(Filler, "call", failing_once)
+    await index.fill()
+    assert await index.read(stored) == paths
+
+
+async def test_a_file_that_is_let_in_again_while_it_is_taken_out_is_kept(index, project, monkeypatch):
+    make_files(project, {"a.txt": "needle"})
+    call, rules = Filler.call, {ingest.add: "a.txt", ingest.remove: ""}
+
+    async def changing_the_rules(self, function, *arguments, **options):
+        if function in rules:
+            make_files(project, {".ignore": rules.pop(function)})
+            await self.survey()
+        return await call(self, function, *arguments, **options)
+
+    monkeypatch.setattr(Filler, "call", changing_the_rules)
+    await index.fill()
+    assert not rules
+    assert await found(index, "needle") == ["a.txt"]
