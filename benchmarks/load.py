@@ -4,6 +4,7 @@ Usage, from the repository's root: python -m benchmarks.load [crowd] [long] [nei
 """
 
 import asyncio
+import os
 import shutil
 import sys
 import sysconfig
@@ -74,6 +75,7 @@ async def neighbours(rig) -> None:
     for name, size in (("huge.log", 2048), ("large.txt", 19)):
         with open(rig.project / name, "wb") as file:
             file.writelines([*[megabyte] * size, b"version 0\n"])
+    os.sync()  # Else the first chat's log waits for the disk to take in these files.
     edits = [
         call("Edit", file_path="large.txt", old_string=f"version {n}", new_string=f"version {n + 1}")
         for n in range(5)
@@ -142,6 +144,8 @@ async def soak(rig) -> None:
 
 async def main() -> None:
     cases = {case.__name__: case for case in (crowd, long, neighbours, soak)}
+    if not cases.keys() >= set(sys.argv[1:]):
+        sys.exit(__doc__)
     for name in sys.argv[1:] or cases:
         async with running() as rig:
             await cases[name](rig)
