@@ -27,7 +27,9 @@ WINDOW, TURNS, STEPS_PER_TURN = 200_000, 10, 30
 READ_PRICE, WRITE_PRICE, LOOKBACK_BLOCKS = 0.1, 1.25, 20
 SUMMARY = "What was done, and what remains. " * 180
 DAEMON = "import shadowd.__main__ as daemon; daemon.main()"
-WITHOUT_FADING = "import shadowd.chat.fading as f; f.at_cold_start = f.under_pressure = lambda *_: []; "
+WITHOUT_FADING = (
+    "import shadowd.chat.context.fading as f; f.at_cold_start = f.under_pressure = lambda *_: []; "
+)
 
 
 class Till:

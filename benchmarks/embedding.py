@@ -29,7 +29,7 @@ from shadowd.index import chunks
 from shadowd.runtime import open_runtime
 from shadowd.service import Caller, Client
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.semantic import meaning_for
+from shadowd.workspace.semantic.loader import meaning_for
 from tests.support.gguf_models import LLAMA_SERVER, embedding_model
 from tests.support.llama import configure
 from tests.support.processes import wait_until

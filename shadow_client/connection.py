@@ -161,7 +161,7 @@ class Connection:
             for line in self._link.read(deadline):
                 self._deliver(json.loads(line))
         except EOFError:
-            self._end(f"the daemon ended unexpectedly ({self._link.last_words()})")
+            self._end(f"the daemon ended unexpectedly ({self._link.stderr_tail()})")
         except ValueError:
             if not self._closing:  # Else a signal may have cost us part of a line.
                 self._end("the daemon sent a line that is not JSON")

@@ -16,7 +16,7 @@ from shadow_client.places import DAEMON_COMMAND, daemon_environment
 START_SECONDS = 60
 EXIT_SECONDS = 5
 POLL_SECONDS = 0.01
-LAST_WORDS_BYTES = 500
+STDERR_TAIL_BYTES = 500
 
 
 class PrivateDaemon(Link):
@@ -33,7 +33,7 @@ class PrivateDaemon(Link):
             os.close(its_input)
             os.close(its_output)
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return ("" if self._errors.closed else _last_line(self._errors.fileno())) or "it gave no reason"
 
     def close(self) -> None:
@@ -100,5 +100,5 @@ def try_lock(descriptor: int) -> bool:
 
 
 def _last_line(descriptor: int) -> str:
-    start = max(0, os.fstat(descriptor).st_size - LAST_WORDS_BYTES)
-    return os.pread(descriptor, LAST_WORDS_BYTES, start).decode(errors="replace").strip().rpartition("\n")[2]
+    start = max(0, os.fstat(descriptor).st_size - STDERR_TAIL_BYTES)
+    return os.pread(descriptor, STDERR_TAIL_BYTES, start).decode(errors="replace").strip().rpartition("\n")[2]

@@ -37,7 +37,7 @@ class Link:
     def write(self, data: bytes, deadline: float | None) -> None:
         write_all(self._outgoing, data, deadline)
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """Where to learn why the daemon ended."""
         return f"its log is {self._log}"
 

@@ -8,10 +8,10 @@ from typing import Generic, Protocol, TypeVar
 from anyio.abc import TaskGroup
 
 from shadowd.runtime import Runtime
-from shadowd.validation import Model
+from shadowd.validation import Schema
 
-A = TypeVar("A", bound=Model)
-R = TypeVar("R", bound=Model)
+A = TypeVar("A", bound=Schema)
+R = TypeVar("R", bound=Schema)
 
 
 class Progress(Protocol):

@@ -12,7 +12,7 @@ from shadowd.jsonbytes import Json
 MAX_PROBLEMS_SHOWN = 3
 
 
-class Model(BaseModel):
+class Schema(BaseModel):
     """Ignores unknown fields. Its validator is built on first use, which keeps start-up short."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)

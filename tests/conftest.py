@@ -9,6 +9,7 @@ from shadowd.config.folders import Folders
 from shadowd.redaction import without_keys
 from shadowd.runtime import open_runtime
 from shadowd.service import Caller, Client
+from shadowd.validation import parse
 from tests.support.file_tools import FileChat
 
 pytest_plugins = ["tests.support.cli", "tests.support.daemons", "tests.support.fake_model"]
@@ -52,3 +53,13 @@ async def caller(runtime, project):
 @pytest.fixture
 async def file_chat(caller, profile):
     return FileChat(caller, profile / "chat")
+
+
+@pytest.fixture
+def ask(caller):
+    """Calls a service in this process, for the many cases that need no daemon of their own."""
+
+    async def call(service, **arguments):
+        return await service.run(parse(service.arguments, arguments), caller)
+
+    return call

@@ -17,9 +17,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["shadowd"]):
-    from shadowd.chat import fading, ledger, summary
-    from shadowd.chat.content import clean_catchup, clean_input, surplus_images
-    from shadowd.chat.meanwhile import changes_text
+    from shadowd.chat import ledger, summary
+    from shadowd.chat.context import fading
+    from shadowd.chat.context.reminders import changes_text
+    from shadowd.chat.context.sanitize import clean_catchup, clean_input, surplus_images
     from shadowd.errors import Failure
     from shadowd.jsonbytes import encode
     from shadowd.lsp.frames import FrameParser, frame

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import anyio
 
-from shadowd.chat.engine import Engine
+from shadowd.chat.context.window import ContextWindow
 from shadowd.chat.loop import Ending, run_loop
-from shadowd.chat.thread import Draft, Thread, Toolbox
+from shadowd.chat.run import AgentRun, Draft, Toolbox
 from shadowd.errors import explain
 from shadowd.model.blocks import text_block, text_of, user_message
 from shadowd.store.transcript import Transcript
@@ -22,11 +22,11 @@ HANDOVER_SECONDS = (
 
 
 async def run_branch(
-    toolbox: Toolbox, max_steps: int, parent: Thread, before: Transcript, call_id: str, task: str
+    toolbox: Toolbox, max_steps: int, parent: AgentRun, before: Transcript, call_id: str, task: str
 ) -> Result:
     opening = user_message([text_block(parent.model.redactor.text(f"{ROLE}\n\n{task}"))])
     journal = Draft(before.after({"kind": "message", "message": opening}))
-    thread = Thread(journal, parent.model, parent.channel.tagged(branch=call_id))
+    thread = AgentRun(journal, parent.model, parent.channel.tagged(branch=call_id))
     steered = parent.inbox.steered
     toolbox = replace(toolbox, fork=None, context=replace(toolbox.context, steered=steered))
 
@@ -39,7 +39,7 @@ async def run_branch(
         async with anyio.create_task_group() as group:
             group.start_soon(yield_to_steer)
             if not steered.is_set():
-                ending = await run_loop(thread, toolbox, Engine(thread), max_steps)
+                ending = await run_loop(thread, toolbox, ContextWindow(thread), max_steps)
             group.cancel_scope.cancel()
     except Exception as error:
         return Result(f"The branch failed: {explain(error)}", is_error=True)

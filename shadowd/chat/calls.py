@@ -11,15 +11,15 @@ from typing import Any
 
 import anyio
 
-from shadowd.chat.content import clean_result
-from shadowd.chat.thread import Thread, Toolbox
+from shadowd.chat.context.sanitize import clean_result
+from shadowd.chat.run import AgentRun, Toolbox
 from shadowd.errors import Failure, explain, innermost
 from shadowd.jsonbytes import Json
 from shadowd.model.reply import Reply
 from shadowd.protocol.events import Decision, HostResult
 from shadowd.protocol.methods import HostTool
 from shadowd.store.transcript import Transcript
-from shadowd.tools.base import Context, Preview, Result, Tool
+from shadowd.tools.base import Preview, Result, Tool, ToolContext
 from shadowd.tools.output import capped
 from shadowd.validation import parse
 
@@ -41,7 +41,7 @@ OUR_META = ("not_run", "checksum")  # For telling repeats. The host does not get
 
 
 class Calls:
-    def __init__(self, thread: Thread, toolbox: Toolbox, before: Transcript | None) -> None:
+    def __init__(self, thread: AgentRun, toolbox: Toolbox, before: Transcript | None) -> None:
         self._thread, self._toolbox, self._before = thread, toolbox, before
         self._versions = (
             thread.transcript.versions.copy()
@@ -79,8 +79,8 @@ class Calls:
                 for call in batch:
                     running.start_soon(self._run_one, call)
         for call in batch:
-            for sighting in self._results.get(call["id"], STOPPED).seen:
-                self._versions.record(sighting, call["id"], self._thread.transcript.steps)
+            for view in self._results.get(call["id"], STOPPED).seen:
+                self._versions.record(view, call["id"], self._thread.transcript.steps)
 
     async def _run_one(self, call: Json) -> None:
         tool, fork = self._toolbox.offered.get(call["name"]), self._toolbox.fork
@@ -118,7 +118,7 @@ class Calls:
             raise Failure(f"The host's reply to tool.call is not valid: {error}") from None
         return Result(answer.content, bool(answer.is_error))
 
-    async def _run_native(self, tool: Tool[Any], call: Json, context: Context) -> None:
+    async def _run_native(self, tool: Tool[Any], call: Json, context: ToolContext) -> None:
         channel = self._thread.channel
         preview, refusal = await self._preview(tool, call, context)
         decision = await self._check(tool, call, preview, refusal)
@@ -153,7 +153,7 @@ class Calls:
                     )
 
     async def _preview(
-        self, tool: Tool[Any], call: Json, context: Context
+        self, tool: Tool[Any], call: Json, context: ToolContext
     ) -> tuple[Preview | None, str | None]:
         """What the call would do, or else why it cannot be shown to the host, and so must not run."""
         if tool.preview is None:
@@ -205,7 +205,7 @@ def _arguments(tool: Tool[Any], call: Json) -> Any:
         raise Failure(f"Wrong arguments for {tool.name}: {error}. Correct them and call it again.") from None
 
 
-async def _presentable(result: Result, context: Context) -> Result:
+async def _presentable(result: Result, context: ToolContext) -> Result:
     return await capped(clean_result(result, context.redactor), context)
 
 

@@ -8,11 +8,11 @@ import anyio
 from shadowd.errors import Failure
 from shadowd.redaction import Redactor
 from shadowd.runtime import Runtime
-from shadowd.store.blobs import Blobs
-from shadowd.store.compare import line_counts
-from shadowd.store.current import current_version
-from shadowd.store.edits import Edits
+from shadowd.store.changes import Edits
 from shadowd.store.versions import DELETED, SeenFile, Versions
+from shadowd.undo.compare import line_counts
+from shadowd.undo.contents import Contents
+from shadowd.undo.current import current_version
 
 COUNTING_TIMEOUT_SECONDS = 5.0
 
@@ -22,14 +22,14 @@ async def changed_files(
 ) -> tuple[list[str], dict[str, str]]:
     """A line for each change not yet told, and the versions to pass to `Versions.tell` once it is."""
     files = dict(versions.files)
-    untold = await anyio.to_thread.run_sync(_untold, files, abandon_on_cancel=True) if files else {}
+    unreported = await anyio.to_thread.run_sync(_unreported, files, abandon_on_cancel=True) if files else {}
     counts: dict[str, str] = {}
-    if seen := {path: files[path].version for path, now in untold.items() if now != DELETED}:
+    if seen := {path: files[path].version for path, now in unreported.items() if now != DELETED}:
         with suppress(Failure):  # The turn does not wait long, or fail, for the sake of two numbers.
-            blobs = Blobs(folder, redactor)
-            counts = await runtime.workers.run(line_counts, blobs, seen, timeout=COUNTING_TIMEOUT_SECONDS)
+            contents = Contents(folder, redactor)
+            counts = await runtime.workers.run(line_counts, contents, seen, timeout=COUNTING_TIMEOUT_SECONDS)
     lines = []
-    for path, now in untold.items():
+    for path, now in unreported.items():
         if now == files[path].version:
             what = "is again as you last saw it"
         elif now == DELETED:
@@ -38,14 +38,14 @@ async def changed_files(
             what = f"changed ({counts[path]})" if path in counts else "changed"
         undone = path in edits.restored and (edits.restored[path] or DELETED) == now
         lines.append(f"{path} {what}{': the user undid your changes' if undone else ''}.")
-    return lines, untold
+    return lines, unreported
 
 
-def _untold(files: dict[str, SeenFile]) -> dict[str, str]:
-    untold = {}
+def _unreported(files: dict[str, SeenFile]) -> dict[str, str]:
+    unreported = {}
     for path, seen in files.items():
         with suppress(Failure, OSError):  # Unreadable for now. The next use of it will say so.
             now = current_version(Path(path)) or DELETED
             if now != (seen.told or seen.version):
-                untold[path] = now
-    return untold
+                unreported[path] = now
+    return unreported

@@ -7,17 +7,17 @@ from pathlib import Path
 import anyio
 import httpx
 
-from shadowd.chat.channel import Channel, Peer
-from shadowd.chat.thread import Model
+from shadowd.chat.events import Channel, Peer
+from shadowd.chat.run import Model
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
 from shadowd.model.client import ModelClient
 from shadowd.model.network import open_transport
 from shadowd.protocol.methods import ModelCall
 from shadowd.redaction import Redactor
+from shadowd.shell.tasks import Tasks
 from shadowd.store.log import ChatLog
-from shadowd.store.tasks import Tasks
-from shadowd.workspace.observer import PendingChecks
+from shadowd.workspace.checks.observer import PendingChecks
 
 
 class Chat:

@@ -19,7 +19,7 @@ class Steer:
 
 
 @dataclass(frozen=True)
-class Mail:
+class PendingInput:
     """What was waiting at one moment."""
 
     task_notes: dict[str, str] = field(default_factory=dict)
@@ -50,10 +50,10 @@ class Inbox:
         self.steers.append(steer)
         self.steered.set()
 
-    def peek(self) -> Mail:
-        return Mail(self._task_notes(), tuple(self.steers))
+    def peek(self) -> PendingInput:
+        return PendingInput(self._task_notes(), tuple(self.steers))
 
-    def remove(self, delivered: Mail) -> None:
+    def remove(self, delivered: PendingInput) -> None:
         del self.steers[: len(delivered.steers)]
         if delivered.steers and not self.steers:
             self.steered = anyio.Event()

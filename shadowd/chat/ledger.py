@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from shadowd.chat.fading import newest_real
+from shadowd.chat.context.fading import newest_real
 from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import text_of
 from shadowd.protocol.methods import TaskInfo

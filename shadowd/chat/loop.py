@@ -7,12 +7,12 @@ waits short, so the log is fit to be sent at whatever point the loop ends.
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from shadowd.chat.asking import Relay, ask
 from shadowd.chat.calls import Calls
-from shadowd.chat.engine import Engine
-from shadowd.chat.inbox import Mail
+from shadowd.chat.context.window import ContextWindow
+from shadowd.chat.inbox import PendingInput
+from shadowd.chat.model_call import StreamForwarder, ask
 from shadowd.chat.repeats import Repeats
-from shadowd.chat.thread import Thread, Toolbox, now_ms
+from shadowd.chat.run import AgentRun, Toolbox, now_ms
 from shadowd.jsonbytes import Json
 from shadowd.model.blocks import with_usable_ids
 from shadowd.model.reply import Reply
@@ -24,7 +24,7 @@ class Ending:
     reply: Reply | None = None
 
 
-async def run_loop(thread: Thread, toolbox: Toolbox, engine: Engine, max_steps: int) -> Ending:
+async def run_loop(thread: AgentRun, toolbox: Toolbox, engine: ContextWindow, max_steps: int) -> Ending:
     repeats = Repeats()
     while thread.step < max_steps:
         await engine.prepare()
@@ -46,7 +46,7 @@ async def run_loop(thread: Thread, toolbox: Toolbox, engine: Engine, max_steps: 
 
         goes_on = thread.step < max_steps and not thread.stop.requested
         paused = reply.stop_reason == "pause_turn" and not results
-        mail = thread.inbox.peek() if goes_on and not paused else Mail()
+        mail = thread.inbox.peek() if goes_on and not paused else PendingInput()
         if results or mail:
             await engine.close_step(results, mail, goes_on)
         if thread.stop.requested:
@@ -56,9 +56,9 @@ async def run_loop(thread: Thread, toolbox: Toolbox, engine: Engine, max_steps: 
     return Ending("max_steps")
 
 
-async def _next_reply(thread: Thread, engine: Engine) -> Reply | None:
+async def _next_reply(thread: AgentRun, engine: ContextWindow) -> Reply | None:
     """The model's message. After a stop, the blocks that were complete, or None if it had not begun."""
-    relay, reply = Relay(thread), None
+    relay, reply = StreamForwarder(thread), None
     with thread.stop.interrupts():
         reply = await ask(thread, relay, engine.make_room)
     if reply is None and relay.attempt.started:
@@ -66,7 +66,7 @@ async def _next_reply(thread: Thread, engine: Engine) -> Reply | None:
     return reply and replace(reply, blocks=with_usable_ids(reply.blocks, thread.transcript.call_ids))
 
 
-async def _log_reply(thread: Thread, reply: Reply) -> None:
+async def _log_reply(thread: AgentRun, reply: Reply) -> None:
     message = {"role": "assistant", "content": thread.model.redactor.json(reply.blocks)}
     entries: list[Json] = [{"kind": "message", "message": message}] if reply.blocks else []
     tokens = {"tokens": reply.context_tokens} if reply.context_tokens else {}

@@ -32,7 +32,7 @@ class Repeats:
             streak = next((each for each in earlier if each.same == same), _Streak(same, 0, ""))
             copy = transcript.answers.get(streak.last_full_copy)
             if streak.length >= FULL_COPIES and copy and not copy.faded and not result.meta.get("not_run"):
-                seen = tuple(sighting for sighting in result.seen if "lines" not in sighting)
+                seen = tuple(view for view in result.seen if "lines" not in view)
                 shortened[call["id"]] = Result(f"{REPEATED} (step {copy.step}).", result.is_error, seen=seen)
             else:
                 streak = replace(streak, last_full_copy=call["id"])

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from shadowd.chat import fading
-from shadowd.chat.asking import RetryRelay, ask
-from shadowd.chat.thread import Draft, Thread
+from shadowd.chat.context import fading
+from shadowd.chat.model_call import RetryForwarder, ask
+from shadowd.chat.run import AgentRun, Draft
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import THINKING, Content, as_blocks, text_block, text_of, user_message
@@ -22,7 +22,9 @@ will carry on from that summary alone. Call no tools. Cover:
 - what remains, and the very next step."""
 
 
-async def summarise(thread: Thread, prompt: str | None, system: list[Json] | None, window: int | None) -> str:
+async def summarise(
+    thread: AgentRun, prompt: str | None, system: list[Json] | None, window: int | None
+) -> str:
     """Logs nothing. Raises Failure unless the model gave a whole summary."""
     question = {"kind": "message", "message": user_message([text_block((prompt or "").strip() or PROMPT)])}
     transcript = thread.transcript
@@ -36,7 +38,7 @@ async def summarise(thread: Thread, prompt: str | None, system: list[Json] | Non
         side.journal = Draft(smaller) if smaller else side.journal
         return smaller is not None
 
-    return _whole_summary(await ask(side, RetryRelay(thread), make_room))
+    return _whole_summary(await ask(side, RetryForwarder(thread), make_room))
 
 
 def _whole_summary(reply: Reply) -> str:

@@ -8,20 +8,20 @@ from functools import partial
 
 import anyio
 
-from shadowd.chat import fading
 from shadowd.chat.branch import run_branch
 from shadowd.chat.changed_files import changed_files
-from shadowd.chat.channel import Channel
 from shadowd.chat.chat import Chat
-from shadowd.chat.compaction import compact
-from shadowd.chat.content import clean_catchup, clean_input
-from shadowd.chat.engine import Engine
+from shadowd.chat.context import fading
+from shadowd.chat.context.compaction import compact
+from shadowd.chat.context.reminders import changes_text
+from shadowd.chat.context.sanitize import clean_catchup, clean_input
+from shadowd.chat.context.settings import offered_tools, turn_settings, with_built_in_prompt
+from shadowd.chat.context.window import ContextWindow
+from shadowd.chat.events import Channel
 from shadowd.chat.inbox import Inbox, Steer
 from shadowd.chat.loop import run_loop
-from shadowd.chat.meanwhile import changes_text
-from shadowd.chat.offer import offered_tools, turn_settings, with_built_in_prompt
+from shadowd.chat.run import AgentRun, HostOptions, Model, Toolbox, now_ms
 from shadowd.chat.stop import Stop
-from shadowd.chat.thread import Asks, Model, Thread, Toolbox, now_ms
 from shadowd.errors import Failure, explain, innermost
 from shadowd.files.atomic import write_atomic
 from shadowd.jsonbytes import Json, encode
@@ -32,8 +32,8 @@ from shadowd.redaction import Redactor
 from shadowd.service import Caller
 from shadowd.store.catalog import note_folder
 from shadowd.store.wire import FORMAT
-from shadowd.tools.base import Context
-from shadowd.workspace.observer import Observer
+from shadowd.tools.base import ToolContext
+from shadowd.workspace.checks.observer import Observer
 
 CACHE_TTL_MS = {None: 300_000, "5m": 300_000, "1h": 3_600_000}
 
@@ -51,9 +51,9 @@ class Turn:
         self._settings = turn_settings(params, self._offered, self._redactor)
         self._input = clean_input(params.input, "input", self._redactor)
         clean_catchup(params.catchup, set(), self._redactor)
-        self._inbox = Inbox(lambda: chat.tasks.untold())
+        self._inbox = Inbox(lambda: chat.tasks.unreported())
         self._observer = Observer(self._caller, chat.pending_checks) if params.code_intel else None
-        self._thread: Thread | None = None
+        self._thread: AgentRun | None = None
 
     def steer(self, params: TurnSteer) -> None:
         self._inbox.add(Steer(params.id, clean_input(params.input, "input", self._redactor)))
@@ -88,7 +88,7 @@ class Turn:
             files, told = await changed_files(
                 runtime, chat_log.folder, transcript.versions, self._redactor, chat_log.state.edits
             )
-        tasks = self._chat.tasks.untold()
+        tasks = self._chat.tasks.unreported()
         changes = changes_text(transcript, files, list(tasks.values()), params.cwd, now_ms())
         late_checks = self._observer and self._observer.late_report()
         opening = [text_block(self._redactor.text(news)) for news in (changes, late_checks) if news]
@@ -108,7 +108,7 @@ class Turn:
 
     async def _converse(self, model: Model, channel: Channel) -> str:
         chat_log, limits = self._chat.log, self._params.limits
-        thread = self._thread = Thread(chat_log, model, channel, self._inbox, self.stop)
+        thread = self._thread = AgentRun(chat_log, model, channel, self._inbox, self.stop)
         cold = self._cache_is_cold()
         await self._log_settings(cold)
         if cold and (fade := fading.at_cold_start(chat_log.transcript)):
@@ -118,7 +118,7 @@ class Turn:
             await compact(thread, chat_log, self._chat.tasks, limits.context_tokens)
             await self._log_settings(cold=True)
 
-        engine = Engine(
+        engine = ContextWindow(
             thread,
             limits.context_tokens,
             compact_and_renew_prompt if self._params.auto_compact is True else None,
@@ -143,7 +143,7 @@ class Turn:
 
     def _toolbox(self) -> Toolbox:
         chat, limits = self._chat, self._params.limits
-        context = Context(
+        context = ToolContext(
             caller=self._caller,
             folder=chat.log.folder,
             call_id="",
@@ -156,7 +156,9 @@ class Turn:
             steered=anyio.Event(),
             observer=self._observer,
         )
-        asks = Asks(reads=self._params.check_reads, previews=self._params.previews, end=self._params.tool_end)
+        asks = HostOptions(
+            reads=self._params.check_reads, previews=self._params.previews, end=self._params.tool_end
+        )
         toolbox = Toolbox(self._offered, context, asks, fork=None)
         return replace(toolbox, fork=partial(run_branch, toolbox, limits.max_steps))
 

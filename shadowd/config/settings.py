@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shadowd.validation import Model
+from shadowd.validation import Schema
 
 Language = Literal["rust", "typescript", "python", "go", "c"]
 
@@ -25,7 +25,7 @@ def _without_blanks(value: Any) -> Any:
     return {key: item for key, item in value.items() if item is not None}
 
 
-class Section(Model):
+class Section(Schema):
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, value: Any) -> Any:

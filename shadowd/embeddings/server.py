@@ -21,7 +21,7 @@ from shadowd.processes.children import Child, Processes
 START_TIMEOUT_SECONDS = 60.0
 ANSWER_TIMEOUT_SECONDS = 60.0
 START_POLL_SECONDS = 0.02
-LAST_WORDS_SECONDS = 1.0
+STDERR_TAIL_SECONDS = 1.0
 MAX_TOKENS = 2048
 MAX_LOG_BYTES = 8192
 MAX_REASON_CHARS = 200
@@ -95,7 +95,7 @@ class Server:
         except TimeoutError:
             raise Failure(f"llama-server did not {action} within {seconds:g} s") from None
         except httpx.HTTPError as error:
-            with anyio.move_on_after(LAST_WORDS_SECONDS):
+            with anyio.move_on_after(STDERR_TAIL_SECONDS):
                 await self.ended.wait()
                 raise Failure(self._cause_of_death()) from None
             raise Failure(f"llama-server could not be reached ({explain(error)})") from None

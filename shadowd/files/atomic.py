@@ -24,7 +24,7 @@ def write_new(path: Path, data: bytes) -> None:
     """Quicker than `write_atomic`, but a crash can leave a part. Raises FileExistsError."""
     fd = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
     try:
-        with blaming(path):
+        with errors_name_path(path):
             write_at(fd, data, 0)
     except OSError:
         path.unlink()
@@ -39,7 +39,7 @@ class Draft:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._name: Path | None = None
-        with blaming(path):
+        with errors_name_path(path):
             self.fd = self._open()
 
     def __enter__(self) -> "Draft":
@@ -50,10 +50,10 @@ class Draft:
         self._drop_name()
 
     def write(self, data: bytes) -> None:
-        with blaming(self._path):
+        with errors_name_path(self._path):
             write_at(self.fd, data, 0)
 
-    def imitate(self, original: os.stat_result) -> None:
+    def copy_metadata(self, original: os.stat_result) -> None:
         """Takes on the owner, mode and extended attributes of `path`. PermissionError if not the owner."""
         own = os.fstat(self.fd)
         if (own.st_uid, own.st_gid) != (original.st_uid, original.st_gid):
@@ -66,7 +66,7 @@ class Draft:
 
     def create(self) -> None:
         """Becomes `path`, or raises FileExistsError."""
-        with blaming(self._path):
+        with errors_name_path(self._path):
             try:
                 self._link(self._path)
             except OSError as error:
@@ -77,7 +77,7 @@ class Draft:
 
     def replace(self, via: Path | None = None) -> None:
         """Becomes `path`. A rename needs a name for an instant, which is in the folder `via` if it can be."""
-        with blaming(self._path):
+        with errors_name_path(self._path):
             if via is not None and self._name is None:
                 with suppress(OSError):  # Another file system.
                     self._name = self._link(_temporary_name(via))
@@ -125,7 +125,7 @@ def sync_path(path: Path) -> None:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def errors_name_path(path: Path) -> Iterator[None]:
     """Makes an OSError name `path`, rather than a temporary file or nothing."""
     try:
         yield

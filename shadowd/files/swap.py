@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shadowd.errors import Failure
-from shadowd.files.atomic import Draft, blaming, write_at
+from shadowd.files.atomic import Draft, errors_name_path, write_at
 from shadowd.files.document import common_ends
 from shadowd.files.regular import open_regular, read_up_to, require_writable
 
@@ -17,11 +17,11 @@ LOCK_WAIT_SECONDS = 0.8  # A stop waits for the write, and must take less than a
 LOCK_RETRY_SECONDS = 0.002
 
 
-class Overtaken(Failure):
+class FileChanged(Failure):
     """The file is no longer as it was when the change was worked out."""
 
     @classmethod
-    def at(cls, path: Path) -> "Overtaken":
+    def at(cls, path: Path) -> "FileChanged":
         return cls(f"{path} changed a moment ago, so nothing was written. Read it again.", "conflict")
 
 
@@ -39,7 +39,7 @@ def create(path: Path, data: bytes, umask: int) -> None:
             draft.create()
     except OSError as error:
         remove_empty(folders)
-        raise Overtaken.at(path) if isinstance(error, FileExistsError) else error from None
+        raise FileChanged.at(path) if isinstance(error, FileExistsError) else error from None
 
 
 def replace(path: Path, old: bytes, new: bytes, via: Path | None = None) -> None:
@@ -48,18 +48,18 @@ def replace(path: Path, old: bytes, new: bytes, via: Path | None = None) -> None
     try:
         with Draft(path) as draft:
             draft.write(new)
-            with blaming(path):
+            with errors_name_path(path):
                 os.fsync(draft.fd)
             with _unchanged(path, old) as status:
                 if status.st_nlink == 1:
-                    draft.imitate(status)
+                    draft.copy_metadata(status)
                     draft.replace(via)
                     return
     except OSError as error:
         # Another's file or folder, an owner unknown in this container, or a file that is a mount point.
         if error.errno not in (errno.EPERM, errno.EACCES, errno.EROFS, errno.EINVAL, errno.EBUSY):
             raise
-    with _unchanged(path, old), blaming(path):
+    with _unchanged(path, old), errors_name_path(path):
         _rewrite(path, old, new)
 
 
@@ -111,10 +111,10 @@ def _unchanged(path: Path, expected: bytes) -> Iterator[os.stat_result]:
             # Whoever had the lock before may have renamed another file into this one's place.
             status = os.lstat(path)
             if not same or not os.path.samestat(status, os.fstat(file.fileno())):
-                raise Overtaken.at(path)
+                raise FileChanged.at(path)
             yield status
     except FileNotFoundError:
-        raise Overtaken.at(path) from None
+        raise FileChanged.at(path) from None
 
 
 def _lock(path: Path, fd: int) -> None:

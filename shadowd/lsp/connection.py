@@ -18,7 +18,7 @@ from shadowd.processes.children import Child
 from shadowd.processes.pipes import Pipe
 
 STALL_SECONDS = 10.0
-LAST_WORDS_SECONDS = 0.5  # For the exit code and the end of stderr, once stdout has closed.
+STDERR_TAIL_SECONDS = 0.5  # For the exit code and the end of stderr, once stdout has closed.
 MAX_OUTBOX_BYTES = 128 * 1024 * 1024
 MAX_STDERR_BYTES = 8 * 1024
 MAX_QUOTED_CHARS = 200
@@ -185,7 +185,7 @@ class Connection:
                     await anyio.sleep(REST_SECONDS)
 
     async def _mourn(self, reason: str) -> None:
-        with anyio.move_on_after(LAST_WORDS_SECONDS):
+        with anyio.move_on_after(STDERR_TAIL_SECONDS):
             reason = f"ended with exit code {await self._child.wait()}"
             await self._stderr_closed.wait()
         words = " ".join(self._stderr.decode(errors="replace").split())[-MAX_QUOTED_CHARS:]

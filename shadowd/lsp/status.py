@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from shadowd.errors import Failure
 from shadowd.files.project import project_root
 from shadowd.service import Caller
-from shadowd.validation import Model, OsText
+from shadowd.validation import OsText, Schema
 
 
-class ServerStatus(Model):
+class ServerStatus(Schema):
     language: str
     name: OsText
     path: OsText | None = None  # None if it was not found.

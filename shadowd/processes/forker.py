@@ -10,7 +10,7 @@ import signal
 import socket
 from contextlib import suppress
 
-from shadowd.processes.keeper import SHRUGGED_OFF, reap, serve, signal_all, watch_deaths
+from shadowd.processes.keeper import IGNORED_SIGNALS, reap, serve, signal_all, watch_deaths
 from shadowd.processes.platform import adopt_orphans, descendants
 
 MAX_IDLE_KEEPERS = 2
@@ -18,7 +18,7 @@ MAX_IDLE_KEEPERS = 2
 
 def main() -> None:
     """Each message on standard input brings a keeper's socket and its child's three descriptors."""
-    for number in SHRUGGED_OFF:
+    for number in IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     adopt_orphans()
     daemon, deaths, keepers = socket.socket(fileno=0), watch_deaths(), _Keepers()

@@ -23,8 +23,8 @@ from shadowd.processes.platform import adopt_orphans, descendants
 REPORT = struct.Struct("i")
 NONE_LEFT = 0x100  # Added to the exit code of a process that leaves no descendant.
 KILL_PATIENCE_SECONDS = 5  # A process of another user, or one stuck in the kernel, cannot be killed.
-SHRUGGED_OFF = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_RESTORED_FOR_CHILDREN = (*SHRUGGED_OFF, signal.SIGPIPE, signal.SIGXFSZ)
+IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_RESTORED_FOR_CHILDREN = (*IGNORED_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def serve(forker: socket.socket) -> None:

@@ -34,7 +34,7 @@ async def _feed(child: Child) -> None:
     await child.stop(GRACE_SECONDS)
 
 
-async def _pass_on_last_words(child: Child) -> None:
+async def _pass_on_stderr_tail(child: Child) -> None:
     kept = b""
     async for chunk in child.stderr:
         kept = (kept + chunk)[-KEPT_STDERR_BYTES:]
@@ -49,7 +49,7 @@ async def _run(argv: list[str], cwd: str, env: dict[str, str]) -> int:
         anyio.create_task_group() as outputs,
     ):
         outputs.start_soon(_relay, child.stdout, Pipe(1))
-        outputs.start_soon(_pass_on_last_words, child)
+        outputs.start_soon(_pass_on_stderr_tail, child)
         async with anyio.create_task_group() as feeding:
             feeding.start_soon(_feed, child)
             await child.wait()

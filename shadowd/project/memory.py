@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from shadowd.config.settings import Settings
+from shadowd.files.confined import read_under
 from shadowd.files.text import decode, with_newlines
-from shadowd.project.confined import read_under
+from shadowd.permissions.trust import is_trusted
 from shadowd.project.notes import MAX_NOTES_BYTES, NOTES
-from shadowd.project.trust import is_trusted
 
 
 def trusted_notes(settings: Settings, project: Path) -> str:

@@ -5,9 +5,9 @@ import re
 from pathlib import Path, PurePath
 
 from shadowd.errors import Failure
+from shadowd.files.confined import open_folder
 from shadowd.files.document import Document
-from shadowd.project.confined import open_folder
-from shadowd.project.rewrite import rewrite
+from shadowd.files.rewrite import rewrite
 
 NOTES = PurePath(".shadow/memory/project.md")
 MAX_NOTES_BYTES = 16 * 1024

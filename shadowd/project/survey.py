@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 
+from shadowd.files.confined import open_folder, read_under
 from shadowd.files.ignore import Ignores
 from shadowd.files.secret import is_secret
 from shadowd.files.text import decode, with_newlines
 from shadowd.jsonbytes import Json
 from shadowd.project import manifests
-from shadowd.project.confined import open_folder, read_under
 
 MAX_ENTRIES = 20_000
 MAX_DEPTH = 16

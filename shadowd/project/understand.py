@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from pydantic import Field
 
 from shadowd.files.project import project_root
-from shadowd.project.trust import require_trust
+from shadowd.permissions.trust import require_trust
 from shadowd.service import Caller, Service
-from shadowd.validation import Model, OsText
+from shadowd.validation import OsText, Schema
 
 MAX_SHOWN = 12  # Of each list, in the text. The JSON has more.
 
 
-class Request(Model):
+class Request(Schema):
     save: bool = Field(default=False, description="Also keep a summary in .shadow/memory/project.md.")
 
 
-class Manifest(Model):
+class Manifest(Schema):
     path: OsText
     ecosystem: str
     name: OsText | None = None
@@ -24,24 +24,24 @@ class Manifest(Model):
     broken: bool | None = None
 
 
-class LikelyCommand(Model):
+class LikelyCommand(Schema):
     command: str
     cwd: OsText
 
 
-class LargeFile(Model):
+class LargeFile(Schema):
     path: OsText
     bytes: int
 
 
-class Marker(Model):
+class Marker(Schema):
     path: OsText
     line: int
     marker: str
     text: OsText
 
 
-class Report(Model):
+class Report(Schema):
     root: OsText = Field(description="What every other path here is relative to.")
     languages: dict[str, int] = Field(description="Source files of each, the most first.")
     manifests: list[Manifest]

@@ -9,25 +9,25 @@ from shadowd.errors import Failure
 from shadowd.files.project import project_root
 from shadowd.project.git import DIFF_OPTIONS, Git
 from shadowd.service import Caller, Service
-from shadowd.validation import Model, OsText
+from shadowd.validation import OsText, Schema
 
 MAX_SUBJECT_CHARS = 300
 # Padded or cut by git, so that one endless subject cannot crowd out the other commits.
 _LOG_FORMAT = f"--format=%H %aI %<({MAX_SUBJECT_CHARS},trunc)%s"
 
 
-class Question(Model):
+class Question(Schema):
     path: OsText | None = Field(default=None, description="A file or folder; by default the whole project.")
     count: int = Field(default=10, ge=1, le=50, description="How many commits, 1 to 50.")
 
 
-class Commit(Model):
+class Commit(Schema):
     hash: str
     subject: str
     date: str
 
 
-class Evidence(Model):
+class Evidence(Schema):
     commits: list[Commit]
     diff: str
     staged_diff: str

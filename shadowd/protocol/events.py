@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 
 from shadowd.jsonbytes import Json
 from shadowd.protocol.methods import Block, Empty, Session, TaskState
-from shadowd.validation import Model, OsText
+from shadowd.validation import OsText, Schema
 
 Effect = Literal["read", "edit", "shell"]
 
@@ -33,7 +33,7 @@ class MessageEnd(InStep):
     stop_reason: str | None
 
 
-class Call(Model):
+class Call(Schema):
     id: str
     name: str
     input: Json
@@ -57,18 +57,18 @@ class ToolCheck(ToolCall):
     )
 
 
-class Decision(Model):
+class Decision(Schema):
     decision: Literal["allow", "deny"]
     input: Json | None = None
     message: str | None = None
 
 
-class HostResult(Model):
+class HostResult(Schema):
     content: str | list[Block]
     is_error: bool | None = None
 
 
-class ToolMeta(Model):
+class ToolMeta(Schema):
     duration_ms: int
     exit_code: int | None = None
     task_id: str | None = None
@@ -88,7 +88,7 @@ class ToolEnd(ToolResult):
     meta: ToolMeta
 
 
-class TaskChange(Model):
+class TaskChange(Schema):
     id: str
     command: str
     state: TaskState
@@ -116,7 +116,7 @@ class Compaction(InChat):
     state: Literal["start", "done", "failed"]
 
 
-class TurnError(Model):
+class TurnError(Schema):
     message: str
     status: int | None = None
     body: Any = None
@@ -135,7 +135,7 @@ class UserInput(InChat):
     input: list[Json]
 
 
-class Progress(Model):
+class Progress(Schema):
     model_config = ConfigDict(extra="allow")
 
     request: str | float = Field(description="The id of the request that is being worked on.")
@@ -144,7 +144,7 @@ class Progress(Model):
     total: float | None = None
 
 
-NOTIFICATIONS: dict[str, type[Model]] = {
+NOTIFICATIONS: dict[str, type[Schema]] = {
     "step.start": InStep,
     "model.event": ModelEvent,
     "message.end": MessageEnd,
@@ -159,7 +159,7 @@ NOTIFICATIONS: dict[str, type[Model]] = {
     "tool.result": ToolResult,  # To watchers, and to a host that has turned `tool_end` off.
 }
 
-HOST_REQUESTS: dict[str, tuple[type[Model], type[Model]]] = {
+HOST_REQUESTS: dict[str, tuple[type[Schema], type[Schema]]] = {
     "tool.check": (ToolCheck, Decision),
     "tool.call": (ToolCall, HostResult),
     "tool.end": (ToolEnd, Empty),

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
 
 from shadowd.jsonbytes import MAX_NUMBER, Json
-from shadowd.validation import AbsolutePath, Folder, Model, OsText
+from shadowd.validation import AbsolutePath, Folder, OsText, Schema
 
 PROTOCOL = 1
 RESERVED_REQUEST_FIELDS = ("model", "system", "tools", "messages", "stream")
@@ -41,7 +41,7 @@ Input = Annotated[list[Block], Field(min_length=1)]
 TaskState = Literal["running", "exited", "stopped"]
 
 
-class Params(Model):
+class Params(Schema):
     """Hosts in many languages write null for a field that they have no value for."""
 
     @model_validator(mode="before")
@@ -50,16 +50,16 @@ class Params(Model):
         return {name: v for name, v in given.items() if v is not None} if isinstance(given, dict) else given
 
 
-class Empty(Model):
+class Empty(Schema):
     pass
 
 
-class ClientInfo(Model):
+class ClientInfo(Schema):
     name: str
     version: str
 
 
-class Initialize(Model):
+class Initialize(Schema):
     protocol: Literal[1]
     data_dir: AbsolutePath | None = Field(
         default=None, description="Where chats are kept. Required on stdio."
@@ -69,7 +69,7 @@ class Initialize(Model):
     umask: int | None = Field(default=None, ge=0, le=0o777)
 
 
-class Initialized(Model):
+class Initialized(Schema):
     protocol: int
     version: str
     pid: int
@@ -132,7 +132,7 @@ class Cache(Params):
     ttl: Literal["5m", "1h"] | None = None
 
 
-class CatchupMessage(Model):
+class CatchupMessage(Schema):
     role: Literal["user", "assistant"]
     content: str | list[Block]
 
@@ -165,7 +165,7 @@ class TurnStart(ModelCall):
     tool_end: StrictBool = True
 
 
-class TurnStarted(Model):
+class TurnStarted(Schema):
     turn: str = Field(pattern=r"^[0-9a-f]{16}$")
 
 
@@ -174,7 +174,7 @@ class TurnSteer(Session):
     input: Input
 
 
-class SessionInfo(Model):
+class SessionInfo(Schema):
     exists: bool
     cursor: Any
     messages: int
@@ -187,7 +187,7 @@ class SessionCompact(ModelCall):
     prompt: str | None = None
 
 
-class Compacted(Model):
+class Compacted(Schema):
     summary: str
     messages_before: int
     messages_after: int
@@ -200,7 +200,7 @@ class SessionList(Params):
     limit: int = Field(default=100, ge=1, le=10_000)
 
 
-class SessionSummary(Model):
+class SessionSummary(Schema):
     session: str
     cwd: OsText | None
     title: str
@@ -208,7 +208,7 @@ class SessionSummary(Model):
     running: bool
 
 
-class Sessions(Model):
+class Sessions(Schema):
     sessions: list[SessionSummary] = Field(description="Newest first.")
 
 
@@ -217,13 +217,13 @@ class SessionHistory(Session):
     limit: int = Field(default=100, ge=1, le=1000)
 
 
-class HistoryMessage(Model):
+class HistoryMessage(Schema):
     role: Literal["user", "assistant"]
     content: str | list[Json]
     compaction: bool = Field(default=False, description="The context restarted from this message.")
 
 
-class History(Model):
+class History(Schema):
     messages: list[HistoryMessage]
     next: int | None
 
@@ -234,27 +234,27 @@ class SessionDiff(Session):
     )
 
 
-class FileDiff(Model):
+class FileDiff(Schema):
     path: OsText
     created: bool
     diff: str
 
 
-class Diff(Model):
+class Diff(Schema):
     turn: str | None
     files: list[FileDiff]
 
 
-class Undone(Model):
+class Undone(Schema):
     turn: str | None = Field(description="Null if there was nothing to undo.")
     files: list[OsText]
 
 
-class Watching(Model):
+class Watching(Schema):
     running: bool
 
 
-class TaskInfo(Model):
+class TaskInfo(Schema):
     id: str
     command: str
     state: TaskState
@@ -263,7 +263,7 @@ class TaskInfo(Model):
     output_path: OsText
 
 
-class Tasks(Model):
+class Tasks(Schema):
     tasks: list[TaskInfo]
 
 
@@ -271,11 +271,11 @@ class TaskStop(Session):
     task: str
 
 
-class TaskStopped(Model):
+class TaskStopped(Schema):
     stopped: bool
 
 
-class DaemonStatus(Model):
+class DaemonStatus(Schema):
     pid: int
     version: str
     socket: OsText | None
@@ -284,34 +284,34 @@ class DaemonStatus(Model):
     turns: int
 
 
-class ToolDefinition(Model):
+class ToolDefinition(Schema):
     name: str
     description: str
     input_schema: Json
 
 
-class ToolList(Model):
+class ToolList(Schema):
     tools: list[ToolDefinition] = Field(description="The eight.")
 
 
-class ServiceInfo(Model):
+class ServiceInfo(Schema):
     method: str
     tool: str | None
     description: str
     input_schema: Json
 
 
-class ServiceList(Model):
+class ServiceList(Schema):
     services: list[ServiceInfo]
 
 
-class InFolder(Model):
+class InFolder(Schema):
     """What every service takes beside its own arguments."""
 
     cwd: Folder
 
 
-class ServiceResult(Model):
+class ServiceResult(Schema):
     data: Json
     text: str = Field(description="The same for a person or a model to read.")
     ok: bool = Field(description="False if it reports a failure, such as errors in a checked file.")

@@ -21,9 +21,9 @@ from shadowd.server.framing import LineParser
 from shadowd.server.lanes import Lanes
 from shadowd.server.link import MAX_BACKLOG_BYTES, Link
 from shadowd.service import Client
-from shadowd.validation import Model, parse
+from shadowd.validation import Schema, parse
 
-P = TypeVar("P", bound=Model)
+P = TypeVar("P", bound=Schema)
 
 MAX_SLOW_REQUESTS = 1024  # More are refused.
 MAX_QUICK_REQUESTS = 1024  # More are not read yet.
@@ -41,8 +41,8 @@ class Request:
 @dataclass(frozen=True)
 class Method(Generic[P]):
     params: type[P]
-    result: type[Model]
-    handle: Callable[[P, Request], Awaitable[Model]]
+    result: type[Schema]
+    handle: Callable[[P, Request], Awaitable[Schema]]
     slow: bool = False  # Its chat's later requests do not wait for it, and neither does a shutdown.
     failed: Code = "failed"  # The code for an error that has no more exact one.
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import anyio
 
+from shadowd.chat.registry import Chats
 from shadowd.runtime import Runtime
-from shadowd.server.chats import Chats
 
 IDLE_EXIT_SECONDS = 30 * 60.0
 

@@ -7,14 +7,14 @@ from pydantic import BaseModel
 
 from shadowd import __version__
 from shadowd.errors import Failure
-from shadowd.project.services import SERVICES as PROJECT_SERVICES
 from shadowd.protocol import methods as m
 from shadowd.server import sessions
 from shadowd.server.connection import Method, Request
+from shadowd.server.services import SERVICES as PROJECT_SERVICES
 from shadowd.service import Caller, Service
 from shadowd.tools.registry import DEFAULT_TOOLS
 from shadowd.validation import compact_schema, parse
-from shadowd.workspace.services import SERVICES as CODE_SERVICES
+from shadowd.workspace.services.table import SERVICES as CODE_SERVICES
 
 SERVICES = (*CODE_SERVICES, *PROJECT_SERVICES)
 

@@ -8,19 +8,20 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from shadowd.chat.channel import Channel
 from shadowd.chat.chat import Chat
-from shadowd.chat.compaction import compact
-from shadowd.chat.offer import host_system
-from shadowd.chat.thread import Thread
+from shadowd.chat.context.compaction import compact
+from shadowd.chat.context.settings import host_system
+from shadowd.chat.events import Channel
+from shadowd.chat.run import AgentRun
 from shadowd.chat.turn import Turn
 from shadowd.errors import Failure
 from shadowd.protocol import methods as m
 from shadowd.redaction import Redactor
 from shadowd.server.connection import Request
 from shadowd.service import Caller
-from shadowd.store import catalog, undo
+from shadowd.store import catalog
 from shadowd.store.log import LOG_NAME
+from shadowd.undo import commands
 
 
 async def turn_start(params: m.TurnStart, request: Request) -> m.TurnStarted:
@@ -68,7 +69,7 @@ async def compact_now(params: m.SessionCompact, request: Request) -> m.Compacted
         async with chat.connect(params, request.connection.client.env, m.Limits().retry_max) as model:
             given = None if params.system is None else system
             return await compact(
-                Thread(chat.log, model, channel), chat.log, chat.tasks, None, params.prompt, given
+                AgentRun(chat.log, model, channel), chat.log, chat.tasks, None, params.prompt, given
             )
 
 
@@ -90,7 +91,7 @@ async def history(params: m.SessionHistory, request: Request) -> m.History:
 async def diff(params: m.SessionDiff, request: Request) -> m.Diff:
     _existing(params, request)
     async with _reading(params, request) as chat:
-        return await undo.diff(
+        return await commands.diff(
             request.connection.daemon.runtime, chat.log.folder, chat.log.state.edits, params.turn
         )
 
@@ -98,7 +99,7 @@ async def diff(params: m.SessionDiff, request: Request) -> m.Diff:
 async def take_back(params: m.Session, request: Request) -> m.Undone:
     async with _writing(params, request) as (chat, _):
         runtime = request.connection.daemon.runtime
-        undone = await undo.undo(runtime, chat.log.folder, chat.log.state.edits, chat.log.append)
+        undone = await commands.undo(runtime, chat.log.folder, chat.log.state.edits, chat.log.append)
         await chat.log.commit()
         return undone
 

@@ -14,7 +14,7 @@ from shadowd.config.folders import make_private
 from shadowd.errors import Failure
 from shadowd.files.atomic import sync_path
 from shadowd.jsonbytes import Json
-from shadowd.store.edits import Edits
+from shadowd.store.changes import Edits
 from shadowd.store.tasks import TaskHistory
 from shadowd.store.transcript import Transcript
 from shadowd.store.wire import FORMAT, Line, damaged, read_lines

@@ -5,7 +5,7 @@ from typing import Any
 from shadowd.jsonbytes import MAX_NUMBER, Json
 from shadowd.model.blocks import is_content
 
-_SIGHTING = {"path": str, "version": str, "lines": [int]}
+_FILE_VIEW = {"path": str, "version": str, "lines": [int]}
 # A list stands for a list of that, and a dict for an object with those optional fields. "*" is any field.
 _FIELDS: dict[str, Json] = {
     "turn": {"turn": str, "cwd": str, "format": int},
@@ -13,7 +13,7 @@ _FIELDS: dict[str, Json] = {
     "message": {
         "from_user": int,
         "gauge": int,
-        "notes": {"*": {"seen": [_SIGHTING], "overflow_path": str}},
+        "notes": {"*": {"seen": [_FILE_VIEW], "overflow_path": str}},
         "files_told": {"*": str},
     },
     "model_call": {"at": int | float, "tokens": int | float | None},

@@ -163,8 +163,8 @@ class Transcript:
         content, is_error = result.get("content", ""), bool(result.get("is_error"))
         position, chars = len(self.messages), count_chars(content)
         self.answers[call["id"]] = Answer(call, content, is_error, self.steps, position, chars, notes)
-        for sighting in notes.get("seen", ()):
-            self.versions.record(sighting, call["id"], self.steps)
+        for view in notes.get("seen", ()):
+            self.versions.record(view, call["id"], self.steps)
 
     def _trim_unfinished(self) -> None:
         """A stopped message can end in thinking, or in a server's unanswered call. The API refuses both."""

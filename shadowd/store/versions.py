@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict
 from shadowd.jsonbytes import Json
 
 
-class Sighting(TypedDict):
+class FileView(TypedDict):
     """What one result showed or wrote of a file. It is logged in the same line as that result."""
 
     path: str  # Absolute, with symlinks resolved.
@@ -34,13 +34,13 @@ class SeenFile:
     version: str
     whole: bool = False
     ranges: tuple[tuple[int, int], ...] = ()  # All lines ever shown in full of this version, merged.
-    above: tuple[Shown, ...] = ()
+    in_context: tuple[Shown, ...] = ()
     told: str | None = None  # A later version, or DELETED, that the model has been told of but not seen.
 
     def step_showing(self, first: int, last: int) -> int | None:
         """The step since which all these lines have been in the context, if they are."""
-        for count, newest in enumerate(self.above, 1):
-            ranges = _merged([(shown.first, shown.last) for shown in self.above[:count]])
+        for count, newest in enumerate(self.in_context, 1):
+            ranges = _merged([(shown.first, shown.last) for shown in self.in_context[:count]])
             if any(start <= first and last <= end for start, end in ranges):
                 return newest.step
         return None
@@ -56,17 +56,17 @@ class Versions:
     def copy(self) -> "Versions":
         return Versions(dict(self.files))
 
-    def record(self, sighting: Sighting, call_id: str, step: int) -> None:
-        seen = self.files.get(sighting["path"])
-        if seen is None or seen.version != sighting["version"]:
-            seen = SeenFile(sighting["version"])
-        if "lines" in sighting:
-            first, last = sighting["lines"]
-            seen = replace(seen, above=(*seen.above, Shown(call_id, step, first, last)))
-            if not sighting.get("cut"):
+    def record(self, view: FileView, call_id: str, step: int) -> None:
+        seen = self.files.get(view["path"])
+        if seen is None or seen.version != view["version"]:
+            seen = SeenFile(view["version"])
+        if "lines" in view:
+            first, last = view["lines"]
+            seen = replace(seen, in_context=(*seen.in_context, Shown(call_id, step, first, last)))
+            if not view.get("cut"):
                 seen = replace(seen, ranges=_merged([*seen.ranges, (first, last)]))
-        whole = seen.whole or sighting.get("whole", False) or seen.ranges == ((1, sighting.get("total")),)
-        self.files[sighting["path"]] = replace(seen, whole=whole, told=None)
+        whole = seen.whole or view.get("whole", False) or seen.ranges == ((1, view.get("total")),)
+        self.files[view["path"]] = replace(seen, whole=whole, told=None)
 
     def tell(self, versions: Mapping[str, str]) -> None:
         for path in versions.keys() & self.files.keys():
@@ -75,8 +75,8 @@ class Versions:
     def fade(self, call_ids: Collection[str] | None = None) -> None:
         """These results, or all of them, have left the context."""
         for path, seen in self.files.items():
-            kept = () if call_ids is None else tuple(s for s in seen.above if s.call_id not in call_ids)
-            self.files[path] = replace(seen, above=kept)
+            kept = () if call_ids is None else tuple(s for s in seen.in_context if s.call_id not in call_ids)
+            self.files[path] = replace(seen, in_context=kept)
 
     def to_json(self) -> Json:
         return {"files": {path: {"version": s.version, "whole": s.whole} for path, s in self.files.items()}}

@@ -12,11 +12,11 @@ from shadowd.jsonbytes import Json
 from shadowd.protocol.events import Effect
 from shadowd.redaction import Redactor
 from shadowd.service import Caller
-from shadowd.store.tasks import Tasks
-from shadowd.store.versions import Sighting, Versions
-from shadowd.validation import Model, compact_schema
+from shadowd.shell.tasks import Tasks
+from shadowd.store.versions import FileView, Versions
+from shadowd.validation import Schema, compact_schema
 
-A = TypeVar("A", bound=Model)
+A = TypeVar("A", bound=Schema)
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Result:
     content: str | list[Json]
     is_error: bool = False
     meta: Json = field(default_factory=dict)  # For `tool.end`: exit_code, task_id, truncated, overflow_path.
-    seen: tuple[Sighting, ...] = ()
+    seen: tuple[FileView, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class FileObserver(Protocol):
 
 
 @dataclass(frozen=True)
-class Context:
+class ToolContext:
     """All that one call may use."""
 
     caller: Caller  # Its client's `env` already has the turn's variables laid over it.
@@ -78,9 +78,9 @@ class Tool(Generic[A]):
     description: str
     arguments: type[A]
     effect: Effect
-    run: Callable[[A, Context], Awaitable[Result]]
+    run: Callable[[A, ToolContext], Awaitable[Result]]
     parallel: bool = False  # It may run together with its neighbours.
-    preview: Callable[[A, Context, bool], Awaitable[Preview]] | None = None  # The flag asks for a diff.
+    preview: Callable[[A, ToolContext, bool], Awaitable[Preview]] | None = None  # The flag asks for a diff.
 
     @cached_property
     def definition(self) -> Json:

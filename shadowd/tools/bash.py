@@ -6,10 +6,10 @@ import anyio
 from pydantic import Field
 
 from shadowd.errors import Failure, explain
-from shadowd.store.command import Command, Output
-from shadowd.store.spool import Spool
-from shadowd.tools.base import Context, Result, Tool
-from shadowd.validation import Model, OsText
+from shadowd.shell.command import Command, Output
+from shadowd.shell.spool import Spool
+from shadowd.tools.base import Result, Tool, ToolContext
+from shadowd.validation import OsText, Schema
 
 MAX_WAIT_MS = 600_000
 MAX_BACKGROUND_TASKS = 100
@@ -33,14 +33,14 @@ UNATTENDED = {
 }
 
 
-class Arguments(Model):
+class Arguments(Schema):
     command: OsText
     description: str | None = Field(None, description="What it does, in a few words")
     timeout: float | None = Field(None, ge=0, description=f"Milliseconds to wait, at most {MAX_WAIT_MS}")
     run_in_background: bool | None = Field(None, description="Do not wait")
 
 
-async def run(arguments: Arguments, context: Context) -> Result:
+async def run(arguments: Arguments, context: ToolContext) -> Result:
     if arguments.run_in_background and len(context.tasks.running()) >= MAX_BACKGROUND_TASKS:
         raise Failure(f"{MAX_BACKGROUND_TASKS} background tasks are running. End some with TaskStop first.")
     command = await _start(arguments.command, context)
@@ -61,7 +61,7 @@ async def run(arguments: Arguments, context: Context) -> Result:
     return Result(text, meta=meta | {"task_id": task.id})
 
 
-async def _start(script: str, context: Context) -> Command:
+async def _start(script: str, context: ToolContext) -> Command:
     caller = context.caller
     env = {**caller.client.env, **UNATTENDED, "PWD": str(caller.cwd)}
     output = Output(Spool(context.folder, context.call_id, context.cap), context.cap, context.redactor)

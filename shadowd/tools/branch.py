@@ -2,15 +2,15 @@
 
 from pydantic import Field
 
-from shadowd.tools.base import Context, Result, Tool
-from shadowd.validation import Model
+from shadowd.tools.base import Result, Tool, ToolContext
+from shadowd.validation import Schema
 
 
-class Arguments(Model):
+class Arguments(Schema):
     task: str = Field(pattern=r"\S", description="What to find out, and what to report")
 
 
-async def run(arguments: Arguments, context: Context) -> Result:
+async def run(arguments: Arguments, context: ToolContext) -> Result:
     assert context.branch is not None
     return await context.branch(arguments.task)
 

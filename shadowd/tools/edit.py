@@ -5,19 +5,19 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from shadowd.tools.base import Context, Preview, Result, Tool
+from shadowd.tools.base import Preview, Result, Tool, ToolContext
 from shadowd.tools.file_calls import NewText, make_change, preview_change
 from shadowd.tools.file_work.replacing import Replacement
-from shadowd.validation import Model, OsText
+from shadowd.validation import OsText, Schema
 
 
-class OneEdit(Model):
+class OneEdit(Schema):
     old_string: str
     new_string: NewText
     replace_all: bool | None = None
 
 
-class Arguments(Model):
+class Arguments(Schema):
     file_path: OsText
     old_string: str | None = None
     new_string: NewText | None = None
@@ -41,11 +41,11 @@ class Arguments(Model):
         return tuple(Replacement(e.old_string or "", e.new_string or "", bool(e.replace_all)) for e in edits)
 
 
-async def run(arguments: Arguments, context: Context) -> Result:
+async def run(arguments: Arguments, context: ToolContext) -> Result:
     return await make_change(arguments.file_path, arguments.replacements, context)
 
 
-async def preview(arguments: Arguments, context: Context, with_diff: bool) -> Preview:
+async def preview(arguments: Arguments, context: ToolContext, with_diff: bool) -> Preview:
     return await preview_change(arguments.file_path, arguments.replacements, context, with_diff)
 
 

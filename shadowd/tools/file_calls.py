@@ -11,14 +11,14 @@ import anyio
 from pydantic import AfterValidator
 
 from shadowd.errors import Failure, explain
-from shadowd.files.swap import Overtaken, missing_folders
+from shadowd.files.swap import FileChanged, missing_folders
 from shadowd.jsonbytes import well_formed
 from shadowd.processes.workers import WorkerLost
-from shadowd.store.blobs import Blobs
-from shadowd.store.versions import Sighting
-from shadowd.tools.base import Context, Preview, Result
+from shadowd.store.versions import FileView
+from shadowd.tools.base import Preview, Result, ToolContext
 from shadowd.tools.file_work.changing import ChangedSinceSeen, Plan, Wanted, commit, plan
 from shadowd.tools.file_work.job import Job, NeedsWorker
+from shadowd.undo.contents import Contents
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -35,12 +35,12 @@ def _writable(text: str) -> str:
 NewText = Annotated[str, AfterValidator(_writable)]
 
 
-def job_for(file_path: str, context: Context) -> Job:
+def job_for(file_path: str, context: ToolContext) -> Job:
     given = context.path_of(file_path)
     path = Path(os.path.realpath(_with_undecodable_names(given)))
-    blobs = Blobs(context.folder, context.redactor)
+    contents = Contents(context.folder, context.redactor)
     name = str(given).removeprefix(f"{context.caller.cwd}/")
-    return Job(path, name, context.versions.files.get(str(path)), blobs, context.cap)
+    return Job(path, name, context.versions.files.get(str(path)), contents, context.cap)
 
 
 def _with_undecodable_names(path: Path) -> Path:
@@ -54,7 +54,9 @@ def _with_undecodable_names(path: Path) -> Path:
     return folder / path.name
 
 
-async def work(context: Context, function: Callable[[Job, *Arguments], T], job: Job, *rest: *Arguments) -> T:
+async def work(
+    context: ToolContext, function: Callable[[Job, *Arguments], T], job: Job, *rest: *Arguments
+) -> T:
     """Runs on the spot, which is quickest, unless the work finds that it needs a worker."""
     try:
         return function(job, *rest)
@@ -62,7 +64,7 @@ async def work(context: Context, function: Callable[[Job, *Arguments], T], job: 
         return await context.caller.runtime.workers.run(function, replace(job, inline=False), *rest)
 
 
-async def preview_change(file_path: str, wanted: Wanted, context: Context, with_diff: bool) -> Preview:
+async def preview_change(file_path: str, wanted: Wanted, context: ToolContext, with_diff: bool) -> Preview:
     job = job_for(file_path, context)
     if not with_diff:
         return Preview(job.path)
@@ -72,20 +74,20 @@ async def preview_change(file_path: str, wanted: Wanted, context: Context, with_
         return Preview(job.path, error=explain(error))
 
 
-async def make_change(file_path: str, wanted: Wanted, context: Context) -> Result:
+async def make_change(file_path: str, wanted: Wanted, context: ToolContext) -> Result:
     job = job_for(file_path, context)
     try:
         try:
             return await _attempt(job, wanted, context)
-        except Overtaken:  # Planning again finds the other change, and shows it.
+        except FileChanged:  # Planning again finds the other change, and shows it.
             return await _attempt(job, wanted, context)
     except ChangedSinceSeen as failure:
-        return Result(str(failure), is_error=True, seen=(failure.sighting,) if failure.sighting else ())
+        return Result(str(failure), is_error=True, seen=(failure.view,) if failure.view else ())
     except OSError as error:
         raise Failure(f"{job.name} was not changed. {explain(error)}. Fix that, or tell the user.") from None
 
 
-async def _attempt(job: Job, wanted: Wanted, context: Context) -> Result:
+async def _attempt(job: Job, wanted: Wanted, context: ToolContext) -> Result:
     approved = context.approved or Preview(job.path)
     if approved.path != job.path:
         raise Failure(f"Nothing was written: {job.name} no longer leads to the approved file. Try again.")
@@ -94,11 +96,11 @@ async def _attempt(job: Job, wanted: Wanted, context: Context) -> Result:
     if planned.diff != approved.diff:
         raise Failure(f"Nothing was written: the change to {job.name} is no longer as approved. Try again.")
     remarks = await _observed_write(job, planned, context) if planned.after != planned.before else ""
-    sighting = Sighting(path=str(job.path), version=planned.after, whole=planned.whole, wrote=True)
-    return Result(f"{planned.report}\n\n{remarks.strip()}" if remarks else planned.report, seen=(sighting,))
+    view = FileView(path=str(job.path), version=planned.after, whole=planned.whole, wrote=True)
+    return Result(f"{planned.report}\n\n{remarks.strip()}" if remarks else planned.report, seen=(view,))
 
 
-async def _observed_write(job: Job, planned: Plan, context: Context) -> str:
+async def _observed_write(job: Job, planned: Plan, context: ToolContext) -> str:
     written = False
 
     async def write() -> None:
@@ -118,7 +120,7 @@ async def _observed_write(job: Job, planned: Plan, context: Context) -> str:
     return ""
 
 
-async def _journalled_write(job: Job, planned: Plan, context: Context) -> None:
+async def _journalled_write(job: Job, planned: Plan, context: ToolContext) -> None:
     folders = [str(folder) for folder in missing_folders(job.path)] if planned.before is None else []
     change = {"path": str(job.path), "before": planned.before, "after": planned.after, "folders": folders}
     context.journal({"kind": "change", **change})
@@ -136,6 +138,6 @@ async def _journalled_write(job: Job, planned: Plan, context: Context) -> None:
     _log_end(context, written=True)
 
 
-def _log_end(context: Context, *, written: bool) -> None:
+def _log_end(context: ToolContext, *, written: bool) -> None:
     with suppress(OSError):  # Without this entry, undo looks at the file instead.
         context.journal({"kind": "change_end", "written": written})

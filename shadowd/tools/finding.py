@@ -7,7 +7,7 @@ from typing import TypeVar, TypeVarTuple
 
 from shadowd.errors import Failure
 from shadowd.processes.workers import WorkerLost
-from shadowd.tools.base import Context
+from shadowd.tools.base import ToolContext
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -15,7 +15,7 @@ Arguments = TypeVarTuple("Arguments")
 SEARCH_TIMEOUT_SECONDS = 120
 
 
-def existing(path: str | None, context: Context) -> Path:
+def existing(path: str | None, context: ToolContext) -> Path:
     found, cwd = context.path_of(path or "."), context.caller.cwd
     if not os.path.exists(found):
         raise Failure(f"{found} does not exist. Correct the path, or leave it out to search {cwd}.")
@@ -32,7 +32,7 @@ def prefix_for(folder: Path, cwd: Path) -> str:
     return os.path.join(folder.relative_to(cwd) if folder.is_relative_to(cwd) else folder, "")
 
 
-async def in_worker(context: Context, search: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+async def in_worker(context: ToolContext, search: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     try:
         return await context.caller.runtime.workers.run(search, *arguments, timeout=SEARCH_TIMEOUT_SECONDS)
     except WorkerLost as error:

@@ -10,21 +10,21 @@ from shadowd.errors import Failure
 from shadowd.files.ripgrep import find_ripgrep
 from shadowd.files.walk import newest_files
 from shadowd.jsonbytes import well_formed
-from shadowd.tools.base import Context, Result, Tool
+from shadowd.tools.base import Result, Tool, ToolContext
 from shadowd.tools.finding import existing, in_worker, prefix_for
-from shadowd.validation import Model, OsText
+from shadowd.validation import OsText, Schema
 
 MAX_FILES_SHOWN = 100
 
 _PLAIN_FOLDERS = re.compile(r"(?:[^/*?\[{\\]*/)*")
 
 
-class Arguments(Model):
+class Arguments(Schema):
     pattern: OsText
     path: OsText | None = Field(None, description="Folder; default: the working folder")
 
 
-async def run(arguments: Arguments, context: Context) -> Result:
+async def run(arguments: Arguments, context: ToolContext) -> Result:
     cwd = context.caller.cwd
     folder, pattern = _anchored(existing(arguments.path, context), arguments.pattern, context)
     if not os.path.exists(folder):
@@ -46,7 +46,7 @@ def _advice(folder: Path, pattern: str) -> str:
     return "" if "**" in pattern else " Begin with **/ to look in subfolders."
 
 
-def _anchored(folder: Path, pattern: str, context: Context) -> tuple[Path, str]:
+def _anchored(folder: Path, pattern: str, context: ToolContext) -> tuple[Path, str]:
     """A pattern that leads out of the folder names the folder to walk itself."""
     pattern = pattern.removeprefix(f"{folder}/").removeprefix("./")
     if pattern.startswith(("/", "../", "~/")) and (plain := _PLAIN_FOLDERS.match(pattern)):

@@ -8,17 +8,17 @@ from pydantic import Field
 from shadowd.errors import Failure
 from shadowd.files.ripgrep import find_ripgrep
 from shadowd.files.search import Query
-from shadowd.tools.base import Context, Result, Tool
+from shadowd.tools.base import Result, Tool, ToolContext
 from shadowd.tools.finding import existing, in_worker, prefix_for
 from shadowd.tools.grep_worker import Mode, Request, grep
-from shadowd.validation import Model, OsText
+from shadowd.validation import OsText, Schema
 
 MAX_PATTERN_CHARS = 8000  # ripgrep repeats a bad pattern in its complaint, which has to fit in a pipe.
 
 Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
 
 
-class Arguments(Model):
+class Arguments(Schema):
     pattern: OsText
     path: OsText | None = Field(None, description="File or folder; default: the working folder")
     glob: OsText | None = Field(None, description="Only these files, e.g. *.{ts,tsx}; a leading ! excludes")
@@ -32,7 +32,7 @@ class Arguments(Model):
     multiline: bool | None = Field(None, description="Match across lines; . then matches a newline")
 
 
-async def run(arguments: Arguments, context: Context) -> Result:
+async def run(arguments: Arguments, context: ToolContext) -> Result:
     if len(arguments.pattern) > MAX_PATTERN_CHARS:
         raise Failure(f"The pattern has more than {MAX_PATTERN_CHARS} characters. Search for a part of it.")
     cwd = context.caller.cwd

@@ -12,8 +12,8 @@ from shadowd.files.search import MAX_LINE_CHARS, Line, Query, RipgrepSearch
 from shadowd.files.text import BINARY_PROBE_BYTES, is_binary
 from shadowd.jsonbytes import Json
 from shadowd.redaction import Redactor
-from shadowd.store.excerpt import Excerpt
-from shadowd.store.spool import Spool
+from shadowd.shell.excerpt import Excerpt
+from shadowd.shell.spool import Spool
 
 MAX_MATCHING_FILES = 250_000  # Their names are held, to be sorted.
 LINES_PER_WRITE = 1000

@@ -5,14 +5,14 @@ from dataclasses import replace
 import anyio.lowlevel
 
 from shadowd.jsonbytes import Json
-from shadowd.store.excerpt import Excerpt
-from shadowd.store.spool import Spool
-from shadowd.tools.base import Context, Result
+from shadowd.shell.excerpt import Excerpt
+from shadowd.shell.spool import Spool
+from shadowd.tools.base import Result, ToolContext
 
 CHARS_BETWEEN_PAUSES = 256 * 1024
 
 
-async def capped(result: Result, context: Context) -> Result:
+async def capped(result: Result, context: ToolContext) -> Result:
     """Shortens a redacted result, and saves its full text. It finishes even if it is cancelled.
 
     Text blocks that pass the cap together become one, in the place of the first. Other blocks stay.
@@ -30,7 +30,7 @@ async def capped(result: Result, context: Context) -> Result:
     return replace(result, content=[*content[:first], {"type": "text", "text": text}, *others], meta=meta)
 
 
-async def _shortened(text: str, context: Context) -> tuple[str, Json]:
+async def _shortened(text: str, context: ToolContext) -> tuple[str, Json]:
     spool, excerpt = Spool(context.folder, context.call_id, context.cap), Excerpt(context.cap)
     meta: Json = {}
     try:

@@ -4,13 +4,13 @@ from typing import Any
 
 from shadowd.service import Service
 from shadowd.tools import bash, branch, edit, glob, grep, read, task_stop, write
-from shadowd.tools.base import Context, Result, Tool
-from shadowd.validation import Model
-from shadowd.workspace.services import SERVICES
+from shadowd.tools.base import Result, Tool, ToolContext
+from shadowd.validation import Schema
+from shadowd.workspace.services.table import SERVICES
 
 
 def _from_service(name: str, service: Service[Any, Any]) -> Tool[Any]:
-    async def run(arguments: Model, context: Context) -> Result:
+    async def run(arguments: Schema, context: ToolContext) -> Result:
         return Result(service.render(await service.run(arguments, context.caller)))
 
     return Tool(name, service.description, service.arguments, "read", run, parallel=True)

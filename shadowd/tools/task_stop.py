@@ -3,19 +3,19 @@
 import os
 
 from shadowd.errors import Failure, explain
-from shadowd.store.terminal import RedrawFilter
-from shadowd.tools.base import Context, Result, Tool
-from shadowd.validation import Model
+from shadowd.shell.terminal import RedrawFilter
+from shadowd.tools.base import Result, Tool, ToolContext
+from shadowd.validation import Schema
 
 LINES_SHOWN = 20
 MAX_TAIL_BYTES = 64 * 1024
 
 
-class Arguments(Model):
+class Arguments(Schema):
     task_id: str
 
 
-async def run(arguments: Arguments, context: Context) -> Result:
+async def run(arguments: Arguments, context: ToolContext) -> Result:
     was_running = await context.tasks.stop(arguments.task_id, by_model=True)
     if (task := context.tasks.get(arguments.task_id)) is None:
         running = ", ".join(each.id for each in context.tasks.running())

@@ -2,12 +2,12 @@
 
 from pydantic import field_validator
 
-from shadowd.tools.base import Context, Preview, Result, Tool
+from shadowd.tools.base import Preview, Result, Tool, ToolContext
 from shadowd.tools.file_calls import NewText, make_change, preview_change
-from shadowd.validation import Model, OsText
+from shadowd.validation import OsText, Schema
 
 
-class Arguments(Model):
+class Arguments(Schema):
     file_path: OsText
     content: NewText
 
@@ -19,11 +19,11 @@ class Arguments(Model):
         return file_path
 
 
-async def run(arguments: Arguments, context: Context) -> Result:
+async def run(arguments: Arguments, context: ToolContext) -> Result:
     return await make_change(arguments.file_path, arguments.content, context)
 
 
-async def preview(arguments: Arguments, context: Context, with_diff: bool) -> Preview:
+async def preview(arguments: Arguments, context: ToolContext, with_diff: bool) -> Preview:
     return await preview_change(arguments.file_path, arguments.content, context, with_diff)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from shadowd.index import repo_map
 from shadowd.service import Caller
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.repo_map import map_request
+from shadowd.workspace.services.repo_map import map_request
 
 MAX_EDITED_FILES = 16
 

@@ -1,4 +1,4 @@
-from shadowd.chat import fading
+from shadowd.chat.context import fading
 from shadowd.model.blocks import result_block, user_message
 from shadowd.store.transcript import ChatSettings, Transcript
 from tests.support.chats import png

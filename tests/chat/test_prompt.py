@@ -1,6 +1,6 @@
 import pytest
 
-from shadowd.chat.meanwhile import changes_text
+from shadowd.chat.context.reminders import changes_text
 from shadowd.store.transcript import Transcript
 from tests.support.chats import entries, extends, last_texts, texts
 from tests.support.model_replies import call

@@ -99,7 +99,7 @@ def test_a_rewrite_in_place_that_runs_out_of_space_leaves_the_old_bytes(project)
 
 def test_a_file_that_appeared_meanwhile_is_not_overwritten(project):
     (project / "file").write_bytes(b"theirs")
-    with pytest.raises(swap.Overtaken):
+    with pytest.raises(swap.FileChanged):
         swap.create(project / "file", b"ours", 0o022)
     assert (project / "file").read_bytes() == b"theirs"
 
@@ -117,6 +117,6 @@ def test_a_system_without_nameless_files_is_left_as_clean(project, monkeypatch):
     monkeypatch.setattr(atomic, "_CAN_BE_NAMELESS", False)
     swap.create(project / "file", b"one", 0o022)
     swap.replace(project / "file", b"one", b"two")
-    with pytest.raises(swap.Overtaken):
+    with pytest.raises(swap.FileChanged):
         swap.replace(project / "file", b"one", b"three")
     assert [(path.name, path.read_bytes()) for path in project.iterdir()] == [("file", b"two")]

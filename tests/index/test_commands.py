@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shadow_client import connect
 from shadowd.validation import compact_schema
-from shadowd.workspace.services import SERVICES
+from shadowd.workspace.services.table import SERVICES
 from tests.support.indexing import real_project
 from tests.support.projects import commit, make_files
 from tests.support.terminal import Terminal

@@ -9,9 +9,9 @@ import pytest
 
 from shadowd.index import symbols
 from shadowd.lsp import documents
+from shadowd.workspace.checks.syntax_check import impact_of
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.servers import server_for
-from shadowd.workspace.syntax_check import impact_of
 from tests.support.language_servers import eventually, new_errors, write_files
 
 
@@ -121,12 +121,12 @@ async def test_a_file_is_checked_however_it_is_saved(agent, faulty, encoding):
 def test_reading_a_file_with_no_server_imports_and_starts_nothing():
     script = """
 import pathlib, sys
-from shadowd.workspace.observer import Observer
+from shadowd.workspace.checks.observer import Observer
 Observer(caller=None, pending={}).on_read(pathlib.Path("notes.txt"))
 print(*sys.modules)
 """
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "shadowd.workspace.observer" in modules
+    assert "shadowd.workspace.checks.observer" in modules
     assert not modules & {"lsprotocol", "tree_sitter", "sqlite3", "numpy", "shadowd.lsp.pool"}
 
 

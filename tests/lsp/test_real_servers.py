@@ -5,7 +5,7 @@ import pytest
 from shadowd.config.folders import Folders
 from shadowd.runtime import open_runtime
 from shadowd.validation import parse
-from shadowd.workspace import navigation
+from shadowd.workspace.services import navigation
 from tests.support.language_servers import BASEDPYRIGHT, PYLSP, SAMPLES, Agent, new_errors, write_files
 
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import shadowd
-from shadow_client.commands.table import COMMANDS
+from shadow_client.cli.commands.table import COMMANDS
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -53,7 +53,7 @@ def test_a_commands_own_flag_may_come_before_its_name(warm, tmp_path):
 def test_a_warm_run_imports_nothing_slow(warm, run, model):
     model.script("ok")
     script = (
-        "import sys; before = {*sys.modules}; from shadow_client.cli import main; main();"
+        "import sys; before = {*sys.modules}; from shadow_client.cli.main import main; main();"
         "print(*sys.modules.keys() - before)"
     )
     printed = subprocess.check_output(

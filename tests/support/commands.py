@@ -5,17 +5,17 @@ from dataclasses import replace
 import anyio
 
 from shadowd.redaction import Redactor
-from shadowd.store.tasks import TaskHistory, Tasks
+from shadowd.shell.tasks import TaskHistory, Tasks
 from shadowd.store.versions import Versions
 from shadowd.tools import bash, glob, grep, task_stop
-from shadowd.tools.base import Context
+from shadowd.tools.base import ToolContext
 from shadowd.validation import parse
 
 KEY = "sk-dummy-0123456789abcdefs"
 
 
 def tool_context(caller, folder, journal, tasks):
-    return Context(
+    return ToolContext(
         caller=caller,
         folder=folder,
         call_id="call_1",

@@ -10,11 +10,11 @@ from shadowd.chat.changed_files import changed_files
 from shadowd.errors import Failure, explain
 from shadowd.jsonbytes import encode
 from shadowd.service import Caller
-from shadowd.store import undo
-from shadowd.store.edits import Edits
-from shadowd.store.tasks import TaskHistory, Tasks
+from shadowd.shell.tasks import TaskHistory, Tasks
+from shadowd.store.changes import Edits
 from shadowd.tools import edit, read, write
 from shadowd.tools.base import Preview, Result, Tool
+from shadowd.undo import commands
 from shadowd.validation import parse
 from tests.support.commands import tool_context
 
@@ -50,8 +50,8 @@ class FileChat:
             result = await tool.run(parse(tool.arguments, arguments), self.context)
         except (Failure, OSError) as error:
             return Result(explain(error), is_error=True)
-        for sighting in result.seen:
-            self.context.versions.record(sighting, f"call{self.step}", self.step)
+        for view in result.seen:
+            self.context.versions.record(view, f"call{self.step}", self.step)
         return result
 
     async def read(self, path, **more) -> Result:
@@ -76,10 +76,10 @@ class FileChat:
         return await tool.preview(parse(tool.arguments, arguments), self.context, with_diff)
 
     async def diff(self, turn: str | None = None):
-        return await undo.diff(self.context.caller.runtime, self.context.folder, self.edits, turn)
+        return await commands.diff(self.context.caller.runtime, self.context.folder, self.edits, turn)
 
     async def undo(self):
-        return await undo.undo(self.context.caller.runtime, self.context.folder, self.edits, self.journal)
+        return await commands.undo(self.context.caller.runtime, self.context.folder, self.edits, self.journal)
 
     async def changes_meanwhile(self) -> list[str]:
         context = self.context

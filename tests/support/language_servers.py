@@ -10,8 +10,8 @@ import anyio
 
 from shadowd.lsp.status import server_status
 from shadowd.service import Caller, Client
-from shadowd.workspace import diagnostics
-from shadowd.workspace.observer import Observer
+from shadowd.workspace.checks.observer import Observer
+from shadowd.workspace.services import diagnostics
 from tests.support.components import COMPONENTS
 
 FAULTY_SERVER = Path(__file__).with_name("faulty_server.py")

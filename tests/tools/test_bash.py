@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from shadowd.errors import Failure
-from shadowd.store import spool
+from shadowd.shell import spool
 from tests.support.commands import KEY, Shell, written
 from tests.support.processes import alive
 

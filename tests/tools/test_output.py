@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shadowd.store.excerpt import Excerpt
-from shadowd.store.spool import Spool
+from shadowd.shell.excerpt import Excerpt
+from shadowd.shell.spool import Spool
 from shadowd.tools import bash, glob, grep, task_stop
 from shadowd.tools.base import Result
 from shadowd.tools.output import capped

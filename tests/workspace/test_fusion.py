@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from shadowd.index.chunks import Chunk
 from shadowd.index.search import Hit
-from shadowd.workspace.fusion import Nearest, fuse
+from shadowd.workspace.semantic.fusion import Nearest, fuse
 
 
 def chunk(path, text="parse config", line=1):

@@ -14,10 +14,10 @@ from shadowd.embeddings.install import install_file
 from shadowd.embeddings.server import Server
 from shadowd.errors import Failure
 from shadowd.runtime import open_runtime
-from shadowd.workspace import meaning as meaning_module
-from shadowd.workspace import project_vectors
-from shadowd.workspace.search import SEARCH, SearchArguments
-from shadowd.workspace.semantic import meaning_for
+from shadowd.workspace.semantic import project_vectors
+from shadowd.workspace.semantic import search as meaning_module
+from shadowd.workspace.semantic.loader import meaning_for
+from shadowd.workspace.services.search import SEARCH, SearchArguments
 from tests.support.gguf_models import embedding_model
 from tests.support.llama import FAIL_WITH_GPU_LAYERS, configure, starts, wrapped_server
 from tests.support.processes import alive, wait_until
@@ -141,7 +141,7 @@ import os, pathlib, sys, anyio
 from shadowd.config.folders import Folders
 from shadowd.runtime import open_runtime
 from shadowd.service import Caller, Client
-from shadowd.workspace.services import search
+from shadowd.workspace.services.table import search
 
 async def main():
     async with open_runtime(Folders.from_env(os.environ)) as runtime, anyio.create_task_group() as tasks:

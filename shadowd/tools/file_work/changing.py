@@ -12,11 +12,11 @@ from shadowd.files.document import Document
 from shadowd.files.regular import no_such_file, open_regular, read_up_to, require_writable
 from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.redaction import REDACTED
-from shadowd.store.blobs import MAX_HASHED_BYTES, version_of
-from shadowd.store.restore import file_diff
-from shadowd.store.versions import SeenFile, Sighting
+from shadowd.store.versions import FileView, SeenFile
 from shadowd.tools.file_work.job import MAX_INLINE_BYTES, Job, numbered
 from shadowd.tools.file_work.replacing import Replacement, apply_all
+from shadowd.undo.contents import MAX_HASHED_BYTES, version_of
+from shadowd.undo.restore import file_diff
 
 MAX_STALE_DIFF_LINES = 200
 MAX_REPORT_LINES = 400
@@ -38,9 +38,9 @@ class Plan:
 
 
 class ChangedSinceSeen(Failure):
-    """`sighting` is set if the message has the whole diff, which brings the model up to date."""
+    """`view` is set if the message has the whole diff, which brings the model up to date."""
 
-    sighting: Sighting | None = None
+    view: FileView | None = None
 
 
 def plan(job: Job, wanted: Wanted, with_diff: bool, keep: bool) -> Plan:
@@ -63,19 +63,19 @@ def plan(job: Job, wanted: Wanted, with_diff: bool, keep: bool) -> Plan:
         if with_diff
         else None
     )
-    name = job.blobs.keep if keep else version_of
+    name = job.contents.keep if keep else version_of
     heavy = len(old or b"") + len(new) > 2 * MAX_INLINE_BYTES
     return Plan(None if old is None else name(old), name(new), whole, report, diff, heavy)
 
 
 def commit(job: Job, before: str | None, after: str, umask: int) -> None:
-    new = job.blobs.exact(after)
+    new = job.contents.exact(after)
     if before is None:
         swap.create(job.path, new, umask)
     else:
-        job.blobs.sync(before)
-        via = None if job.blobs.count_secrets(new) else job.blobs.folder
-        swap.replace(job.path, job.blobs.exact(before), new, via)
+        job.contents.sync(before)
+        via = None if job.contents.count_secrets(new) else job.contents.folder
+        swap.replace(job.path, job.contents.exact(before), new, via)
 
 
 def _load(job: Job) -> bytes | None:
@@ -133,7 +133,7 @@ def _up_to_date(job: Job, data: bytes) -> SeenFile:
 
 def _changed_since(job: Job, seen: SeenFile, data: bytes) -> ChangedSinceSeen:
     problem = f"{job.name} has changed since you saw it, so nothing was written."
-    then = job.blobs.text(seen.version)
+    then = job.contents.text(seen.version)
     if then is None or is_binary(data):
         return ChangedSinceSeen(f"{problem} Read it again.")
     diff = LineDiff(with_newlines(then), with_newlines(_shown(job, data)))
@@ -142,7 +142,7 @@ def _changed_since(job: Job, seen: SeenFile, data: bytes) -> ChangedSinceSeen:
     message = f"{problem} Try again with this in mind:\n{changes}"
     if len(lines) <= MAX_STALE_DIFF_LINES and len(message) <= job.cap:
         failure = ChangedSinceSeen(message)
-        failure.sighting = Sighting(path=str(job.path), version=job.blobs.keep(data), whole=seen.whole)
+        failure.view = FileView(path=str(job.path), version=job.contents.keep(data), whole=seen.whole)
         return failure
     message = f"{problem} Read it again: this is only the start of the diff.\n"
     for line in lines[:MAX_STALE_DIFF_LINES]:
@@ -155,7 +155,7 @@ def _changed_since(job: Job, seen: SeenFile, data: bytes) -> ChangedSinceSeen:
 def _check_result(job: Job, old: bytes, new: bytes) -> None:
     if len(new) > MAX_HASHED_BYTES:
         raise Failure(f"{job.name} would be over {MAX_HASHED_BYTES >> 20} MB. Use a command in Bash.")
-    if job.blobs.count_secrets(new) < job.blobs.count_secrets(old):
+    if job.contents.count_secrets(new) < job.contents.count_secrets(old):
         raise Failure(
             f"Nothing was written: this would remove a credential from {job.name}. You see it as {REDACTED}, "
             "and no copy of it is kept for undo. Use Edit on the text around it, or ask the user."

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from shadowd.files.text import is_utf8
 from shadowd.redaction import Redactor
-from shadowd.store.blobs import Blobs
 from shadowd.store.versions import SeenFile
+from shadowd.undo.contents import Contents
 
 MAX_INLINE_BYTES = 128 << 10
 MAX_LINE_CHARS = 2000
@@ -21,13 +21,13 @@ class Job:
     path: Path  # With symlinks resolved.
     name: str  # As results give it.
     seen: SeenFile | None
-    blobs: Blobs
+    contents: Contents
     cap: int
     inline: bool = True
 
     @property
     def redactor(self) -> Redactor:
-        return self.blobs.redactor
+        return self.contents.redactor
 
     def size_limit(self, in_worker: int) -> int:
         return MAX_INLINE_BYTES if self.inline else in_worker

@@ -14,10 +14,10 @@ from shadowd.files.lines import LineIndex
 from shadowd.files.regular import no_such_file, open_regular, read_up_to
 from shadowd.files.text import BINARY_PROBE_BYTES, decode, is_binary, with_newlines
 from shadowd.jsonbytes import Json
-from shadowd.store.blobs import MAX_HASHED_BYTES, stamp_of, version_of
-from shadowd.store.current import is_settled
-from shadowd.store.versions import Sighting
+from shadowd.store.versions import FileView
 from shadowd.tools.file_work.job import MAX_LINE_CHARS, Job, numbered
+from shadowd.undo.contents import MAX_HASHED_BYTES, stamp_of, version_of
+from shadowd.undo.current import is_settled
 
 MAX_KEPT_BYTES = 8 << 20  # A larger file is paged from disk, and no copy is kept to compare with later.
 MAX_REMEMBERED_INDEXES = 8
@@ -32,7 +32,7 @@ _SIGNATURES = {
 }
 _indexes: dict[str, LineIndex] = {}  # By stamp, so that a worker scans a large file once for all its pages.
 
-Reading = tuple[str | list[Json], Sighting | None]
+Reading = tuple[str | list[Json], FileView | None]
 
 
 def read(job: Job, first: int, limit: int) -> Reading:
@@ -60,7 +60,7 @@ def read(job: Job, first: int, limit: int) -> Reading:
             lines = map(job.cleaned, islice(index.lines(file, first), limit))
             return _page(job, index.sha256 or stamp_of(status), lines, first, index.total)
     with suppress(OSError):  # On a full disk, reading is worth more than a later diff.
-        job.blobs.keep(data)
+        job.contents.keep(data)
     text = job.redactor.text(with_newlines(decode(data)))
     every_line = text.removesuffix("\n").split("\n") if text else []
     return _page(job, version_of(data), every_line[first - 1 : first - 1 + limit], first, len(every_line))
@@ -77,19 +77,19 @@ def _index(file: BinaryIO, status: os.stat_result) -> LineIndex:
 
 
 def _page(job: Job, version: str, lines: Iterable[str], first: int, total: int) -> Reading:
-    sighting = Sighting(path=str(job.path), version=version)
+    view = FileView(path=str(job.path), version=version)
     if total == 0:
-        return "(The file is empty.)", sighting | {"whole": True}
+        return "(The file is empty.)", view | {"whole": True}
     rows, cut = _rows(job, lines, first, total)
     if not rows:
         raise Failure(f"offset {first} is past the end: {job.name} has {total} lines. Give a lower one.")
     last = first + len(rows) - 1
     if job.seen and job.seen.version == version and (step := job.seen.step_showing(first, last)) is not None:
         return f"Unchanged since step {step} (lines {first}–{last} are above).", None
-    sighting |= {"lines": [first, last], "total": total}
+    view |= {"lines": [first, last], "total": total}
     if cut:
-        sighting["cut"] = True
-    return "\n".join(rows) + _footer(first, last, total), sighting
+        view["cut"] = True
+    return "\n".join(rows) + _footer(first, last, total), view
 
 
 def _rows(job: Job, lines: Iterable[str], first: int, total: int) -> tuple[list[str], bool]:
@@ -120,8 +120,8 @@ def _footer(first: int, last: int, total: int) -> str:
 def _image(job: Job, data: bytes) -> Reading:
     media_type = inspect_image(data).media_type
     source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
-    sighting = Sighting(path=str(job.path), version=version_of(data), whole=True)
-    return [{"type": "image", "source": source}], sighting
+    view = FileView(path=str(job.path), version=version_of(data), whole=True)
+    return [{"type": "image", "source": source}], view
 
 
 def _kind(job: Job, head: bytes) -> str:

@@ -1,0 +1,1 @@
+"""Shadow as an editor's agent, over the Agent Client Protocol."""

@@ -1,0 +1,140 @@
+"""The methods that an editor calls on `shadow acp`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any, cast
+
+import acp
+import anyio
+from acp import RequestError, schema
+from anyio.abc import TaskGroup
+
+from shadow_client import Json, ShadowError
+from shadow_client.acp.content import user_block
+from shadow_client.acp.session import Session
+from shadow_client.attach import VERSION
+from shadow_client.cli.bridging import encodable, in_thread, innermost
+from shadow_client.cli.commands.run_flags import new_session_name
+from shadow_client.cli.frame import Args, open_connection
+from shadow_client.mcp.config import McpServer
+
+MAX_SESSIONS = 256
+_ERROR_CODES = {"bad_request": -32602, "not_found": -32002}
+_INTERNAL_ERROR = -32603
+
+
+async def serve(args: Args, settings: Json, servers: list[McpServer]) -> None:
+    async with anyio.create_task_group() as sessions:
+        # The SDK answers for the optional methods that this agent lacks.
+        await acp.run_agent(cast(acp.Agent, Agent(args, settings, servers, sessions)))
+        sessions.cancel_scope.cancel()
+
+
+class Agent:
+    _editor: acp.Client
+
+    def __init__(self, args: Args, settings: Json, servers: list[McpServer], tasks: TaskGroup) -> None:
+        self._args, self._settings, self._own_servers, self._tasks = args, settings, servers, tasks
+        self._sessions: dict[str, Session] = {}
+
+    def on_connect(self, editor: acp.Client) -> None:
+        self._editor = editor
+
+    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="shadow", title="Shadow", version=VERSION),
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                session_capabilities=schema.SessionCapabilities(
+                    list=schema.SessionListCapabilities(), close=schema.SessionCloseCapabilities()
+                ),
+            ),
+        )
+
+    async def new_session(self, cwd: str, mcp_servers: list[Any], **_: Any) -> schema.NewSessionResponse:
+        with _as_request_errors():
+            session = await self._open(new_session_name(), cwd, mcp_servers)
+        return schema.NewSessionResponse(session_id=session.name)
+
+    async def load_session(
+        self, session_id: str, cwd: str, mcp_servers: list[Any], **_: Any
+    ) -> schema.LoadSessionResponse:
+        with _as_request_errors():
+            await self.close_session(session_id)
+            session = await self._open(session_id, cwd, mcp_servers)
+            try:
+                await session.replay()
+            except ShadowError:
+                await self.close_session(session_id)
+                raise
+        return schema.LoadSessionResponse()
+
+    async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
+        def fetch() -> list[Json]:
+            with open_connection(self._args) as connection:
+                return list(connection.call("session.list", {"cwd": cwd})["sessions"])
+
+        with _as_request_errors():
+            chats = encodable(await in_thread(fetch))
+        return schema.ListSessionsResponse(sessions=[_summary(chat) for chat in chats if chat["cwd"]])
+
+    async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
+        if session := self._sessions.pop(session_id, None):
+            await session.close()
+        return schema.CloseSessionResponse()
+
+    async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
+        with _as_request_errors():
+            turn = self._settings | {"input": [user_block(block) for block in prompt]}
+            if session_id not in self._sessions:
+                raise ShadowError(f"The chat {session_id} is not open. Load it, or start one.", "not_found")
+            return schema.PromptResponse(stop_reason=await self._sessions[session_id].prompt(turn))
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if session := self._sessions.get(session_id):
+            session.cancel()
+
+    async def _open(self, name: str, cwd: str, named_servers: list[Any]) -> Session:
+        if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
+            raise ShadowError(f"cwd must be an existing absolute folder, and {cwd!r} is not.", "bad_request")
+        if len(self._sessions) >= MAX_SESSIONS:
+            raise ShadowError(f"{MAX_SESSIONS} chats are open already. Close one first.")
+        servers = [*self._own_servers, *map(_stdio_server, named_servers)]
+        session = self._sessions[name] = Session(self._editor, self._args, name, cwd)
+        await self._tasks.start(session.live, servers)
+        return session
+
+
+def _stdio_server(server: Any) -> McpServer:
+    if not isinstance(server, schema.McpServerStdio):
+        raise ShadowError(
+            f"The MCP server {server.name!r} is not on stdio, and only those work.", "bad_request"
+        )
+    return McpServer(
+        server.name, [server.command, *server.args], {each.name: each.value for each in server.env}
+    )
+
+
+def _summary(chat: Json) -> schema.SessionInfo:
+    updated = datetime.fromtimestamp(chat["updated_at"] / 1000, UTC).isoformat()
+    return schema.SessionInfo(
+        session_id=chat["session"], cwd=chat["cwd"], title=chat["title"], updated_at=updated
+    )
+
+
+@contextmanager
+def _as_request_errors() -> Iterator[None]:
+    """Any other exception would reach the person as just "Internal error"."""
+    try:
+        yield
+    except Exception as failure:
+        match error := innermost(failure):
+            case ShadowError(code=code):
+                raise RequestError(_ERROR_CODES.get(code, _INTERNAL_ERROR), encodable(str(error))) from None
+            case ConnectionError():  # The editor has left, which is no fault to log.
+                raise RequestError.request_cancelled() from None
+        raise

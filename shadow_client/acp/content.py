@@ -1,0 +1,153 @@
+"""Translates between the Messages format and ACP's. No I/O."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from acp import schema
+
+from shadow_client import Json, ShadowError
+from shadow_client.cli.bridging import image_block
+from shadow_client.cli.labels import call_label, text_of
+
+Update = (
+    schema.UserMessageChunk
+    | schema.AgentMessageChunk
+    | schema.AgentThoughtChunk
+    | schema.ToolCallStart
+    | schema.ToolCallProgress
+)
+Shown = list[Any]  # A tool call's content.
+
+_KINDS: dict[str, schema.ToolKind] = {
+    **dict.fromkeys(("Read", "get_diagnostics", "get_type_signature"), "read"),
+    **dict.fromkeys(("Write", "Edit"), "edit"),
+    **dict.fromkeys(("Bash", "TaskStop"), "execute"),
+    **dict.fromkeys(("Grep", "Glob", "search_code", "repo_map", "workspace_symbols"), "search"),
+    **dict.fromkeys(("goto_definition", "find_references"), "search"),
+    "Branch": "think",
+}
+# How the blocks begin that the daemon, and not the user, puts into a user message.
+_ADDED_BY_THE_DAEMON = re.compile(r"What changed since the last model call:|Context: \d+% used")
+_HUNK = re.compile(r"^@@ -\S+ \+(\d+).*\n((?:[-+ \\].*\n)*)", re.MULTILINE)
+
+
+def user_block(block: Any) -> Json:
+    """A block of an editor's prompt, for the model."""
+    match block:
+        case schema.TextContentBlock(text=text):
+            pass
+        case schema.ImageContentBlock():
+            return image_block(block.mime_type, block.data)
+        case schema.ResourceContentBlock():
+            text = f"[Attached, but not included: {_place(block.uri)}]"
+        case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
+            text = f'<attachment from="{_place(file.uri)}">\n{file.text}\n</attachment>'
+        case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as file):
+            if file.mime_type and file.mime_type.startswith("image/"):
+                return image_block(file.mime_type, file.blob)
+            text = f"[Attached, but not text or an image: {_place(file.uri)}]"
+        case _:
+            raise ShadowError(f"A prompt cannot hold {block.type} content.", "bad_request")
+    return {"type": "text", "text": text}
+
+
+def _place(uri: str) -> str:
+    """A local file as the path that the tools take."""
+    if not uri.startswith("file:///"):
+        return uri
+    parts = urlsplit(uri)
+    return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
+
+
+def said(text: str) -> Update:
+    return schema.AgentMessageChunk(content=schema.TextContentBlock(text=text))
+
+
+def thought(text: str) -> Update:
+    return schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text))
+
+
+def call_fields(call_id: str, call: Json, cwd: str) -> Json:
+    """What describes a call, both when it is announced and when permission is asked."""
+    arguments = call["input"]
+    path, line = (
+        arguments.get("file_path") or arguments.get("path"),
+        arguments.get("offset", arguments.get("line")),
+    )
+    locations = []
+    if isinstance(path, str) and call["name"] in _KINDS:
+        known_line = line if isinstance(line, int) and line > 0 else None
+        locations.append(
+            schema.ToolCallLocation(path=os.path.normpath(os.path.join(cwd, path)), line=known_line)
+        )
+    return {
+        "tool_call_id": call_id,
+        "title": call_label(call, cwd),
+        "kind": _KINDS.get(call["name"], "other"),
+        "locations": locations,
+        "raw_input": arguments,
+    }
+
+
+def ended(call_id: str, content: str | list[Json], failed: bool, diffs: Shown) -> Update:
+    shown = [*([] if failed else diffs), fenced(text_of(content))]
+    return schema.ToolCallProgress(
+        tool_call_id=call_id, status="failed" if failed else "completed", content=shown
+    )
+
+
+def note(text: str) -> schema.ContentToolCallContent:
+    return schema.ContentToolCallContent(content=schema.TextContentBlock(text=text))
+
+
+def fenced(text: str) -> schema.ContentToolCallContent:
+    """Editors render text as Markdown, which could garble or hide part of a command or its output."""
+    fence = "`" * (1 + max(map(len, re.findall("`{3,}", text)), default=2))
+    return note(f"{fence}\n{text}\n{fence}")
+
+
+def diffs_of(path: str, unified: str) -> Shown:
+    """ACP shows a change as the text before and after, so each hunk becomes one such pair."""
+
+    def side(hunk: str, mark: str) -> str:
+        lines = re.findall(rf"^[ {mark}](.*)(\n\\)?", hunk, re.MULTILINE)
+        return "".join(line if lacks_newline else line + "\n" for line, lacks_newline in lines)
+
+    created = unified.startswith("--- /dev/null\n")
+    shown: Shown = [
+        schema.FileEditToolCallContent(
+            path=path, old_text=None if created else side(hunk, "-"), new_text=side(hunk, "+")
+        )
+        for _, hunk in _HUNK.findall(unified)
+    ]
+    last_line = unified.removesuffix("\n").rpartition("\n")[2]
+    return [*shown, note(last_line)] if last_line.startswith("[") else shown  # It says what was left out.
+
+
+def first_changed_line(unified: str) -> int | None:
+    if not (hunk := _HUNK.search(unified)):
+        return None
+    context = re.split(r"^[-+]", hunk[2], maxsplit=1, flags=re.MULTILINE)[0]
+    return max(1, int(hunk[1]) + context.count("\n"))
+
+
+def replay(message: Json, cwd: str) -> Iterator[Update]:
+    """A logged message, as an editor that loads the chat is to see it."""
+    content, by_user = message["content"], message["role"] == "user"
+    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        match block:
+            case {"type": "text", "text": text} if not by_user:
+                yield said(text)
+            case {"type": "text", "text": text} if not _ADDED_BY_THE_DAEMON.match(text):
+                yield schema.UserMessageChunk(content=schema.TextContentBlock(text=text))
+            case {"type": "image", "source": {"media_type": kind, "data": data}}:
+                yield schema.UserMessageChunk(content=schema.ImageContentBlock(mime_type=kind, data=data))
+            case {"type": "thinking", "thinking": text} if text:
+                yield thought(text)
+            case {"type": "tool_use"}:
+                yield schema.ToolCallStart(**call_fields(block["id"], block, cwd))
+            case {"type": "tool_result"}:
+                yield ended(block["tool_use_id"], block.get("content", ""), bool(block.get("is_error")), [])

@@ -1,0 +1,1 @@
+"""The Model Context Protocol: serving code intelligence, and using other servers' tools."""

@@ -1,0 +1,89 @@
+"""What a turn offers the model: its tools and its system prompt, logged whenever they change."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from shadowd.chat.context import system_prompt
+from shadowd.errors import Failure
+from shadowd.jsonbytes import Json, map_strings, well_formed
+from shadowd.model.blocks import is_blank, text_block, text_of
+from shadowd.model.request import MAX_CACHE_MARKS, cache_mark, own_marks
+from shadowd.protocol.methods import HostTool, ModelCall, TurnStart
+from shadowd.redaction import Redactor
+from shadowd.service import Caller
+from shadowd.store.log import State
+from shadowd.store.transcript import ChatSettings
+from shadowd.tools.base import Tool
+from shadowd.tools.registry import DEFAULT_TOOLS, TOOLS
+
+Offered = Mapping[str, Tool[Any] | HostTool]
+
+
+def offered_tools(params: TurnStart) -> Offered:
+    wanted = [tool.name for tool in DEFAULT_TOOLS] if params.native_tools is None else params.native_tools
+    if unknown := [name for name in wanted if name not in TOOLS]:
+        raise Failure(f"native_tools: there is no {unknown[0]}. There are {', '.join(TOOLS)}.", "bad_request")
+    offered: dict[str, Tool[Any] | HostTool] = {name: tool for name, tool in TOOLS.items() if name in wanted}
+    for tool in params.host_tools:
+        if offered.setdefault(tool.name, tool) is not tool:
+            raise Failure(f"host_tools: the name {tool.name} is taken by another tool", "bad_request")
+    return offered
+
+
+def host_system(params: ModelCall, redactor: Redactor) -> list[Json]:
+    system = [block for block in params.system or () if not is_blank(block)]
+    if any(block["type"] != "text" for block in system):
+        raise Failure("system: may hold only text blocks", "bad_request")
+    if len(own_marks(system, params.request)) > MAX_CACHE_MARKS:
+        raise Failure(f"system: may have at most {MAX_CACHE_MARKS} cache_control marks", "bad_request")
+    return _sendable(system, redactor)
+
+
+def turn_settings(params: TurnStart, offered: Offered, redactor: Redactor) -> ChatSettings:
+    """With the host's system prompt, if it gave one."""
+    tools = [
+        tool.definition if isinstance(tool, Tool) else _host_definition(tool) for tool in offered.values()
+    ]
+    return ChatSettings(
+        system=host_system(params, redactor),
+        tools=_sendable(tools, redactor) if params.host_tools else tools,
+        keep_latest=[tool.name for tool in params.host_tools if tool.keep_latest],
+        cap=params.limits.result_cap_chars,
+        cache_mark=cache_mark(params.cache.mode, params.cache.ttl),
+    )
+
+
+async def with_built_in_prompt(
+    settings: ChatSettings, params: TurnStart, caller: Caller, state: State, redactor: Redactor, cold: bool
+) -> ChatSettings:
+    """Keeps the last prompt while the cache holds it, since a new one costs the whole cached prefix."""
+    transcript, made_for = state.transcript, {"cwd": str(params.cwd), "code_intel": params.code_intel}
+    last = transcript.settings
+    unchanged = replace(settings, system=last.system, built_in=last.built_in)
+    warm = not (cold or transcript.compacted_since_settings)
+    if warm and last.built_in == made_for:
+        return unchanged
+    repository_map: str | None = ""
+    if params.code_intel:
+        task, edited = text_of(transcript.request), [Path(path) for path in state.edits.files]
+        repository_map = await system_prompt.repository_map(
+            caller, task, params.limits.context_tokens, edited
+        )
+    made_for |= {"map_is_late": True} if repository_map is None else {}
+    if warm and last.built_in == made_for:
+        return unchanged
+    text = "\n\n".join(
+        section for section in (*system_prompt.instructions(caller), repository_map) if section
+    )
+    return replace(settings, system=_sendable([text_block(text)], redactor), built_in=made_for)
+
+
+def _host_definition(tool: HostTool) -> Json:
+    description = {} if tool.description is None else {"description": tool.description}
+    return {"name": tool.name, **description, "input_schema": tool.input_schema}
+
+
+def _sendable(parts: list[Json], redactor: Redactor) -> list[Json]:
+    return [map_strings(part, lambda text: well_formed(redactor.text(text))) for part in parts]

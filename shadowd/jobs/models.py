@@ -1,0 +1,101 @@
+"""A job and its outcome, as stored and as shown."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+
+from shadowd.jsonbytes import Json
+from shadowd.validation import OsText, Schema
+
+State = Literal[
+    "awaiting_approval", "queued", "running", "succeeded", "failed", "denied", "cancelled", "interrupted"
+]
+
+
+class Outcome(Schema):
+    command: OsText
+    stdout: str = ""
+    stderr: str = ""
+    exit_code: int | None = None
+    timed_out: bool = False
+    truncated: bool = False
+    success: bool = False
+    error: OsText | None = None
+
+    @model_serializer(mode="wrap")
+    def _with_nulls(self, serialize: SerializerFunctionWrapHandler) -> Json:
+        """Other results leave out what is None. An outcome always has every field."""
+        return dict.fromkeys(type(self).model_fields) | dict(serialize(self))
+
+
+class Result(Schema):
+    command: Outcome
+
+
+class Job(Schema):
+    job_id: str
+    state: State
+    command: OsText
+    cwd: OsText
+    timeout: int = Field(description="In effect, in seconds.")
+    created_at: int
+    approval_id: str | None = Field(default=None, description="Only while it awaits approval.")
+    result: Result | None = Field(default=None, description="Only once it has ended.")
+
+    @property
+    def waits(self) -> bool:
+        return self.state in ("awaiting_approval", "queued")
+
+    def moved_to(self, state: State) -> "Job":
+        return self.model_copy(update={"state": state, "approval_id": None})
+
+    def ended(self, state: State, outcome: Outcome) -> "Job":
+        return self.moved_to(state).model_copy(update={"result": Result(command=outcome)})
+
+    def abandoned(self, state: State, reason: str) -> "Job":
+        return self.ended(state, Outcome(command=self.command, error=reason))
+
+
+class Page(Schema):
+    jobs: list[Job] = Field(description="Newest first, each with only the end of its output.")
+    next: int | None = Field(default=None, description="The `after` of the next page.")
+
+
+def render_outcome(outcome: Outcome) -> str:
+    return "Passed." if outcome.success else f"Failed: {outcome.error}"
+
+
+def render_job(job: Job) -> str:
+    parts = [_summary(job)]
+    if job.result:
+        outputs = {"stdout": job.result.command.stdout, "stderr": job.result.command.stderr}
+        parts += [f"{name}:\n{text.rstrip()}" for name, text in outputs.items() if text]
+    return "\n".join(parts)
+
+
+def render_page(page: Page) -> str:
+    more = (
+        [f"For older jobs, list again with `after` (or `--after`) set to {page.next}."] if page.next else []
+    )
+    return "\n\n".join([*map(_summary, page.jobs), *more]) or "No jobs."
+
+
+def exactly(text: str) -> str:
+    """Quoted and escaped if it holds anything that could hide part of it from the person who approves."""
+    return text if text.isprintable() else repr(text)
+
+
+def _summary(job: Job) -> str:
+    when = datetime.fromtimestamp(job.created_at / 1000).strftime("%Y-%m-%d %H:%M")
+    lines = [
+        f"{job.job_id}  {job.state.replace('_', ' ')}  {when}",
+        f"command: {exactly(job.command)}",
+        f"folder:  {exactly(job.cwd)}",
+        f"timeout: {job.timeout} s",
+    ]
+    if job.approval_id:
+        lines.append(f"decide:  `shadow jobs approve {job.approval_id}`, or `deny`")
+    if job.result and job.result.command.error:
+        lines.append(f"reason:  {job.result.command.error}")
+    return "\n  ".join(lines)

@@ -1,0 +1,1 @@
+"""Shell commands: starting them, background tasks, and their output."""

@@ -1,0 +1,118 @@
+"""One shell command, from its start until the last process that it started is gone."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import anyio
+
+from shadowd.jsonbytes import Json
+from shadowd.processes.children import KILLED, Child
+from shadowd.redaction import Redactor, StreamRedactor
+from shadowd.shell.excerpt import Excerpt
+from shadowd.shell.spool import Spool
+from shadowd.shell.terminal import EscapeFilter, RedrawFilter
+
+STOP_GRACE_SECONDS = 2.0
+MAX_PIPE_BYTES = 1024 * 1024  # The most that a program can leave unread in its pipe.
+READ_BYTES = 32 * 1024  # Filtering this much takes a few milliseconds at worst.
+FLOOD_PAUSE_SECONDS = 0.001  # Between reads of output that is no longer kept, so `yes` leaves the loop idle.
+
+
+class Output:
+    """A command's output: without colours or credentials in the file, and without redraws in a result."""
+
+    def __init__(self, spool: Spool, cap: int, redactor: Redactor) -> None:
+        self.spool = spool
+        self._escapes, self._secrets, self._redraws = EscapeFilter(), StreamRedactor(redactor), RedrawFilter()
+        self._excerpt = Excerpt(cap)
+        self._closed = False
+
+    @property
+    def kept(self) -> bool:
+        return not (self._closed or self.spool.full or self.spool.problem)
+
+    def feed(self, data: bytes, final: bool = False) -> None:
+        if not self._closed:
+            text = self._secrets.feed(self._escapes.feed(data, final), final)
+            self.spool.write(text)
+            self._excerpt.add(self._redraws.feed(text))
+
+    def result(self, closing: str) -> tuple[str, Json]:
+        """The output so far, as a result's text and `meta`."""
+        excerpt = replace(self._excerpt)
+        excerpt.add(self._redraws.unfinished)
+        if excerpt.whole(0) == "":
+            excerpt = Excerpt(excerpt.cap)
+            excerpt.add("(no output)")
+        return self.spool.result(excerpt, closing)
+
+    def close(self, keep_file: bool = True) -> None:
+        self._closed = True
+        self.spool.close(keep_file)
+
+
+class Command:
+    def __init__(self, script: str, started_at: int, child: Child, output: Output) -> None:
+        self.script, self.started_at, self.output = script, started_at, output
+        self.exit_code: int | None = None
+        self.stopped = False
+        self.ended = anyio.Event()  # The shell has exited, and all that it wrote has been read.
+        self.gone = anyio.Event()  # So has every process that it started.
+        self.on_end: Callable[[], None] = lambda: None
+        self._child = child
+        self._grace = anyio.CancelScope()
+
+    @property
+    def alive(self) -> bool:
+        return not self._child.gone
+
+    def stop(self, grace_seconds: float = STOP_GRACE_SECONDS) -> None:
+        """TERM now, and KILL after the grace. `supervise` sees it through, so a caller need not wait."""
+        self._grace.deadline = min(self._grace.deadline, anyio.current_time() + grace_seconds)
+        if not self.stopped:
+            self.stopped = True
+            self._child.terminate()
+
+    async def supervise(self) -> None:
+        """Returns once every process is gone. Cancelling it stops them."""
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._follow)
+            try:
+                await self.gone.wait()
+            finally:
+                if self.alive:
+                    self.stop()
+
+    async def _follow(self) -> None:
+        try:
+            with anyio.CancelScope(shield=True):
+                async with self._child, anyio.create_task_group() as reader:
+                    reader.start_soon(self._read)
+                    with self._grace:
+                        await self._child.wait()
+                        if not self.stopped:
+                            self._end()
+                        await self._child.wait_for_all()
+                    await self._child.kill()
+                    self._end()
+                    reader.cancel_scope.cancel()
+        finally:
+            self.gone.set()
+
+    async def _read(self) -> None:
+        """Goes on after the shell has exited: a server left behind would block on a full pipe."""
+        with suppress(anyio.EndOfStream):
+            while True:
+                self.output.feed(await self._child.stdout.receive(READ_BYTES))
+                if not self.output.kept:
+                    await anyio.sleep(FLOOD_PAUSE_SECONDS)
+
+    def _end(self) -> None:
+        with suppress(anyio.EndOfStream):
+            self.output.feed(self._child.stdout.receive_nowait(MAX_PIPE_BYTES))
+        self.output.feed(b"", final=True)
+        if not self.ended.is_set():
+            self.exit_code = KILLED if self._child.exit_code is None else self._child.exit_code
+            self.ended.set()
+            self.on_end()

@@ -1,0 +1,77 @@
+"""Checks files as they are on disk: by their language server, or else for syntax."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
+
+from shadowd.errors import Failure, explain
+from shadowd.files.ripgrep import find_ripgrep
+from shadowd.index.languages import language_of
+from shadowd.lsp.problems import Verdict
+from shadowd.lsp.recipes.table import recipe_for
+from shadowd.lsp.sources import read_source, survey
+from shadowd.service import Caller
+from shadowd.workspace.checks.syntax_check import PARSE_SECONDS, syntax_errors
+from shadowd.workspace.servers import batches, server_for
+
+MAX_FILES = 2000
+BATCH_SECONDS = 90
+
+
+async def check_paths(caller: Caller, names: Sequence[str]) -> dict[str, Verdict]:
+    """By path, relative to the caller's folder. A folder stands for the source files in it."""
+    paths = list(dict.fromkeys([path for name in names for path in await _files(caller, name)]))
+    if len(paths) > MAX_FILES:
+        raise Failure(f"That is {len(paths)} files, and {MAX_FILES} is the most at once. Name fewer.")
+    by_language: dict[str | None, list[Path]] = {}
+    for path in paths:
+        recipe = recipe_for(path)
+        by_language.setdefault(recipe.language if recipe else None, []).append(path)
+    verdicts: dict[Path, Verdict] = {}
+    for alike in by_language.values():
+        try:
+            for batch in batches(alike):
+                if len(paths) > len(batch):
+                    await caller.progress("Checking", done=len(verdicts), total=len(paths))
+                verdicts |= await _ask_server(caller, batch)
+            fault = Failure("it could not be read")
+        except Failure as failure:
+            fault = failure
+        for path in alike:
+            if path not in verdicts:
+                verdicts[path] = await _check_syntax(caller, path, fault)
+            elif not verdicts[path].answered:
+                verdicts[path] = await _check_syntax(caller, path, Failure(str(verdicts[path].gap)))
+    return {os.path.relpath(path, caller.cwd.resolve()): verdicts[path] for path in paths}
+
+
+async def _files(caller: Caller, name: str) -> list[Path]:
+    path = Path(os.path.realpath(caller.cwd / name))
+    if not os.path.exists(path):
+        raise Failure(f"{name} does not exist. Give a file or folder, relative to {caller.cwd}.", "not_found")
+    if not path.is_dir():
+        return [path]
+    found = await caller.runtime.workers.run(survey, path, find_ripgrep(caller.client.env, caller.cwd), ("",))
+    if sources := await anyio.to_thread.run_sync(lambda: [path / f for f in sorted(found) if language_of(f)]):
+        return sources
+    raise Failure(f"{name} holds no source file that can be checked.", "not_found")
+
+
+async def _ask_server(caller: Caller, paths: list[Path]) -> dict[Path, Verdict]:
+    with anyio.move_on_after(BATCH_SECONDS):
+        async with server_for(caller, paths[0]) as client:
+            return await client.verdicts(await client.open(paths))
+    raise Failure(f"its language server had not answered after {BATCH_SECONDS} s; try again")
+
+
+async def _check_syntax(caller: Caller, path: Path, fault: Failure) -> Verdict:
+    if not language_of(path.name):
+        return Verdict(gap="there is no checker for this kind of file")
+    try:
+        text = await anyio.to_thread.run_sync(read_source, path)
+        errors = await caller.runtime.workers.run(syntax_errors, path, text, timeout=PARSE_SECONDS)
+    except (Failure, OSError) as error:
+        return Verdict(gap=explain(error), answered=False)
+    return Verdict(errors, f"only syntax was, as {fault}", answered=fault.code == "not_found")

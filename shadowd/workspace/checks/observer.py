@@ -1,0 +1,84 @@
+"""Code intelligence's view of one turn's reads and edits. What does the work is imported on first need."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from shadowd.errors import Failure, explain
+from shadowd.index.languages import language_of
+from shadowd.lsp.recipes.table import recipe_for
+from shadowd.service import Caller
+from shadowd.workspace.checks.warm_up import WarmUp
+
+if TYPE_CHECKING:
+    from shadowd.workspace.checks.turn_checks import Followed, TurnChecks
+
+log = logging.getLogger(__name__)
+
+PendingChecks = dict[tuple[Path, str], "Followed"]  # By working folder and language.
+
+
+class Observer:
+    def __init__(self, caller: Caller, pending: PendingChecks) -> None:
+        """`pending` is the chat's, so that a later turn hears of a check that this one did not see end."""
+        self._caller, self._pending = caller, pending
+        self._warm_up = WarmUp(caller)
+
+    def on_read(self, path: Path) -> None:
+        self._warm_up.note(path)
+
+    async def around_edit(self, path: Path, write: Callable[[], Awaitable[None]]) -> str:
+        path = path.resolve()
+        is_code = recipe_for(path) or language_of(path.name)
+        if is_code:
+            self._warm_up.start()
+        old = await anyio.to_thread.run_sync(_text_or_fault, path) if is_code else None
+        await write()
+        try:
+            return await self._after_edit(path, old)
+        except Exception as error:
+            if not isinstance(error, Failure | OSError):
+                log.exception("the check after an edit failed")
+            return f"{path.name} could not be checked: {explain(error).rstrip('.')}." if is_code else ""
+
+    def late_report(self) -> str:
+        """What the checks that were left pending have come to since."""
+        return self._checks.late_report() if self._pending else ""
+
+    @cached_property
+    def _checks(self) -> "TurnChecks":
+        from shadowd.workspace.checks.turn_checks import TurnChecks
+
+        return TurnChecks(self._caller, self._pending)
+
+    async def _after_edit(self, path: Path, old: str | Exception | None) -> str:
+        written = anyio.current_time()
+        from shadowd.workspace.registry import index_for
+
+        index = await index_for(self._caller)
+        try:
+            return await self._check(path, old, written)
+        finally:  # Not sooner, as indexing would take a core from the server.
+            index.note_edit(path)
+
+    async def _check(self, path: Path, old: str | Exception | None, written: float) -> str:
+        if old is None or not (settings := self._caller.runtime.settings().code_intel).diagnostics_on_edit:
+            return ""
+        if isinstance(old, Exception):
+            raise old
+        return await self._checks.after_edit(path, old, written + settings.diagnostics_wait_ms / 1000)
+
+
+def _text_or_fault(path: Path) -> str | Exception:
+    from shadowd.lsp.sources import read_source
+
+    try:
+        return read_source(path)
+    except FileNotFoundError:
+        return ""
+    except Exception as error:
+        return error

@@ -1,0 +1,1 @@
+"""Semantic search: ranking by embeddings."""

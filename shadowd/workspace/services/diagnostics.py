@@ -1,0 +1,67 @@
+"""The `code.diagnostics` service: all the errors in some files, old and new."""
+
+from typing import Annotated
+
+from pydantic import WithJsonSchema
+
+from shadowd.service import Caller, Service
+from shadowd.validation import OsText, Schema
+
+
+class Arguments(Schema):
+    # A model is offered the simple form. `shadow check` sends a list.
+    path: Annotated[OsText | list[OsText], WithJsonSchema({"type": "string"})]
+
+
+class Error(Schema):
+    path: OsText
+    line: int
+    column: int
+    message: str
+
+
+class Unchecked(Schema):
+    path: OsText
+    reason: OsText
+
+
+class Report(Schema):
+    errors: list[Error]
+    unchecked: list[Unchecked] | None = None  # Files that may have more errors.
+    failed: bool | None = None  # A server that should have answered did not.
+
+
+async def _run(arguments: Arguments, caller: Caller) -> Report:
+    from shadowd.workspace.checks.file_check import check_paths
+
+    names = [arguments.path] if isinstance(arguments.path, str) else arguments.path
+    errors, unchecked, failed = [], [], False
+    for path, verdict in (await check_paths(caller, names)).items():
+        errors += [Error(path=path, line=e.line, column=e.column, message=e.message) for e in verdict.errors]
+        if verdict.gap:
+            unchecked.append(Unchecked(path=path, reason=verdict.gap))
+        failed |= not verdict.answered
+    return Report(errors=errors, unchecked=unchecked or None, failed=failed or None)
+
+
+def _render(report: Report) -> str:
+    lines = [f"{each.path}:{each.line}:{each.column}: {each.message}" for each in report.errors]
+    by_reason: dict[str, list[str]] = {}
+    for each in report.unchecked or ():
+        by_reason.setdefault(each.reason, []).append(each.path)
+    for reason, paths in by_reason.items():
+        files = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
+        lines.append(f"{files} could not be checked in full: {reason.rstrip('.')}.")
+    return "\n".join(lines) or "No errors."
+
+
+DIAGNOSTICS = Service(
+    method="code.diagnostics",
+    tool="get_diagnostics",
+    description="All current errors in a file or folder, from its language server.",
+    arguments=Arguments,
+    result=Report,
+    run=_run,
+    render=_render,
+    ok=lambda report: not (report.errors or report.failed),
+)

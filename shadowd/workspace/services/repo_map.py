@@ -1,0 +1,66 @@
+"""`repo_map`: a project's most important definitions, within a budget."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import Field
+
+from shadowd.index import repo_map
+from shadowd.index.index import Index
+from shadowd.service import Caller, Service
+from shadowd.validation import OsText, Schema
+from shadowd.workspace.paths import inside, relative
+from shadowd.workspace.registry import index_for
+from shadowd.workspace.services.answers import Answer, with_note
+
+DEFAULT_TOKENS = 1024
+MAX_TOKENS = 65_536
+MAX_PATHS = 100
+
+
+class MapArguments(Schema):
+    query: OsText | None = Field(None, description="Task, names or files to favour")
+    paths: list[OsText] | None = Field(
+        None, max_length=MAX_PATHS, description="Files or folders to centre on"
+    )
+    max_tokens: int | None = Field(None, ge=0, le=MAX_TOKENS)
+
+
+class MapResult(Answer):
+    text: OsText
+    files: list[OsText]
+
+
+def map_request(
+    index: Index, cwd: Path, task: str, paths: Iterable[str], edited: Iterable[Path], max_tokens: int
+) -> repo_map.MapRequest:
+    return repo_map.MapRequest(
+        task[: repo_map.MAX_TASK_CHARS],
+        [inside(index.root, cwd, path) for path in paths],
+        [found for path in edited if (found := relative(index.root, path))],
+        max_tokens,
+        relative(index.root, cwd) or "",
+    )
+
+
+async def _map(arguments: MapArguments, caller: Caller) -> MapResult:
+    index = await index_for(caller)
+    tokens = arguments.max_tokens
+    if tokens is None:
+        tokens = caller.runtime.settings().code_intel.repo_map_tokens or DEFAULT_TOKENS
+    request = map_request(
+        index, caller.cwd, arguments.query or "", arguments.paths or (), index.recent_edits, tokens
+    )
+    built, state = await index.ask(repo_map.build, request)
+    return MapResult(text=built.text, files=built.files, complete=state.complete, note=state.note)
+
+
+MAP = Service(
+    method="code.map",
+    tool="repo_map",
+    description="Outline the project's most important files and signatures, with line numbers.",
+    arguments=MapArguments,
+    result=MapResult,
+    run=_map,
+    render=lambda result: with_note([result.text], "No definitions to show.", result),
+)

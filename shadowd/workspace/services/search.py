@@ -1,0 +1,117 @@
+"""`search_code`: ranked search over a project's code and text."""
+
+from typing import Literal, NamedTuple
+
+from anyio import to_thread
+from pydantic import Field
+
+from shadowd.embeddings.launch import launch_for
+from shadowd.errors import Failure
+from shadowd.index import search
+from shadowd.index.index import Index
+from shadowd.index.state import State
+from shadowd.service import Caller, Service
+from shadowd.validation import OsText, Schema
+from shadowd.workspace.paths import inside, shown
+from shadowd.workspace.registry import index_for
+from shadowd.workspace.semantic.fusion import fuse
+from shadowd.workspace.semantic.loader import Coverage, meaning_for
+from shadowd.workspace.services.answers import Answer, MaxHits, notes, with_note
+
+DEFAULT_HITS = 10
+FUSION_CANDIDATES = 50
+
+
+class SearchArguments(Schema):
+    query: OsText
+    path: OsText | None = Field(None, description="Only this file or folder")
+    max_hits: MaxHits | None = None
+
+
+class SearchHit(Schema):
+    path: OsText
+    start_line: int
+    end_line: int
+    score: float
+    excerpt: str
+
+
+class SearchResult(Answer):
+    hits: list[SearchHit]
+    mode: Literal["keyword", "hybrid"]
+    vectors: Coverage | None = None  # Of the chunks that were searched.
+
+
+class _Ranking(NamedTuple):
+    hits: list[search.Hit]
+    state: State
+    remark: str | None
+    vectors: Coverage | None = None
+
+
+async def _search(arguments: SearchArguments, caller: Caller) -> SearchResult:
+    index = await index_for(caller)
+    within = inside(index.root, caller.cwd, arguments.path) if arguments.path else ""
+    ranking = await _rank(caller, index, arguments.query, within, arguments.max_hits or DEFAULT_HITS)
+    hits = [
+        SearchHit(
+            path=shown(index.root, chunk.path, caller.cwd),
+            start_line=chunk.start_line,
+            end_line=chunk.end_line,
+            score=round(score, 4),
+            excerpt=excerpt,
+        )
+        for chunk, score, excerpt in ranking.hits
+    ]
+    return SearchResult(
+        hits=hits,
+        mode="hybrid" if ranking.vectors and ranking.vectors.embedded else "keyword",
+        vectors=ranking.vectors,
+        complete=ranking.state.complete,
+        note=notes(ranking.state.note, ranking.remark),
+    )
+
+
+async def _rank(caller: Caller, index: Index, query: str, within: str, limit: int) -> _Ranking:
+    """By keywords, and by meaning too unless something stands in its way, which the remark then names."""
+    try:
+        launch = launch_for(caller)
+    except Failure as failure:
+        if failure.code == "bad_config":
+            raise
+        return _Ranking(*await index.ask(search.search, query, within, limit), f"Keywords only: {failure}.")
+    candidates = max(limit, FUSION_CANDIDATES)
+    hits, state = await index.ask(search.search, query, within, candidates)
+    if not any(map(str.isalnum, query)):  # Something is nearest even to a query that means nothing.
+        return _Ranking(hits[:limit], state, None)
+    meaning = await meaning_for(caller)
+    try:
+        nearest = await meaning.nearest(caller, launch, index, query, within, candidates)
+    except Failure as failure:
+        return _Ranking(hits[:limit], state, f"Keywords only: {failure}.")
+    if nearest.embedded:
+        hits = await to_thread.run_sync(fuse, query, hits, nearest, limit)
+    vectors, error = Coverage(embedded=nearest.embedded, chunks=nearest.total), meaning.project(index).error
+    return _Ranking(
+        hits[:limit], state, notes(f"{vectors}.", error and f"Embedding stopped: {error}."), vectors
+    )
+
+
+def _render(result: SearchResult) -> str:
+    blocks = (
+        f"{hit.path}:{hit.start_line}-{hit.end_line}\n  " + hit.excerpt.replace("\n", "\n  ")
+        for hit in result.hits
+    )
+    return with_note(blocks, "No matches.", result)
+
+
+SEARCH = Service(
+    method="code.search",
+    tool="search_code",
+    description="Find the code most relevant to a question, keywords or a name. Ranked, with excerpts. "
+    "For every match of an exact text, use Grep.",
+    arguments=SearchArguments,
+    result=SearchResult,
+    run=_search,
+    render=_render,
+)

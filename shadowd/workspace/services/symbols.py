@@ -1,0 +1,94 @@
+"""`workspace_symbols` and `get_type_signature`: definitions by name."""
+
+from pydantic import Field
+
+from shadowd.index import symbols
+from shadowd.index.index import Index
+from shadowd.index.state import State
+from shadowd.service import Caller, Service
+from shadowd.validation import OsText, Schema
+from shadowd.workspace.paths import shown
+from shadowd.workspace.registry import index_for
+from shadowd.workspace.services.answers import Answer, MaxHits, cut_short, notes, with_note
+
+DEFAULT_HITS = 30
+MAX_SIGNATURES = 10
+
+
+class SymbolsArguments(Schema):
+    query: OsText
+    max_hits: MaxHits | None = None
+
+
+class SignatureArguments(Schema):
+    symbol: OsText = Field(description="name or Type.name")
+
+
+class SymbolHit(Schema):
+    name: str
+    kind: str
+    path: OsText
+    line: int
+    signature: str
+    parent: str | None = None
+
+
+class SymbolsResult(Answer):
+    hits: list[SymbolHit]
+
+
+async def _symbols(arguments: SymbolsArguments, caller: Caller) -> SymbolsResult:
+    index, limit = await index_for(caller), arguments.max_hits or DEFAULT_HITS
+    return _result(index, caller, limit, *await index.ask(symbols.matching, arguments.query, limit + 1))
+
+
+async def _signature(arguments: SignatureArguments, caller: Caller) -> SymbolsResult:
+    index, limit = await index_for(caller), MAX_SIGNATURES
+    return _result(index, caller, limit, *await index.ask(symbols.definitions, arguments.symbol, limit + 1))
+
+
+def _result(
+    index: Index, caller: Caller, limit: int, found: list[symbols.Symbol], state: State
+) -> SymbolsResult:
+    hits = [
+        SymbolHit(
+            name=each.name,
+            kind=each.kind,
+            path=shown(index.root, each.path, caller.cwd),
+            line=each.line,
+            signature=each.signature,
+            parent=each.parent or None,
+        )
+        for each in found[:limit]
+    ]
+    return SymbolsResult(
+        hits=hits, complete=state.complete, note=notes(cut_short(len(found), limit), state.note)
+    )
+
+
+def _render(result: SymbolsResult) -> str:
+    lines = (
+        f"{hit.path}:{hit.line}: {hit.signature}" + (f"  (in {hit.parent})" if hit.parent else "")
+        for hit in result.hits
+    )
+    return with_note(lines, "No definition has that name.", result)
+
+
+SYMBOLS = Service(
+    method="code.symbols",
+    tool="workspace_symbols",
+    description="List the functions, methods and types whose name contains the query, exact names first.",
+    arguments=SymbolsArguments,
+    result=SymbolsResult,
+    run=_symbols,
+    render=_render,
+)
+SIGNATURE = Service(
+    method="code.signature",
+    tool="get_type_signature",
+    description="Show a function's or type's declared signature without reading its file.",
+    arguments=SignatureArguments,
+    result=SymbolsResult,
+    run=_signature,
+    render=_render,
+)

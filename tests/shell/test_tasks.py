@@ -1,0 +1,190 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+
+from shadowd.errors import Failure
+from shadowd.tools import bash
+from tests.support.commands import KEY, Shell, written
+from tests.support.processes import ESCAPES, alive, descendants, wait_until
+
+STUBBORN = "trap '' TERM; echo $$ > pid; sleep 600"
+
+
+@pytest.fixture
+async def shell(caller, tmp_path):
+    return Shell(caller, tmp_path / "chat")
+
+
+def reopened(shell):
+    return Shell(shell.context.caller, shell.context.folder, shell.log)
+
+
+async def test_a_tasks_end_is_logged_announced_and_told_once(shell):
+    await shell.bash("echo hello; exit 3", run_in_background=True)
+    assert [task.id for task in shell.tasks.running()] == ["t1"]
+    assert shell.tasks.unreported() == {}
+    await shell.tasks.wait_idle()
+    path = str(shell.context.folder / "scratch" / "tasks" / "t1.log")
+    task = {"id": "t1", "command": "echo hello; exit 3", "output_path": path}
+    assert shell.updates == [task | {"state": "running"}, task | {"state": "exited", "exit_code": 3}]
+    assert [entry["kind"] for entry in shell.log] == ["task_start", "task_end"]
+    note = f"Background task t1 (echo hello; exit 3) ended: exit 3. Output: {path}"
+    assert shell.tasks.unreported() == reopened(shell).tasks.unreported() == {"t1": note}
+    assert shell.tasks.list() == reopened(shell).tasks.list()
+    shell.journal({"kind": "message", "message": {}, "tasks_told": ["t1", "t9"]})
+    assert shell.tasks.unreported() == reopened(shell).tasks.unreported() == {}
+
+
+async def test_a_task_that_died_with_its_daemon_is_told_and_its_id_is_not_used_again(shell):
+    start = {"kind": "task_start", "id": "t1", "command": "sleep 600", "started_at": 5}
+    shell = Shell(shell.context.caller, shell.context.folder, [start])
+    assert [(task.state, task.exit_code) for task in shell.tasks.list()] == [("stopped", None)]
+    assert shell.tasks.unreported()["t1"].startswith("Background task t1 (sleep 600) ended: ")
+    assert (shell.tasks.running(), await shell.tasks.stop("t1")) == ([], False)
+    assert "already ended" in (await shell.stop("t1")).content
+    assert (await shell.bash("true", run_in_background=True)).meta["task_id"] == "t2"
+
+
+async def test_task_stop_gives_the_last_lines_and_no_later_note(shell, project):
+    await shell.bash("trap 'echo tidied; exit 7' TERM; seq 50; echo > ready; sleep 600 & wait", timeout=0)
+    await written(project / "ready")
+    result = await shell.stop("t1")
+    assert result.content.splitlines()[1:] == [*map(str, range(32, 51)), "tidied"]
+    assert result.meta == {"task_id": "t1", "exit_code": 7}
+    assert shell.updates[-1]["state"] == "stopped"
+    assert shell.tasks.unreported() == reopened(shell).tasks.unreported() == {}
+
+
+async def test_the_model_hears_of_a_task_that_the_host_stopped(shell):
+    await shell.bash("sleep 600", run_in_background=True)
+    assert (await shell.tasks.stop("t1"), await shell.tasks.stop("t1")) == (True, False)
+    assert "ended: exit 143." in shell.tasks.unreported()["t1"]
+
+
+async def test_an_interrupted_task_stop_gives_way_and_the_task_is_still_killed(shell, project):
+    await shell.bash(STUBBORN, run_in_background=True)
+    pid = int(await written(project / "pid"))
+    with anyio.move_on_after(0) as interruption:
+        await shell.stop("t1")
+    assert interruption.cancelled_caught
+    await shell.tasks.wait_idle()
+    assert not alive(pid)
+    assert "ended: exit 137." in shell.tasks.unreported()["t1"]
+
+
+async def test_an_unknown_task_is_answered_with_the_running_ones(shell):
+    await shell.bash("sleep 600", run_in_background=True)
+    with pytest.raises(Failure, match="These are running: t1"):
+        await shell.stop("../../wire")
+
+
+async def test_task_stop_ends_what_a_finished_task_left_behind(shell):
+    await shell.bash("sleep 600 & echo $!", run_in_background=True)
+    pid = int(await written(Path(shell.tasks.list()[0].output_path)))
+    await shell.stop("t1")
+    assert not alive(pid)
+    assert not shell.tasks.busy
+
+
+async def test_a_stopped_turn_leaves_background_tasks_alone(shell):
+    with anyio.CancelScope() as turn:
+        await shell.bash("sleep 600", run_in_background=True)
+        turn.cancel()
+        await anyio.sleep_forever()
+    await shell.bash("true")
+    assert await shell.tasks.stop("t1")
+
+
+async def test_nothing_outlives_the_connection_and_each_end_is_logged(shell, project):
+    async with anyio.create_task_group() as connection:
+        shell.change_client(tasks=connection)
+        for number, escape in enumerate(ESCAPES.values()):
+            await shell.bash(f"exec > pid{number}; {escape}")
+        pids = [int(await written(project / f"pid{number}")) for number in range(len(ESCAPES))]
+        await shell.bash(STUBBORN, run_in_background=True)
+        pids.append(int(await written(project / "pid")))
+        await shell.bash("sleep 600", run_in_background=True)
+        assert all(map(alive, pids))
+        connection.cancel_scope.cancel()
+    assert not any(map(alive, pids))
+    assert not shell.tasks.busy
+    ends = {task.id: (task.state, task.exit_code) for task in reopened(shell).tasks.list()}
+    assert ends == {"t1": ("stopped", 137), "t2": ("stopped", 143)}
+
+
+OWNER = """
+import os, sys, anyio
+from pathlib import Path
+from shadowd.config.folders import Folders
+from shadowd.runtime import open_runtime
+from shadowd.service import Caller, Client
+from tests.support.commands import Shell, written
+from tests.support.processes import ESCAPES
+
+async def main(folder):
+    async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(folder)})) as runtime:
+        async with anyio.create_task_group() as tasks:
+            client = Client("owner", {"PATH": os.defpath}, 0o022, tasks)
+            shell = Shell(Caller(runtime, client, folder), folder)
+            for number, escape in enumerate(ESCAPES.values()):
+                await shell.bash(f"exec > pid{number}; {escape}", run_in_background=number % 2 == 0)
+                await written(folder / f"pid{number}")
+            await shell.glob("*")
+            print("ready", flush=True)
+            await shell.bash("sleep 600")
+
+anyio.run(main, Path(sys.argv[1]))
+"""
+
+
+def test_nothing_outlives_a_daemon_that_is_killed(tmp_path, pytestconfig):
+    argv = [sys.executable, "-c", OWNER, tmp_path]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, cwd=pytestconfig.rootpath) as owner:
+        try:
+            assert owner.stdout.readline() == b"ready\n"
+            tree = descendants(owner.pid)
+        finally:
+            owner.send_signal(signal.SIGKILL)
+    assert {int(path.read_text()) for path in tmp_path.glob("pid*")} < set(tree)
+    wait_until(lambda: not any(map(alive, tree)))
+
+
+async def test_a_full_disk_loses_no_task_and_repeats_no_id(shell):
+    shell.disk_full = True
+    await shell.bash("sleep 600", run_in_background=True)
+    assert await shell.tasks.stop("t1")
+    assert (shell.log, list(shell.tasks.unreported())) == ([], ["t1"])
+    assert (await reopened(shell).bash("true", run_in_background=True)).meta["task_id"] == "t2"
+
+
+async def test_a_task_whose_log_cannot_be_written_runs_and_says_so(shell):
+    shell.context.folder.write_text("not a folder")
+    assert "could not be written" in (await shell.bash("sleep 600", run_in_background=True)).content
+    assert "not available" in (await shell.stop("t1")).content
+
+
+async def test_the_credential_in_a_command_is_not_logged(shell):
+    await shell.bash(f"true {KEY}", run_in_background=True)
+    assert shell.log[0]["command"] == "true [redacted]"
+
+
+async def test_background_tasks_are_bounded(shell, monkeypatch):
+    monkeypatch.setattr(bash, "MAX_BACKGROUND_TASKS", 1)
+    await shell.bash("sleep 600", run_in_background=True)
+    with pytest.raises(Failure, match="TaskStop"):
+        await shell.bash("sleep 600", run_in_background=True)
+
+
+async def test_commands_leave_no_descriptors_open(shell):
+    await shell.bash("true")
+    await shell.tasks.wait_idle()
+    before = set(os.listdir("/proc/self/fd"))
+    for background in (False, True):
+        await shell.bash("seq 100000", run_in_background=background)
+    await shell.tasks.wait_idle()
+    assert len(os.listdir("/proc/self/fd")) <= len(before)
