@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 from shadowd import __version__
 from shadowd.doctor.model import check_model
 from shadowd.doctor.profile import check_databases, check_profile
-from shadowd.doctor.service import Check, Request
+from shadowd.doctor.report import Check, CheckupRequest
 from shadowd.errors import Failure, explain
 from shadowd.files.project import find_program, project_root
 from shadowd.lsp.status import server_status
@@ -36,9 +37,10 @@ _TOOLCHAINS = {
 }
 
 
-async def run_checks(request: Request, caller: Caller) -> list[Check]:
+async def run_checks(request: CheckupRequest, caller: Caller) -> list[Check]:
     examinations: dict[str, Callable[[Caller], AsyncIterator[Check]]] = {
         "runtime": _check_runtime,
+        "commands": _check_commands,
         "config": _check_config,
         "profile": check_profile,
         "database": check_databases,
@@ -77,6 +79,23 @@ async def _check_runtime(_: Caller) -> AsyncIterator[Check]:
         yield Check(name="runtime", status="fail", detail=f"{versions}; search needs FTS5", fix=fix)
     else:
         yield Check(name="runtime", status="pass", detail=versions)
+
+
+async def _check_commands(caller: Caller) -> AsyncIterator[Check]:
+    argv = ["/bin/bash", "-c", "echo ok"]
+    try:
+        done = await caller.runtime.processes.run(argv, cwd=Path("/"), env={}, timeout=20, max_bytes=1000)
+    except (OSError, Failure) as error:
+        problem = explain(error)
+    else:
+        if done.stdout == b"ok\n":
+            yield Check(name="commands", status="pass", detail="/bin/bash ran a command")
+            return
+        problem = f"/bin/bash ended with code {done.exit_code}: {done.stderr.decode(errors='replace')}"
+    fix = (
+        "Check that /bin/bash runs and that `ulimit -u` leaves room, or install Shadow under another Python."
+    )
+    yield Check(name="commands", status="fail", detail=problem, fix=fix)
 
 
 async def _check_config(caller: Caller) -> AsyncIterator[Check]:

@@ -2,12 +2,13 @@
 
 import os
 import shlex
+import sqlite3
 import stat
 from collections.abc import AsyncIterator
+from contextlib import closing
 from pathlib import Path
 
-from shadowd.doctor.quick_check import damage_in
-from shadowd.doctor.service import Check
+from shadowd.doctor.report import Check
 from shadowd.jobs.store import Store
 from shadowd.processes.workers import WorkerLost
 from shadowd.service import Caller
@@ -69,7 +70,7 @@ async def check_databases(caller: Caller) -> AsyncIterator[Check]:
     sound = 0
     for path in found[:MAX_DATABASES]:
         try:
-            damage = await caller.runtime.workers.run(damage_in, path, timeout=QUICK_CHECK_SECONDS)
+            damage = await caller.runtime.workers.run(_damage_in, path, timeout=QUICK_CHECK_SECONDS)
         except WorkerLost as error:
             yield Check(name="database", status="warn", detail=f"{path} was not checked: {error}")
             continue
@@ -81,6 +82,18 @@ async def check_databases(caller: Caller) -> AsyncIterator[Check]:
         yield Check(name="database", status="skipped", detail="there is none yet")
     elif sound == len(found[:MAX_DATABASES]):
         yield Check(name="database", status="pass", detail=f"{sound} passed SQLite's quick_check")
+
+
+def _damage_in(path: Path) -> str | None:
+    """SQLite's own check. It reads the whole file, so it runs in a worker."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        # A database that is in use, or that a crash left for its next writer to roll back, is not damaged.
+        healthy = error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_READONLY"))
+        return None if healthy else str(error)
+    return None if verdict == "ok" else "damaged: " + " ".join(verdict.split())
 
 
 def _fix(path: Path, history: Path) -> str:

@@ -1,55 +1,24 @@
-"""What a check-up is asked, and what it answers."""
+"""The `project.doctor` service."""
 
-from typing import Literal
-
-from pydantic import Field
-
-from shadowd.protocol.methods import Endpoint
+from shadowd.doctor.report import Check as Check
+from shadowd.doctor.report import Checkup, CheckupRequest, render
 from shadowd.service import Caller, Service
-from shadowd.validation import OsText, Schema
+
+Request = CheckupRequest
 
 
-class Check(Schema):
-    name: str
-    status: Literal["pass", "warn", "fail", "info", "skipped"]
-    detail: OsText
-    fix: OsText | None = None
-
-
-class Request(Schema):
-    test_model: bool = Field(default=False, description="Also send the model one tiny prompt.")
-    model: str | None = None
-    endpoint: Endpoint | None = None
-    own_checks: list[Check] = Field(
-        default_factory=list, description="What only the client can see, such as its key. Reported first."
-    )
-
-
-class Checkup(Schema):
-    checks: list[Check]
-
-
-async def _examine(request: Request, caller: Caller) -> Checkup:
-    from shadowd.doctor.checks import run_checks
+async def _examine(request: CheckupRequest, caller: Caller) -> Checkup:
+    from shadowd.doctor.checks import run_checks  # Not at the top: it would slow the daemon's start.
 
     return Checkup(checks=[*request.own_checks, *await run_checks(request, caller)])
-
-
-def _render(checkup: Checkup) -> str:
-    lines = []
-    for check in checkup.checks:
-        lines.append(f"{check.status:<8}{check.name}: {check.detail}")
-        if check.fix:
-            lines.append(f"{'':<8}fix: {check.fix}")
-    return "\n".join(lines)
 
 
 DOCTOR = Service(
     method="project.doctor",
     description="Checks Shadow's set-up and the project's toolchains, and names a fix for each problem.",
-    arguments=Request,
+    arguments=CheckupRequest,
     result=Checkup,
     run=_examine,
-    render=_render,
+    render=render,
     ok=lambda checkup: all(check.status != "fail" for check in checkup.checks),
 )

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,16 +82,18 @@ class Child(AsyncResource):
         for end in (self.stdin, self.stdout, self.stderr, self._keeper, self._socket):
             end.close()
 
-    async def _launch(self, argv: list[str], cwd: str, env: dict[str, str], umask: int) -> None:
+    async def _launch(self, argv: list[str], cwd: str, env: dict[str, str], umask: int) -> bool:
+        """Says whether the keeper answered."""
         order = marshal.dumps((argv, cwd, env, umask))
         with suppress(anyio.BrokenResourceError):
             await self._keeper.send(REPORT.pack(len(order)) + order)
         report = await self._next_report()
         if report is None:
-            raise Failure(f"{argv[0]} could not be started: its keeper process ended.")
+            return False
         if report < 0:
             raise OSError(-report, os.strerror(-report), argv[0] if os.path.isdir(cwd) else cwd)
         self.pid = report
+        return True
 
     async def _next_report(self) -> int | None:
         try:
@@ -102,6 +104,8 @@ class Child(AsyncResource):
 
 @dataclass(frozen=True)
 class Completed:
+    """What a program printed, and how it ended."""
+
     exit_code: int
     stdout: bytes
     stderr: bytes
@@ -109,9 +113,46 @@ class Completed:
     timed_out: bool
 
 
-class Processes(AsyncResource):
+class _Forker:
+    """The daemon's handle on the process that keepers are forked from."""
+
     def __init__(self) -> None:
-        self._forker: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._control, forkers_end = socket.socketpair()
+        readable, writable = os.pipe()
+        self._stderr, self._last_error = Pipe(readable), "it was killed"
+        with forkers_end, closing(Pipe(writable)):  # Not blocking, since it is only read after a failure.
+            self.process = subprocess.Popen(
+                [sys.executable, *_FLAGS, "-c", _FORKER, _PACKAGE_PARENT],
+                stdin=forkers_end.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=writable,
+                cwd="/",
+                env=without_keys(os.environ),  # A command can read its keeper's environment.
+                start_new_session=True,
+            )
+
+    def hand_over(self, fds: list[int]) -> None:
+        with suppress(ConnectionError):  # It has just died, which the child's socket will show.
+            socket.send_fds(self._control, [b"K"], fds)
+
+    def last_error(self) -> str:
+        """Why the forker or a keeper last failed."""
+        self._last_error = self._stderr.last_line() or self._last_error
+        return self._last_error
+
+    def close(self) -> None:
+        self.last_error()
+        self._control.close()
+        self._stderr.close()
+        self.process.kill()  # Keepers answer to their own sockets, and do not need it.
+        self.process.wait()
+
+
+class Processes(AsyncResource):
+    """Starts children. The forker starts with the first, and again if it has died."""
+
+    def __init__(self) -> None:
+        self._forker: _Forker | None = None
         self._starting = anyio.Semaphore(MAX_STARTING, fast_acquire=True)
 
     async def start(
@@ -146,11 +187,16 @@ class Processes(AsyncResource):
                 if merge_output:
                     pipes[2].close()
                     fds[2] = fds[1]
-                self._fork_keeper([keepers_end.fileno(), *fds])
+                forker = self._live_forker()
+                forker.hand_over([keepers_end.fileno(), *fds])
                 child = Child(keeper, *pipes)
                 ours.pop_all()
             try:
-                await child._launch([os.fspath(word) for word in argv], str(cwd), dict(env), umask)
+                if not await child._launch([os.fspath(word) for word in argv], str(cwd), dict(env), umask):
+                    raise Failure(
+                        f"{argv[0]} could not be started, because Shadow's keeper process failed: "
+                        f"{forker.last_error()}"
+                    )
             except BaseException:
                 await child.aclose()
                 raise
@@ -191,27 +237,12 @@ class Processes(AsyncResource):
 
     async def aclose(self) -> None:
         if self._forker:
-            process, control = self._forker
+            self._forker.close()
             self._forker = None
-            control.close()
-            process.kill()  # Keepers answer to their own sockets, and do not need it.
-            process.wait()
 
-    def _fork_keeper(self, fds: list[int]) -> None:
-        if self._forker and self._forker[0].poll() is not None:
-            self._forker[1].close()
+    def _live_forker(self) -> _Forker:
+        if self._forker and self._forker.process.poll() is not None:
+            self._forker.close()
             self._forker = None
-        if self._forker is None:
-            control, forkers_end = socket.socketpair()
-            with forkers_end:
-                process = subprocess.Popen(
-                    [sys.executable, *_FLAGS, "-c", _FORKER, _PACKAGE_PARENT],
-                    stdin=forkers_end.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    cwd="/",
-                    env=without_keys(os.environ),  # A command can read its keeper's environment.
-                    start_new_session=True,
-                )
-            self._forker = process, control
-        socket.send_fds(self._forker[1], [b"K"], fds)
+        self._forker = self._forker or _Forker()
+        return self._forker

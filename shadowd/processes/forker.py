@@ -21,16 +21,16 @@ def main() -> None:
     for number in IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     adopt_orphans()
-    daemon, deaths, keepers = socket.socket(fileno=0), watch_deaths(), _Keepers()
+    daemon, deaths, keepers = socket.socket(fileno=0), watch_deaths(), _KeeperPool()
     for fd in (daemon.fileno(), deaths):
         keepers.events.register(fd, select.POLLIN)
     while True:
         keepers.keep_one_ready()
         ready = {fd for fd, _ in keepers.events.poll()}
-        keepers.take_back(ready)
+        keepers.collect_finished(ready)
         if deaths in ready:
             os.read(deaths, 4096)
-            keepers.bury()
+            keepers.reap()
         if daemon.fileno() in ready:
             message, fds, _, _ = socket.recv_fds(daemon, 1, 4)
             if not message:
@@ -40,7 +40,9 @@ def main() -> None:
                 os.close(fd)
 
 
-class _Keepers:
+class _KeeperPool:
+    """The forker's sockets to its keepers, idle and busy."""
+
     def __init__(self) -> None:
         self.events = select.poll()
         self._pids: set[int] = set()
@@ -54,11 +56,11 @@ class _Keepers:
     def hand_over(self, fds: list[int]) -> None:
         """An idle keeper may be dead. If no new one can start either, the daemon sees its socket close."""
         while self._idle:
-            if self._employ(self._idle.pop(), fds):
+            if self._assign(self._idle.pop(), fds):
                 return
-        self._employ(self._fork(fds), fds)
+        self._assign(self._fork(fds), fds)
 
-    def take_back(self, ready: set[int]) -> None:
+    def collect_finished(self, ready: set[int]) -> None:
         """A busy keeper's socket becomes readable when it is free again, or has exited."""
         for fd in ready & self._busy.keys():
             self.events.unregister(fd)
@@ -69,13 +71,13 @@ class _Keepers:
                     continue
             keeper.close()
 
-    def bury(self) -> None:
+    def reap(self) -> None:
         dead = reap()[0]
         self._pids -= dead.keys()
         if any(dead.values()):  # A keeper was killed, and its tree has fallen to us.
             signal_all(descendants(sparing=frozenset(self._pids)), signal.SIGKILL)
 
-    def _employ(self, keeper: socket.socket, fds: list[int]) -> bool:
+    def _assign(self, keeper: socket.socket, fds: list[int]) -> bool:
         try:
             socket.send_fds(keeper, [b"K"], fds)
         except OSError:
@@ -88,8 +90,13 @@ class _Keepers:
     def _fork(self, unwanted: list[int]) -> socket.socket:
         """A socket to a new keeper, or one that leads nowhere if there is no room for a process."""
         ours, theirs = socket.socketpair()
-        with theirs, suppress(OSError):
-            if pid := os.fork():
+        with theirs:
+            try:
+                pid = os.fork()
+            except OSError as error:
+                _print_failure(error)
+                return ours
+            if pid:
                 self._pids.add(pid)
                 return ours
             try:
@@ -97,6 +104,12 @@ class _Keepers:
                     os.close(fd)
                 os.dup2(1, 0)  # The daemon must see its socket close if this process dies.
                 serve(theirs)
+            except Exception as error:
+                _print_failure(error)
             finally:
                 os._exit(0)
-        return ours
+
+
+def _print_failure(error: Exception) -> None:
+    with suppress(OSError):
+        os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))

@@ -6,7 +6,7 @@ it kills them all.
 
 On a keeper's socket the daemon sends a marshalled `(argv, cwd, env, umask)`, then one byte for each TERM
 that it wants. The keeper sends the pid (or a negative errno) and later the exit code, as `REPORT`s, and
-closes the socket once no descendant is left.
+closes the socket once no descendant is left. If the keeper itself fails, the cause is on its stderr.
 """
 
 import marshal
@@ -29,14 +29,16 @@ _RESTORED_FOR_CHILDREN = (*IGNORED_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ)
 
 def serve(forker: socket.socket) -> None:
     """Keeps one child after another, for as long as each leaves nothing behind."""
+    os.setsid()  # Here, since the Pythons of conda-forge and uv are built without `posix_spawn(setsid=True)`.
     adopt_orphans()
     deaths = watch_deaths()
     while fds := socket.recv_fds(forker, 1, 4)[1]:
         for fd in fds:
             os.set_inheritable(fd, False)
-        with socket.socket(fileno=fds[0]) as daemon:
-            if not _keep(daemon, fds[1:], deaths):
-                return
+        daemon = socket.socket(fileno=fds[0])  # No `with`: a failure must be printed before this closes.
+        if not _keep(daemon, fds[1:], deaths):
+            return
+        daemon.close()
         os.chdir("/")
         forker.send(b"F")
 
@@ -79,7 +81,7 @@ def _spawn(stdio: list[int], argv: list[str], cwd: str, env: dict[str, str], uma
     os.umask(umask)
     redirections = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)]
     pid = os.posix_spawn(
-        argv[0], argv, env, file_actions=redirections, setsid=True, setsigdef=_RESTORED_FOR_CHILDREN
+        argv[0], argv, env, file_actions=redirections, setpgroup=0, setsigdef=_RESTORED_FOR_CHILDREN
     )
     for fd in stdio:
         os.close(fd)

@@ -33,6 +33,13 @@ class Pipe(ByteStream):
             raise anyio.EndOfStream
         return data
 
+    def last_line(self) -> str:
+        """The last line that has arrived, which on a stderr is why the writer failed. It may be empty."""
+        try:
+            return self.receive_nowait().decode(errors="replace").strip().rpartition("\n")[2]
+        except (anyio.EndOfStream, anyio.ClosedResourceError):
+            return ""
+
     async def receive(self, max_bytes: int = CHUNK_BYTES) -> bytes:
         await anyio.lowlevel.checkpoint()
         while not (data := self.receive_nowait(max_bytes)):

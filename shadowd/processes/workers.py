@@ -59,13 +59,15 @@ class Workers:
                     (size,) = FRAME.unpack(await replies.receive_exactly(FRAME.size))
                     reply = await replies.receive_exactly(size)
             except BaseException as error:
+                cause = worker.stderr.last_line()
                 await worker.aclose()
                 if isinstance(error, TimeoutError):
                     raise WorkerLost(f"the work took more than {timeout:g} s") from None
                 if isinstance(error, anyio.IncompleteRead | anyio.BrokenResourceError):
-                    raise WorkerLost(f"the worker process ended with code {worker.exit_code}") from None
+                    ending = f"the worker process ended with code {worker.exit_code}"
+                    raise WorkerLost(f"{ending}: {cause}" if cause else ending) from None
                 raise
-            self._rest(worker)
+            self._keep_idle(worker)
         result, failure = pickle.loads(reply)
         if failure is not None:
             raise failure
@@ -74,9 +76,9 @@ class Workers:
     async def start_one(self) -> None:
         """Ahead of a call that is likely to come, since a worker takes a tenth of a second to start."""
         async with self._slots:
-            self._rest(await self._take())
+            self._keep_idle(await self._take())
 
-    def _rest(self, worker: Child) -> None:
+    def _keep_idle(self, worker: Child) -> None:
         self._idle[worker] = anyio.CancelScope()
         self._owner.start_soon(self._retire, worker, self._idle[worker])
 

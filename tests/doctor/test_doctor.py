@@ -4,12 +4,14 @@ import signal
 import sqlite3
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from shadow_client.places import INSTALLED_IN
+import shadowd
 from shadowd.doctor import model as model_check
 from shadowd.doctor.service import DOCTOR
+from shadowd.processes import children
 from tests.support.cli import KEY
 from tests.support.model_replies import Gate, Reply, Status, Stream, error
 from tests.support.projects import make_files, snapshot
@@ -29,7 +31,17 @@ def follow(check):
 def test_a_sound_set_up_passes_without_a_model_call_or_the_key_s_value(shadow, model):
     shadow("test", "true")
     text = shadow("doctor", "--model", "m", "--base-url", model.base_url).out
-    for name in ("key", "daemon", "runtime", "config", "profile", "database", "git", "inspection"):
+    for name in (
+        "key",
+        "daemon",
+        "runtime",
+        "commands",
+        "config",
+        "profile",
+        "database",
+        "git",
+        "inspection",
+    ):
         assert re.search(f"^pass +{name}:", text, re.MULTILINE), text
     assert KEY not in text and model.requests == []
     assert set(problems(shadow.json("doctor", env={"ANTHROPIC_API_KEY": None}))) == {"key"}
@@ -95,8 +107,16 @@ def test_it_works_while_the_shared_daemon_is_stuck(shadow):
 
 def test_a_daemon_that_cannot_start_is_a_failed_check(shadow, tmp_path):
     broken = make_files(tmp_path / "site", {"anyio.py": "raise SystemExit('anyio is broken')"})
-    checkup = shadow.json("doctor", env={"PYTHONPATH": f"{broken}:{INSTALLED_IN}"}, code=1)
+    checkup = shadow.json(
+        "doctor", env={"PYTHONPATH": f"{broken}:{Path(shadowd.__file__).parents[1]}"}, code=1
+    )
     assert "anyio is broken" in problems(checkup)["runtime"]["detail"]
+
+
+async def test_a_keeper_that_cannot_start_commands_is_a_failed_check(ask, monkeypatch):
+    monkeypatch.setattr(children, "_FORKER", "import _no_ctypes")
+    (check,) = [check for check in (await ask(DOCTOR)).checks if check.name == "commands"]
+    assert check.status == "fail" and "No module named '_no_ctypes'" in check.detail
 
 
 async def test_a_database_in_use_is_not_called_damaged(ask, runtime):

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from shadowd.errors import Failure
+from shadowd.processes import children
 from tests.support.processes import ESCAPES, alive, descendants, wait_until
 
 
@@ -67,6 +69,28 @@ async def test_a_missing_program_or_folder_is_named(runtime):
         await runtime.processes.start(["/no/program"], cwd=Path("/"), env={})
     with pytest.raises(FileNotFoundError, match="/no/folder"):
         await runtime.processes.start(["/bin/true"], cwd=Path("/no/folder"), env={})
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("import _no_ctypes", "No module named '_no_ctypes'"),
+        ("import os; del os.posix_spawn", "no attribute 'posix_spawn'"),
+        ("import os; os.fork = lambda: os.close(-1)", "Bad file descriptor"),
+    ],
+    ids=["forker", "keeper", "fork"],
+)
+async def test_a_keeper_s_own_failure_is_raised_with_its_cause(runtime, monkeypatch, fault, cause):
+    monkeypatch.setattr(children, "_FORKER", f"{fault}; {children._FORKER}")
+    for _ in range(3):
+        with pytest.raises(Failure, match=cause):
+            await bash(runtime, "true")
+
+
+async def test_children_share_no_session_or_process_group(runtime):
+    async with await bash(runtime, "sleep 600") as one, await bash(runtime, "sleep 600") as other:
+        assert len({os.getsid(pid) for pid in (0, one.pid, other.pid)}) == 3
+        assert os.getpgid(one.pid) == one.pid
 
 
 async def test_run_bounds_output_and_time(runtime):

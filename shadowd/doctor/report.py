@@ -1,0 +1,43 @@
+"""What a check-up is asked, and what it answers."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from shadowd.protocol.methods import Endpoint
+from shadowd.validation import OsText, Schema
+
+
+class Check(Schema):
+    """One finding, with the remedy if it is a problem."""
+
+    name: str
+    status: Literal["pass", "warn", "fail", "info", "skipped"]
+    detail: OsText
+    fix: OsText | None = None
+
+
+class CheckupRequest(Schema):
+    """What to check beyond the usual."""
+
+    test_model: bool = Field(default=False, description="Also send the model one tiny prompt.")
+    model: str | None = None
+    endpoint: Endpoint | None = None
+    own_checks: list[Check] = Field(
+        default_factory=list, description="What only the client can see, such as its key. Reported first."
+    )
+
+
+class Checkup(Schema):
+    """Every finding, in the order of the checks."""
+
+    checks: list[Check]
+
+
+def render(checkup: Checkup) -> str:
+    lines = []
+    for check in checkup.checks:
+        lines.append(f"{check.status:<8}{check.name}: {check.detail}")
+        if check.fix:
+            lines.append(f"{'':<8}fix: {check.fix}")
+    return "\n".join(lines)
