@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from shadowd.files.stamp import Stamp, stamp_at
 from shadowd.files.text import is_binary, plain_utf8
 from shadowd.index import chunks
 from shadowd.index.database import name_hash
@@ -20,7 +21,6 @@ MAX_FILE_BYTES = 512 * 1024
 MAX_STAGE_CPU_SECONDS = 3.0  # For one file.
 MINIFIED_LINE_BYTES = 400  # On average.
 CLOCK_TICK_SECONDS = 0.01
-NO_STAMP = (-1, 0)  # Matches no file, so one that could not be read is tried again.
 
 _PROSE = (".md", ".mdx", ".rst", ".txt", ".adoc", ".tex")
 _MINIFIED_NAME = re.compile(r"[.-]min\.(?:[cm]?js|css)$")
@@ -29,7 +29,7 @@ _PRIVATE_KEY = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----[\s\S]{1,200}?[A-Za-z0-9
 
 class File(NamedTuple):
     path: str
-    stamp: tuple[int, int]
+    stamp: Stamp | None  # None if it could not be read, so that it is tried again.
     source: bytes | None = None  # None if its text is not kept.
     problem: str | None = None
 
@@ -60,27 +60,19 @@ def extract(root: str, paths: list[str]) -> list[Extract]:
     return list(map(Extract, files, names, map(_pieces, files, names)))
 
 
-def stamp(root: str, path: str) -> tuple[int, int] | None:
-    try:
-        status = os.lstat(f"{root}/{path}")
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
-
-
 def _read(root: str, path: str) -> File:
-    size, mtime = found = stamp(root, path) or NO_STAMP
-    if size > MAX_FILE_BYTES or _MINIFIED_NAME.search(path):
+    found = stamp_at(f"{root}/{path}", follow_symlinks=False)
+    if found is None or found.size > MAX_FILE_BYTES or _MINIFIED_NAME.search(path):
         return File(path, found)
     # A second write in the same tick of the file system's clock could leave the stamp as it is.
-    tick = CLOCK_TICK_SECONDS if mtime % 10**9 else 1.0
-    if 0 <= (age := time.time() - mtime / 1e9) < tick:
+    tick = CLOCK_TICK_SECONDS if found.mtime_ns % 10**9 else 1.0
+    if 0 <= (age := time.time() - found.mtime_ns / 1e9) < tick:
         time.sleep(tick - age)
     try:
         with open(os.open(f"{root}/{path}", os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            data = file.read(max(size, 0))
+            data = file.read(found.size)
     except OSError as error:
-        return File(path, NO_STAMP, problem=error.strerror)
+        return File(path, None, problem=error.strerror)
     if is_binary(data):
         return File(path, found)
     source = plain_utf8(data)

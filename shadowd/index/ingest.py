@@ -8,11 +8,11 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from shadowd.files.stamp import Stamp, stamp_at
 from shadowd.index import priors
 from shadowd.index.database import CHUNKS_PER_FILE, Database, as_path, name_hash, read, writing
-from shadowd.index.extract import MAX_FILE_BYTES, NO_STAMP, Extract, File, Names, Piece, extract, stamp
+from shadowd.index.extract import MAX_FILE_BYTES, Extract, File, Names, Piece, extract
 from shadowd.index.languages import language_of
-from shadowd.index.scan import Stamp
 from shadowd.index.terms import folded, terms, words
 
 MAX_PROBLEMS_NAMED = 20
@@ -41,11 +41,13 @@ def compare(database: Database, folders: dict[str, dict[str, Stamp]]) -> list[St
     stored = read(database, _stamps, list(folders))
     stale = [
         Stale(
-            path, min(size, MAX_FILE_BYTES), bool(language_of(path)) and priors.role_of(path) is priors.CORE
+            path,
+            min(stamp.size, MAX_FILE_BYTES),
+            bool(language_of(path)) and priors.role_of(path) is priors.CORE,
         )
         for folder, files in folders.items()
-        for name, (size, mtime, _) in sorted(files.items())
-        if stored.pop(path := folder + name, None) != (size, mtime)
+        for name, stamp in sorted(files.items())
+        if stored.pop(path := folder + name, None) != _kept(stamp)
     ]
     if stored:
         remove(database, list(stored))
@@ -79,16 +81,23 @@ def add(database: Database, root: str, paths: list[str]) -> None:
 
 def skip(database: Database, root: str, path: str, problem: str) -> None:
     """Records a file without its text, so that it is not tried again until it changes."""
-    _store(database, root, [Extract(File(path, stamp(root, path) or NO_STAMP, problem=problem))])
+    stamp = stamp_at(f"{root}/{path}", follow_symlinks=False)
+    _store(database, root, [Extract(File(path, stamp, problem=problem))])
 
 
 def _store(database: Database, root: str, extracts: list[Extract]) -> None:
     with writing(database) as db:
         for file, names, pieces in extracts:
             # If it has changed again, another worker or daemon may have stored the newer text already.
-            if (now := stamp(root, file.path)) and file.stamp in (now, NO_STAMP):
+            now = stamp_at(f"{root}/{file.path}", follow_symlinks=False)
+            if now and (file.stamp is None or _kept(file.stamp) == _kept(now)):
                 _remove(db, file.path)
                 _insert(db, file, names, pieces)
+
+
+def _kept(stamp: Stamp) -> tuple[int, int]:
+    """What the index stores of a stamp. The rest changes with a copy or a new mount."""
+    return stamp.size, stamp.mtime_ns
 
 
 def _stamps(db: sqlite3.Connection, folders: list[str]) -> dict[str, tuple[int, int]]:
@@ -98,7 +107,8 @@ def _stamps(db: sqlite3.Connection, folders: list[str]) -> dict[str, tuple[int, 
 
 
 def _insert(db: sqlite3.Connection, file: File, names: Names | None, pieces: Sequence[Piece]) -> None:
-    path, (size, mtime), source, problem = file
+    path, stamp, source, problem = file
+    size, mtime = _kept(stamp) if stamp else (-1, 0)
     stored = os.fsencode(path)
     row = (stored, stored[: stored.rfind(b"/") + 1], size, str(mtime))
     if source is None:

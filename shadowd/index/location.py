@@ -12,7 +12,7 @@ from pathlib import Path
 
 from shadowd.config.folders import make_private
 from shadowd.files.atomic import write_atomic
-from shadowd.index.platform import on_network
+from shadowd.files.watch import on_network
 
 FORMAT = 4
 RECORD = "project.json"

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from shadowd.files.ignore import Ignores
 from shadowd.files.secret import is_secret
+from shadowd.files.skip import is_skipped
+from shadowd.files.stamp import Stamp
 
-SKIPPED_FOLDERS = frozenset({"node_modules", "target", "dist", "build", "vendor", "__pycache__"})
 IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
 MAX_ENTRIES = 1_000_000
 MAX_DEPTH = 100
-
-Stamp = tuple[int, int, int]  # Size, mtime and ctime.
 
 
 class Listing(NamedTuple):
@@ -37,10 +36,6 @@ def list_folders(root: str, folders: list[str]) -> list[Listing]:
     return [_list_folder(root, folder, ignores_in(folder)) for folder in folders]
 
 
-def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 def _list_folder(root: str, folder: str, ignores: Ignores) -> Listing:
     listing, count = Listing({}, {}, {}, 0), 0
     if os.path.islink(root + folder[:-1]):  # It was a folder when its parent was listed.
@@ -60,12 +55,12 @@ def _add(listing: Listing, folder: str, entry: os.DirEntry[str], ignores: Ignore
         listing.rules[name] = None
         return
     if name in IGNORE_FILES:
-        listing.rules[name] = stamp_of(entry.stat())
+        listing.rules[name] = Stamp.of(entry.stat())
     if entry.is_dir(follow_symlinks=False):
-        skipped = name[0] == "." or name in SKIPPED_FOLDERS or folder.count("/") >= MAX_DEPTH
+        skipped = is_skipped(entry.path) or folder.count("/") >= MAX_DEPTH
         if not (skipped or ignores.hides(entry.path, is_folder=True)):
             listing.folders[name] = entry.inode()
     elif entry.is_file(follow_symlinks=False) and not (
         is_secret(folder + name) or ignores.hides(entry.path, is_folder=False)
     ):
-        listing.files[name] = stamp_of(entry.stat(follow_symlinks=False))
+        listing.files[name] = Stamp.of(entry.stat(follow_symlinks=False))

@@ -3,15 +3,15 @@
 import os
 import time
 from collections import deque
-from contextlib import suppress
 from itertools import count, islice, takewhile
 from pathlib import Path
 
+from shadowd.files.stamp import stamp_at
+from shadowd.files.watch import Watcher
 from shadowd.index import scan
 from shadowd.index.chore import Chore
 from shadowd.index.languages import language_of
-from shadowd.index.platform import Watcher
-from shadowd.index.scan import EMPTY, IGNORE_FILES, Listing, stamp_of
+from shadowd.index.scan import EMPTY, IGNORE_FILES, Listing
 from shadowd.processes.workers import Workers
 from shadowd.runtime import Runtime
 
@@ -99,13 +99,8 @@ class Tree:
         top = self._root + self._top
         above = [top[: at + 1] for at, character in enumerate(top[:-1]) if character == "/"]
         ignore_files = [folder + name for folder in above for name in IGNORE_FILES]
-        found: list[object] = [top]
-        with suppress(OSError):
-            found.append(os.stat(top).st_ino)
-        for path in (*ignore_files, f"{self._root}.git/info/exclude"):
-            with suppress(OSError):
-                found.append(stamp_of(os.stat(path)))
-        return found
+        stamps = map(stamp_at, (*ignore_files, f"{self._root}.git/info/exclude"))
+        return [top, (stamp := stamp_at(top)) and stamp.inode, *stamps]
 
     async def _list(self, folders: list[str]) -> None:
         for folder in folders:

@@ -10,10 +10,11 @@ import anyio
 
 from shadowd.errors import Failure, explain
 from shadowd.files.ripgrep import find_ripgrep
+from shadowd.files.stamp import Stamp, stamp_at
 from shadowd.lsp.launch import Choice, server_environment
 from shadowd.lsp.recipes.base import Setup, Site
 from shadowd.lsp.scratch import scratch_folder
-from shadowd.lsp.sources import stamp_of, survey
+from shadowd.lsp.sources import survey
 from shadowd.lsp.unwatched import Unwatched, is_outlying
 from shadowd.processes.children import Child
 from shadowd.runtime import Runtime
@@ -46,8 +47,8 @@ class Server:
         self._life = anyio.CancelScope()
         self._cursor: Any = None
         self._files: set[str] = set()
-        self._dependencies: dict[Path, object] = {}  # With their stamps, as are these:
-        self._polled: dict[str, object] = {}
+        self._dependencies: dict[Path, Stamp | None] = {}  # With their stamps, as are these:
+        self._polled: dict[str, Stamp | None] = {}
         self._unwatched: Unwatched | None = None
 
     async def run(self, runtime: Runtime, user_env: Mapping[str, str]) -> None:
@@ -85,7 +86,7 @@ class Server:
         """Passes on all changes but the texts of `edited`. False if only a new server can take them in."""
         client = await self.client()
         cursor, changed = await self._changes(self._cursor)
-        if changed is None or any(stamp_of(path) != stamp for path, stamp in self._dependencies.items()):
+        if changed is None or any(stamp_at(path) != stamp for path, stamp in self._dependencies.items()):
             return False
         polled = await self._poll()
         changed = {*changed, *(file for file, _ in polled.items() ^ self._polled.items())}
@@ -113,7 +114,7 @@ class Server:
         program, processes = self.choice.program, runtime.processes
         site = Site(self.root, program, env, user_env, scratch, self._files, manifests, processes)
         setup = await self._recipe.set_up(site)
-        self._dependencies = {path: stamp_of(path) for path in setup.depends_on}
+        self._dependencies = {path: stamp_at(path) for path in setup.depends_on}
         argv = [str(program), *self.choice.args]
         argv += [arg for arg in setup.args if arg not in argv]
         trace = any(each.get(name) == "1" for name in TRACE_VARIABLES for each in (user_env, os.environ))
@@ -143,7 +144,7 @@ class Server:
     def _is_manifest(self, file: str) -> bool:
         return file.rpartition("/")[2] in self._recipe.manifests and not is_outlying(file)
 
-    async def _poll(self) -> dict[str, object]:
+    async def _poll(self) -> dict[str, Stamp | None]:
         return await anyio.to_thread.run_sync(self._unwatched.stamps) if self._unwatched else {}
 
     async def _serve(self, child: Child, setup: Setup, trace: bool) -> None:

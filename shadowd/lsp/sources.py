@@ -7,13 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 from shadowd.errors import Failure
+from shadowd.files.skip import SKIPPED_FOLDERS
 from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.files.walk import walk
 
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
 MAX_SURVEYED_FILES = 250_000
-DEPENDENCY_FOLDERS = ("node_modules", "target", "vendor")
-OUTPUT_FOLDERS = ("build", "dist")
 
 
 def read_source(path: Path) -> str:
@@ -43,16 +42,7 @@ async def read_sources(paths: Sequence[Path]) -> dict[Path, str | None]:
     return await anyio.to_thread.run_sync(lambda: {path: source_or_none(path) for path in paths})
 
 
-def stamp_of(path: Path | str) -> object:
-    """Differs whenever the file or folder has changed. None if it does not exist."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
 def survey(root: Path, ripgrep: Path | None, endings: tuple[str, ...]) -> set[str]:
     """The project's files whose names end in one of these ways. Runs in a worker."""
-    files = walk(root, ripgrep, (*DEPENDENCY_FOLDERS, *OUTPUT_FOLDERS), hidden_folders=False)
+    files = walk(root, ripgrep, SKIPPED_FOLDERS, hidden_folders=False)
     return {file for file in islice(files, MAX_SURVEYED_FILES) if file.endswith(endings)}

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from shadowd.lsp.sources import stamp_of
+from shadowd.files.skip import INSTALLED_FOLDERS, VERSION_CONTROL_FOLDERS
+from shadowd.files.stamp import Stamp, stamp_at
 
 # For the project's own folders, and again for the outlying ones, so that neither crowds out the other.
 MAX_FOLDERS = 1000
 MAX_FILES = 1000
 MAX_ENTRIES_PER_FOLDER = 5000
 
-_NEVER_POLLED = (".git", ".hg", ".jj", ".svn", "node_modules", "__pycache__")
+_NEVER_POLLED = VERSION_CONTROL_FOLDERS | INSTALLED_FOLDERS
 _OUTLYING = re.compile(r"(?:^|/)(?:\.[^/]*|vendor|target)/")
 
 
@@ -26,7 +27,7 @@ def is_outlying(path: str) -> bool:
 
 @dataclass
 class _Listing:
-    stamp: object
+    stamp: Stamp | None
     folders: list[str] = field(default_factory=list)
     outlying: list[str] = field(default_factory=list)  # Subfolders where the outlying part begins.
     files: list[str] = field(default_factory=list)
@@ -39,7 +40,7 @@ class Unwatched:
         self._root, self._endings, self._watched = f"{root}/", endings, frozenset(watched)
         self._listings: dict[str, _Listing] = {}
 
-    def stamps(self) -> dict[str, object]:
+    def stamps(self) -> dict[str, Stamp | None]:
         """Runs in a thread. Only folders that have changed are listed again."""
         own = self._walk([""])
         outlying = self._walk([folder for listing in own.values() for folder in listing.outlying])
@@ -49,16 +50,16 @@ class Unwatched:
     def _walk(self, folders: list[str]) -> dict[str, _Listing]:
         listings = {}
         for folder in islice(folders, MAX_FOLDERS):
-            known, stamp = self._listings.get(folder), stamp_of(self._root + folder)
+            known, stamp = self._listings.get(folder), stamp_at(self._root + folder)
             listings[folder] = known if known and known.stamp == stamp else self._list(folder, stamp)
             folders += listings[folder].folders
         return listings
 
-    def _stamps(self, listings: dict[str, _Listing]) -> dict[str, object]:
+    def _stamps(self, listings: dict[str, _Listing]) -> dict[str, Stamp | None]:
         files = (file for listing in listings.values() for file in listing.files)
-        return {file: stamp_of(self._root + file) for file in islice(files, MAX_FILES)}
+        return {file: stamp_at(self._root + file) for file in islice(files, MAX_FILES)}
 
-    def _list(self, folder: str, stamp: object) -> _Listing:
+    def _list(self, folder: str, stamp: Stamp | None) -> _Listing:
         listing, marks = _Listing(stamp), _marks_of_no_sources(folder)
         with suppress(OSError), os.scandir(self._root + folder) as entries:
             for entry in islice(entries, MAX_ENTRIES_PER_FOLDER):

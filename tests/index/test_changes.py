@@ -8,7 +8,8 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from shadowd.index import ingest, platform, tree
+from shadowd.files import watch
+from shadowd.index import ingest, tree
 from tests.support.indexing import found
 from tests.support.projects import commit, git, make_files
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture(autouse=True, params=["watched", "polled"])
 def watching(request, monkeypatch):
     if request.param == "polled":
-        monkeypatch.setattr(platform, "_libc", None)
+        monkeypatch.setattr(watch, "MAX_WATCHES", 0)
 
 
 async def test_a_write_of_the_same_size_is_seen_at_once(index, project):

@@ -136,10 +136,9 @@ class Agent:
         self.caller.runtime.config.path.write_text(json.dumps({"code_intel": code_intel}))
 
     async def write(self, name: str, text: str) -> str:
-        async def write():
-            write_files(self.root, {name: text})
-
-        return await self.observer.around_edit(self.root / name, write)
+        before = await self.observer.before_edit(self.root / name)
+        write_files(self.root, {name: text})
+        return await self.observer.after_edit(self.root / name, before)
 
     async def replace(self, name: str, old: str, new: str) -> str:
         text = (self.root / name).read_text()

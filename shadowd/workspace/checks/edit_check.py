@@ -6,9 +6,10 @@ from pathlib import Path
 import anyio
 
 from shadowd.errors import Failure, explain
+from shadowd.files.stamp import Stamp, stamp_at
 from shadowd.lsp.comparison import Comparison
 from shadowd.lsp.problems import Problem
-from shadowd.lsp.sources import read_source, stamp_of
+from shadowd.lsp.sources import read_source
 from shadowd.service import Caller
 from shadowd.workspace.checks.callers import Users, users_of
 from shadowd.workspace.checks.syntax_check import PARSE_SECONDS, Impact, impact_of
@@ -33,7 +34,7 @@ class EditCheck:
         self._impacts: dict[Path, Impact] = {}
         self._parsed = anyio.Event()
         self._users_known = anyio.Event()
-        self._stamps: dict[Path, object] = {}
+        self._stamps: dict[Path, Stamp | None] = {}
         self._life = anyio.move_on_after(MAX_CHECK_SECONDS)
 
     async def run(self) -> None:
@@ -56,7 +57,7 @@ class EditCheck:
     def overtaken(self) -> bool:
         """Whether a file that the findings are about has changed since it was checked."""
         about = {*self.old, *(error.path for error in self.errors)}
-        return any(stamp_of(path) != self._stamps.get(path) for path in about)
+        return any(stamp_at(path) != self._stamps.get(path) for path in about)
 
     async def _check(self) -> None:
         try:
@@ -121,4 +122,4 @@ class EditCheck:
         self._parsed.set()
 
     def _stamp(self, paths: Collection[Path]) -> None:
-        self._stamps = {path: stamp_of(path) for path in paths} | self._stamps
+        self._stamps = {path: stamp_at(path) for path in paths} | self._stamps

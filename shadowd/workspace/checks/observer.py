@@ -19,10 +19,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Before = str | Exception | None  # A file's text, or why it could not be read. None if it is not code.
 PendingChecks = dict[tuple[Path, str], "Followed"]  # By working folder and language.
 
 
 class Observer:
+    """Hears of a turn's reads and edits, and answers with the errors that the edits caused."""
+
     def __init__(self, caller: Caller, pending: PendingChecks) -> None:
         """`pending` is the chat's, so that a later turn hears of a check that this one did not see end."""
         self._caller, self._pending = caller, pending
@@ -31,19 +34,28 @@ class Observer:
     def on_read(self, path: Path) -> None:
         self._warm_up.note(path)
 
-    async def around_edit(self, path: Path, write: Callable[[], Awaitable[None]]) -> str:
+    async def before_edit(self, path: Path) -> Before:
+        """Call it just before the write, and give what it returns to `after_edit`."""
         path = path.resolve()
-        is_code = recipe_for(path) or language_of(path.name)
-        if is_code:
-            self._warm_up.start()
-        old = await anyio.to_thread.run_sync(_text_or_fault, path) if is_code else None
-        await write()
+        if not (recipe_for(path) or language_of(path.name)):
+            return None
+        self._warm_up.start()
+        return await anyio.to_thread.run_sync(_text_or_fault, path)
+
+    async def after_edit(self, path: Path, before: Before) -> str:
+        """What to add to the tool's result. It neither raises nor waits past its limit."""
         try:
-            return await self._after_edit(path, old)
+            return await self._after_edit(path.resolve(), before)
         except Exception as error:
             if not isinstance(error, Failure | OSError):
                 log.exception("the check after an edit failed")
-            return f"{path.name} could not be checked: {explain(error).rstrip('.')}." if is_code else ""
+            reason = explain(error).rstrip(".")
+            return "" if before is None else f"{path.name} could not be checked: {reason}."
+
+    async def around_edit(self, path: Path, write: Callable[[], Awaitable[None]]) -> str:
+        before = await self.before_edit(path)
+        await write()
+        return await self.after_edit(path, before)
 
     def late_report(self) -> str:
         """What the checks that were left pending have come to since."""
@@ -55,7 +67,7 @@ class Observer:
 
         return TurnChecks(self._caller, self._pending)
 
-    async def _after_edit(self, path: Path, old: str | Exception | None) -> str:
+    async def _after_edit(self, path: Path, old: Before) -> str:
         written = anyio.current_time()
         from shadowd.workspace.registry import index_for
 
@@ -65,7 +77,7 @@ class Observer:
         finally:  # Not sooner, as indexing would take a core from the server.
             index.note_edit(path)
 
-    async def _check(self, path: Path, old: str | Exception | None, written: float) -> str:
+    async def _check(self, path: Path, old: Before, written: float) -> str:
         if old is None or not (settings := self._caller.runtime.settings().code_intel).diagnostics_on_edit:
             return ""
         if isinstance(old, Exception):

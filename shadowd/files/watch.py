@@ -1,12 +1,13 @@
-"""What the index asks of Linux: which folders changed, and what kind of file system holds one.
+"""Learning from Linux's inotify which files have changed.
 
-Elsewhere nothing can be watched, so every check lists every folder.
+Elsewhere nothing can be watched, so every folder always counts as changed.
 """
 
 import ctypes
 import os
 import struct
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 MAX_WATCHES = 100_000
@@ -42,7 +43,10 @@ def _watch_allowance() -> int:
 
 
 class Watcher:
-    """The kernel queues an event before the change's system call returns, so asking misses nothing."""
+    """Watches single folders. `root` ends in a slash, as does each folder below it. The root itself is "".
+
+    The kernel queues an event before the change's system call returns, so asking misses nothing.
+    """
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -68,26 +72,24 @@ class Watcher:
     def forget(self, folder: str) -> None:
         self._unwatched.discard(folder)
         watch = self._watches.pop(folder, -1)
-        if (
-            _libc and self._folders.get(watch) == folder
-        ):  # A renamed folder's watch goes on under its new name.
+        # A renamed folder's watch goes on under its new name.
+        if _libc and self._folders.get(watch) == folder:
             del self._folders[watch]
             _libc.inotify_rm_watch(self._fd, watch)
 
-    def changed(self) -> set[str]:
-        """The folders in which something may have changed since the last call."""
-        folders = set(self._unwatched)
-        with suppress(BlockingIOError):
-            while self._watches and (events := os.read(self._fd, 1 << 16)):
-                at = 0
-                while at < len(events):
-                    watch, mask, _, name_size = _EVENT.unpack_from(events, at)
-                    at += _EVENT.size + name_size
-                    if mask & _OVERFLOW:
-                        folders.update(self._watches)
-                    elif watch in self._folders:
-                        folders.add(self._folders[watch])
-        return folders
+    def changed(self) -> dict[str, set[str] | None]:
+        """By folder, the names of the entries touched since the last call. None if it may be any of them."""
+        changed: dict[str, set[str] | None] = dict.fromkeys(self._unwatched)
+        for watch, mask, name in self._events():
+            if mask & _OVERFLOW:
+                changed |= dict.fromkeys(self._watches)
+            elif (folder := self._folders.get(watch)) is None:
+                continue
+            elif not name:  # The folder itself was moved or deleted, or has a new mode.
+                changed[folder] = None
+            elif (names := changed.setdefault(folder, set())) is not None:
+                names.add(name)
+        return changed
 
     def close(self) -> None:
         """Gives back the watches, of which a user has only so many."""
@@ -96,3 +98,12 @@ class Watcher:
         if self._fd >= 0:
             os.close(self._fd)
             self._fd = -1
+
+    def _events(self) -> Iterator[tuple[int, int, str]]:
+        with suppress(BlockingIOError):
+            while self._watches and (events := os.read(self._fd, 1 << 16)):
+                end = 0
+                while end < len(events):
+                    watch, mask, _, name_size = _EVENT.unpack_from(events, end)
+                    end += _EVENT.size + name_size
+                    yield watch, mask, os.fsdecode(events[end - name_size : end].rstrip(b"\0"))
