@@ -26,6 +26,7 @@ with atheris.instrument_imports(include=["shadowd"]):
     from shadowd.lsp.frames import FrameParser, frame
     from shadowd.model.blocks import user_message, with_usable_ids
     from shadowd.model.client import Listener, _take
+    from shadowd.model.formats.messages import MessagesParser
     from shadowd.model.request import build_body
     from shadowd.model.sse import SseParser
     from shadowd.protocol.methods import TurnStart
@@ -152,7 +153,7 @@ def stream(chance):
     events = (sse(each) if isinstance(each, dict) else encode(each) for each in spoiled(chance, EVENTS))
     listener = Listener()
     try:
-        _take(parsed(chance, SseParser, spliced(chance, b"".join(events))), listener)
+        _take(parsed(chance, SseParser, spliced(chance, b"".join(events))), MessagesParser(), listener)
         reply = listener.attempt.reply()
     except (ValueError, Failure):
         blocks = listener.attempt.finished_blocks()

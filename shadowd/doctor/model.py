@@ -6,16 +6,16 @@ import anyio
 import httpx
 
 from shadowd.doctor.service import Check, Request
-from shadowd.jsonbytes import encode
-from shadowd.model.client import Listener, ModelClient
+from shadowd.model.client import Listener
 from shadowd.model.failures import ModelError
-from shadowd.model.network import open_transport
+from shadowd.model.model import Model
+from shadowd.model.prompt import Message, Prompt
 from shadowd.protocol.methods import Endpoint
 from shadowd.service import Caller
 
 DEADLINE_SECONDS = 15
 
-_PROMPT = {"max_tokens": 16, "stream": True, "messages": [{"role": "user", "content": "Say OK."}]}
+_PROMPT = Prompt([], [], [Message.of({"role": "user", "content": "Say OK."})])
 _CHECK_THE_ADDRESS = "Check --base-url, the network and any proxy."
 _FIXES = {
     400: "Check the model's name, and the account's balance.",
@@ -38,21 +38,18 @@ async def check_model(request: Request, caller: Caller) -> AsyncIterator[Check]:
         yield await _call(request.model, request.endpoint, caller)
 
 
-async def _call(model: str, endpoint: Endpoint, caller: Caller) -> Check:
-    async with await open_transport(
-        endpoint.url, endpoint.proxy, endpoint.ca_file, caller.client.env
-    ) as pool:
-        client = ModelClient(pool, httpx.URL(endpoint.url), endpoint.headers, retry_max=0)
+async def _call(name: str, endpoint: Endpoint, caller: Caller) -> Check:
+    async with Model(name, endpoint, {"max_tokens": 16}, caller.client.env, retry_max=0) as model:
         start = anyio.current_time()
         try:
             with anyio.fail_after(DEADLINE_SECONDS):
-                await client.call(encode({"model": model, **_PROMPT}), Listener())
+                await model.query(_PROMPT, Listener())
         except TimeoutError:
-            return _failed(f"{model} did not answer within {DEADLINE_SECONDS} s", _CHECK_THE_ADDRESS)
+            return _failed(f"{name} did not answer within {DEADLINE_SECONDS} s", _CHECK_THE_ADDRESS)
         except ModelError as error:
             return _explained(error)
         milliseconds = round((anyio.current_time() - start) * 1000)
-    return Check(name="model", status="pass", detail=f"{model} answered in {milliseconds} ms")
+    return Check(name="model", status="pass", detail=f"{name} answered in {milliseconds} ms")
 
 
 def _explained(error: ModelError) -> Check:

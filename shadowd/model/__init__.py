@@ -1,1 +1,1 @@
-"""One streamed model call, and all that is specific to the Messages format."""
+"""Calls to the model. Start at `Model`, in model.py. Only this package knows what goes over the wire."""

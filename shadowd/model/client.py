@@ -1,4 +1,4 @@
-"""One streamed model call, with its retries."""
+"""Posts a request and reads its streamed reply, with retries."""
 
 import socket
 import ssl
@@ -13,8 +13,10 @@ import httpx
 from shadowd import __version__
 from shadowd.errors import explain
 from shadowd.jsonbytes import Json, decode_object
-from shadowd.model.failures import ModelError, message_in, refusal
-from shadowd.model.reply import Assembler, Reply, events_of
+from shadowd.model.failures import ModelError, http_error, message_in
+from shadowd.model.formats.base import Format, Parser
+from shadowd.model.formats.messages import Messages
+from shadowd.model.reply import Assembler, Reply
 from shadowd.model.sse import SseParser
 
 CONNECT_SECONDS = 30.0
@@ -47,17 +49,20 @@ class Listener:
 
 @dataclass
 class ModelClient:
+    """An endpoint, and the open connections to it."""
+
     transport: httpx.AsyncBaseTransport
     url: httpx.URL
     headers: Mapping[str, str] = field(repr=False)
     retry_max: int
-    reached: bool = (
-        False  # An unknown host is a typo, unless it has answered before: then the network is down.
-    )
+    reached: bool = False  # An unknown host is a typo, unless it has answered before.
+    format: Format = field(default_factory=Messages)
+    maker: str | None = None
 
     async def call(self, body: bytes, listener: Listener) -> Reply:
         attempt = 0
         while True:
+            listener.attempt = Assembler(self.maker)
             try:
                 return await self._attempt(body, listener)
             except ModelError as error:
@@ -79,9 +84,9 @@ class ModelClient:
             async with aclosing(await self.transport.handle_async_request(request)) as response:
                 self.reached = True
                 if response.is_success and "event-stream" in response.headers.get("content-type", ""):
-                    await _read_stream(response.aiter_bytes(), listener)
+                    await _read_stream(response.aiter_bytes(), self.format.parser(), listener)
                 else:
-                    await _read_whole(response, listener)
+                    await _read_whole(response, self.format.parser(), listener)
             if not listener.attempt.ended:
                 raise ValueError("it ended before the message did")
             return listener.attempt.reply()
@@ -102,23 +107,23 @@ class ModelClient:
         return ModelError(f"The connection to {host} failed: {explain(cause)}", transient=True)
 
 
-async def _read_stream(chunks: AsyncIterator[bytes], listener: Listener) -> None:
-    parser, size = SseParser(), 0
+async def _read_stream(chunks: AsyncIterator[bytes], parser: Parser, listener: Listener) -> None:
+    sse, size = SseParser(), 0
     async for chunk in chunks:
         size += len(chunk)
         if size > MAX_RESPONSE_BYTES:
             raise ModelError(f"The model's stream is over {MAX_RESPONSE_BYTES >> 20} MB.", transient=False)
-        _take(parser.feed(chunk), listener)
+        _take(sse.feed(chunk), parser, listener)
         if listener.attempt.ended:
             with anyio.move_on_after(DRAIN_SECONDS), suppress(httpx.HTTPError):
                 async for _ in chunks:
                     pass
             return
         await listener.caught_up()
-    _take(parser.feed(b"\n\n"), listener)
+    _take(sse.feed(b"\n\n"), parser, listener)
 
 
-async def _read_whole(response: httpx.Response, listener: Listener) -> None:
+async def _read_whole(response: httpx.Response, parser: Parser, listener: Listener) -> None:
     """An error, or a gateway's reply as plain JSON or as a stream under another content type."""
     data = bytearray()
     async for chunk in response.aiter_bytes():
@@ -126,31 +131,31 @@ async def _read_whole(response: httpx.Response, listener: Listener) -> None:
         if len(data) > (MAX_RESPONSE_BYTES if response.is_success else MAX_ERROR_BYTES):
             break
     if response.is_success and data.lstrip().startswith((b"event:", b"data:", b":")):
-        _take(SseParser().feed(bytes(data) + b"\n\n"), listener)
+        _take(SseParser().feed(bytes(data) + b"\n\n"), parser, listener)
         return
     text, message = data.decode(errors="replace"), {}
     with suppress(ValueError):
         message = decode_object(text)
-    if not (response.is_success and isinstance(message.get("content"), list)):
-        raise refusal(response.status_code, response.headers, text[:MAX_ERROR_BYTES], time.time())
-    for event in events_of(message):
+    if not response.is_success or (events := parser.whole(message)) is None:
+        raise http_error(response.status_code, response.headers, text[:MAX_ERROR_BYTES], time.time())
+    for event in events:
         listener.on_event(event)
         listener.attempt.add(event)
 
 
-def _take(events: Iterable[tuple[str, str]], listener: Listener) -> None:
+def _take(events: Iterable[tuple[str, str]], parser: Parser, listener: Listener) -> None:
     for name, data in events:
-        if listener.attempt.ended or name == "ping" or not data.strip():
+        if listener.attempt.ended or not data.strip():
             continue
         if data == "[DONE]":
             listener.attempt.ended = listener.attempt.stop_reason is not None
             continue
-        event = decode_object(data)
-        if event.get("type") != "ping":
+        for event in parser.feed(name, data):
             listener.on_event(event)
-        if "error" in (name, event.get("type")) or event.get("error"):
-            raise ModelError(f"The endpoint sent an error: {message_in(event)}", transient=True, body=event)
-        listener.attempt.add(event)
+            if "error" in (name, event.get("type")) or event.get("error"):
+                message = f"The endpoint sent an error: {message_in(event)}"
+                raise ModelError(message, transient=True, body=event)
+            listener.attempt.add(event)
 
 
 def _root_cause(error: BaseException) -> BaseException:

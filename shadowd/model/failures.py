@@ -25,6 +25,8 @@ _SPENDING_CAP = re.compile(
 
 
 class ModelError(Failure):
+    """A failed model call. Its flags say what could help: waiting, making room, or dropping thinking."""
+
     def __init__(
         self,
         message: str,
@@ -46,7 +48,7 @@ class ModelError(Failure):
         return float(backoff) if self._asked_wait is None else self._asked_wait
 
 
-def refusal(status: int, headers: Mapping[str, str], text: str, now: float) -> ModelError:
+def http_error(status: int, headers: Mapping[str, str], text: str, now: float) -> ModelError:
     """The error for a response that holds no message."""
     body: Any = text
     with suppress(ValueError):

@@ -1,9 +1,8 @@
 """Builds the model's message from its stream of events. No I/O."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from shadowd.jsonbytes import Json, decode_object, encode, map_strings, well_formed
+from shadowd.jsonbytes import Json, decode_object, map_strings, well_formed
 from shadowd.model.blocks import MISPLACED, THINKING, is_blank
 
 MAX_USAGE = 10**12  # Of one field in one reply.
@@ -22,9 +21,12 @@ _DELTAS_OF = {
 
 @dataclass(frozen=True)
 class Reply:
+    """The model's message, what it used, and why it ended."""
+
     blocks: list[Json]
     usage: Json = field(default_factory=dict)
     stop_reason: str | None = None
+    maker: str | None = None  # To be logged with it: see `Message.maker`.
 
     @property
     def calls(self) -> list[Json]:
@@ -49,6 +51,8 @@ class Reply:
 
 @dataclass
 class _Block:
+    """A block that is still being streamed."""
+
     start: Json
     pieces: dict[str, list[str]] = field(default_factory=dict)
     finished: bool = False
@@ -70,9 +74,10 @@ class _Block:
 
 
 class Assembler:
-    """Raises ValueError for a stream that makes no sense."""
+    """Collects stream events into a reply. Raises ValueError for a stream that makes no sense."""
 
-    def __init__(self) -> None:
+    def __init__(self, maker: str | None = None) -> None:
+        self._maker = maker
         self.started = False
         self.ended = False
         self.stop_reason: str | None = None
@@ -114,7 +119,11 @@ class Assembler:
             built = [block.build() for block in blocks]
         except ValueError as error:
             raise ValueError(f"a tool's input is not a JSON object: {error}") from None
-        return Reply(_sendable(built), self._usage, self.stop_reason)
+        return Reply(_sendable(built), self._usage, self.stop_reason, self._maker)
+
+    def partial(self) -> Reply | None:
+        """The blocks that were complete when the call was stopped. None if the reply had not begun."""
+        return Reply(self.finished_blocks(), maker=self._maker) if self.started else None
 
     def finished_blocks(self) -> list[Json]:
         """What can be kept of a stream that was stopped."""
@@ -161,26 +170,3 @@ def _is_plausible(count: object) -> bool:
 
 def _sendable(blocks: list[Json]) -> list[Json]:
     return [block for block in blocks if not (is_blank(block) or block["type"] in MISPLACED["assistant"])]
-
-
-def events_of(message: Json) -> Iterator[Json]:
-    """The stream that a message would have been, for a gateway that answers with plain JSON."""
-    yield {"type": "message_start", "message": message | {"content": []}}
-    for index, block in enumerate(message["content"]):
-        match block:
-            case {"type": "text", "text": text}:
-                start, deltas = block | {"text": ""}, [{"type": "text_delta", "text": text}]
-            case {"type": "tool_use", "input": arguments}:
-                delta = {"type": "input_json_delta", "partial_json": encode(arguments).decode()}
-                start, deltas = block | {"input": {}}, [delta]
-            case _:
-                start, deltas = block, []
-        yield {"type": "content_block_start", "index": index, "content_block": start}
-        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
-        yield {"type": "content_block_stop", "index": index}
-    yield {
-        "type": "message_delta",
-        "delta": {"stop_reason": message.get("stop_reason")},
-        "usage": message.get("usage"),
-    }
-    yield {"type": "message_stop"}

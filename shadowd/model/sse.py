@@ -8,6 +8,8 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class SseParser:
+    """Splits a response's bytes into events."""
+
     def __init__(self) -> None:
         self._line = bytearray()
         self._after_cr = False

@@ -1,6 +1,6 @@
 import pytest
 
-from shadowd.model.failures import refusal
+from shadowd.model.failures import http_error
 
 NOW = 1_445_412_470  # Ten seconds before the date below.
 
@@ -16,8 +16,8 @@ NOW = 1_445_412_470  # Ten seconds before the date below.
         (500, {}, '{"type": "exceed_context_size_error"}', False),
     ],
 )
-def test_which_refusals_are_worth_retrying(status, headers, body, transient):
-    assert refusal(status, headers, body, NOW).transient is transient
+def test_which_errors_are_worth_retrying(status, headers, body, transient):
+    assert http_error(status, headers, body, NOW).transient is transient
 
 
 @pytest.mark.parametrize(
@@ -31,11 +31,11 @@ def test_which_refusals_are_worth_retrying(status, headers, body, transient):
     ],
 )
 def test_the_wait_is_what_the_server_asks(headers, seconds):
-    assert refusal(429, headers, "", NOW).wait_before(attempt=3) == seconds
+    assert http_error(429, headers, "", NOW).wait_before(attempt=3) == seconds
 
 
 def test_otherwise_the_wait_doubles_up_to_thirty_seconds():
-    assert [refusal(500, {}, "", NOW).wait_before(n) for n in range(1, 8)] == [1, 2, 4, 8, 16, 30, 30]
+    assert [http_error(500, {}, "", NOW).wait_before(n) for n in range(1, 8)] == [1, 2, 4, 8, 16, 30, 30]
 
 
 @pytest.mark.parametrize(
@@ -49,4 +49,4 @@ def test_otherwise_the_wait_doubles_up_to_thirty_seconds():
     ],
 )
 def test_each_dialect_of_overflow_is_recognised(status, body):
-    assert refusal(status, {}, body, NOW).overflow
+    assert http_error(status, {}, body, NOW).overflow

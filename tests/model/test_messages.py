@@ -1,6 +1,7 @@
 import json
 
-from shadowd.model.request import Message, build_body, cache_mark
+from shadowd.model.formats.messages import Messages
+from shadowd.model.prompt import Message, Prompt, cache_mark
 
 MARK = {"type": "ephemeral"}
 SYSTEM = [{"type": "text", "text": "be brief"}]
@@ -13,7 +14,7 @@ def said(role, *texts):
 
 def marks(messages, system=SYSTEM, mark=MARK):
     """Each mark by the name or text of what carries it."""
-    body = json.loads(build_body("m", system, TOOLS, messages, {}, mark))
+    body = json.loads(Messages().body("m", Prompt(system, TOOLS, messages, mark), {}))
     blocks = [b for m in body["messages"] if isinstance(m["content"], list) for b in m["content"]]
     parts = [*body["tools"], *body["system"], *blocks]
     return {
@@ -23,7 +24,9 @@ def marks(messages, system=SYSTEM, mark=MARK):
 
 def test_keys_come_in_order_and_logged_bytes_go_in_unchanged():
     raw = b'{ "role": "user", "content": "caf\\u00e9" }'
-    body = build_body("m", SYSTEM, TOOLS, [Message.of(json.loads(raw), raw)], {"max_tokens": 5}, MARK)
+    body = Messages().body(
+        "m", Prompt(SYSTEM, TOOLS, [Message.of(json.loads(raw), raw)], MARK), {"max_tokens": 5}
+    )
     assert list(json.loads(body)) == ["model", "system", "tools", "messages", "stream", "max_tokens"]
     assert raw in body
 
