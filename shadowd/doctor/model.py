@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 import anyio
 import httpx
 
-from shadowd.doctor.service import Check, Request
+from shadowd.doctor.report import Check, CheckupRequest
 from shadowd.model.client import Listener
 from shadowd.model.failures import ModelError
 from shadowd.model.model import Model
@@ -27,7 +27,7 @@ _FIXES = {
 }
 
 
-async def check_model(request: Request, caller: Caller) -> AsyncIterator[Check]:
+async def check_model(request: CheckupRequest, caller: Caller) -> AsyncIterator[Check]:
     if not request.test_model:
         yield Check(name="model", status="skipped", detail="--test-model sends it one tiny prompt")
     elif not request.endpoint:

@@ -18,6 +18,7 @@ from shadowd.model.formats.base import Format, Parser
 from shadowd.model.formats.messages import Messages
 from shadowd.model.reply import Assembler, Reply
 from shadowd.model.sse import SseParser
+from shadowd.redaction import Redactor
 
 CONNECT_SECONDS = 30.0
 STALL_SECONDS = 300.0
@@ -58,15 +59,17 @@ class ModelClient:
     reached: bool = False  # An unknown host is a typo, unless it has answered before.
     format: Format = field(default_factory=Messages)
     maker: str | None = None
+    redactor: Redactor = field(default_factory=Redactor)
 
     async def call(self, body: bytes, listener: Listener) -> Reply:
         attempt = 0
         while True:
-            listener.attempt = Assembler(self.maker)
+            listener.attempt = Assembler(self.maker, self.redactor)
             try:
                 return await self._attempt(body, listener)
             except ModelError as error:
                 listener.attempt = Assembler()
+                error.redact(self.redactor)
                 attempt += 1
                 if not error.transient or attempt > self.retry_max:
                     raise
@@ -151,10 +154,11 @@ def _take(events: Iterable[tuple[str, str]], parser: Parser, listener: Listener)
             listener.attempt.ended = listener.attempt.stop_reason is not None
             continue
         for event in parser.feed(name, data):
-            listener.on_event(event)
             if "error" in (name, event.get("type")) or event.get("error"):
+                listener.on_event(listener.attempt.redactor.json(event))  # It may quote the key.
                 message = f"The endpoint sent an error: {message_in(event)}"
                 raise ModelError(message, transient=True, body=event)
+            listener.on_event(event)
             listener.attempt.add(event)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from shadowd.errors import Failure
 from shadowd.jsonbytes import decode
+from shadowd.redaction import Redactor
 
 MAX_BACKOFF_SECONDS = 30
 MAX_ASKED_WAIT_SECONDS = 3600
@@ -42,6 +43,9 @@ class ModelError(Failure):
         self.overflow = status == 413 or (about_the_request and bool(_OVERFLOW.search(str(body))))
         self.stale_thinking = bool(_STALE_THINKING.search(str(body)))
         self.transient = transient and not (self.overflow or self.stale_thinking)
+
+    def redact(self, redactor: Redactor) -> None:
+        self.args, self.body = (redactor.text(str(self)),), redactor.json(self.body)
 
     def wait_before(self, attempt: int) -> float:
         backoff = min(2 ** (attempt - 1), MAX_BACKOFF_SECONDS)

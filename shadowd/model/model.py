@@ -39,8 +39,9 @@ class Model:
         endpoint, url = self._endpoint, httpx.URL(self._endpoint.url)
         transport = await open_transport(endpoint.url, endpoint.proxy, endpoint.ca_file, self._env)
         maker = f"{self.format.name} {url.netloc.decode()} {self.name}"
+        reached = url.host in self._reached
         self._client = ModelClient(
-            transport, url, endpoint.headers, self._retry_max, url.host in self._reached, self.format, maker
+            transport, url, endpoint.headers, self._retry_max, reached, self.format, maker, self.redactor
         )
         return self
 
@@ -51,7 +52,7 @@ class Model:
             await self._client.transport.aclose()
 
     async def query(self, prompt: Prompt, listener: Listener) -> Reply:
-        """Raises ModelError once retrying cannot help."""
+        """Raises ModelError once retrying cannot help. Replies and errors come without the key."""
         reply = await self._client.call(self.format.body(self.name, prompt, self._fields), listener)
         for name, count in reply.usage.items():
             if type(count) in (int, float):

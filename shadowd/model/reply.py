@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from shadowd.jsonbytes import Json, decode_object, map_strings, well_formed
 from shadowd.model.blocks import MISPLACED, THINKING, is_blank
+from shadowd.redaction import Redactor
 
 MAX_USAGE = 10**12  # Of one field in one reply.
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
@@ -76,8 +77,8 @@ class _Block:
 class Assembler:
     """Collects stream events into a reply. Raises ValueError for a stream that makes no sense."""
 
-    def __init__(self, maker: str | None = None) -> None:
-        self._maker = maker
+    def __init__(self, maker: str | None = None, redactor: Redactor | None = None) -> None:
+        self._maker, self.redactor = maker, redactor or Redactor()
         self.started = False
         self.ended = False
         self.stop_reason: str | None = None
@@ -119,7 +120,7 @@ class Assembler:
             built = [block.build() for block in blocks]
         except ValueError as error:
             raise ValueError(f"a tool's input is not a JSON object: {error}") from None
-        return Reply(_sendable(built), self._usage, self.stop_reason, self._maker)
+        return Reply(self.redactor.json(_sendable(built)), self._usage, self.stop_reason, self._maker)
 
     def partial(self) -> Reply | None:
         """The blocks that were complete when the call was stopped. None if the reply had not begun."""
@@ -133,7 +134,7 @@ class Assembler:
                 kept += [block.build()] if block.finished else []
             except ValueError:
                 continue
-        return _sendable(kept)
+        return self.redactor.json(_sendable(kept))
 
     def _salvage(self, last: _Block) -> list[_Block]:
         """What to keep of the block that the model was writing when it was cut short."""
