@@ -1,7 +1,8 @@
 #!/bin/bash
-# Installs the programs that the tests of Grep and Bash run: ripgrep, and an editor.
-set -euo pipefail
-command -v rg >/dev/null && command -v vim >/dev/null && exit 0
-sudo=$([ "$(id -u)" = 0 ] || echo sudo)
-$sudo apt-get -o DPkg::Lock::Timeout=300 update --quiet
-$sudo apt-get -o DPkg::Lock::Timeout=300 install --quiet --yes --no-install-recommends ripgrep vim
+# Installs the programs that tests run, or have Shadow run.
+source "$(dirname "$0")/../component-steps.sh"
+
+system_program git git
+system_program rg ripgrep
+system_program strace strace
+system_program vim vim

@@ -1,32 +1,13 @@
 #!/bin/bash
 # Installs Universal Ctags, and unpacks a real project in each language that the index parses.
-set -euo pipefail
-folder="${SHADOW_TEST_COMPONENTS:-$HOME/.cache/shadow-agent-tests}/indexed-projects"
-[ -e "$folder/done" ] && command -v ctags-universal >/dev/null && exit 0
-rm -rf "$folder"
-mkdir -p "$folder/downloads"
-cd "$folder/downloads"
+source "$(dirname "$0")/../component-steps.sh"
 
-apt_get() { $([ "$(id -u)" = 0 ] || echo sudo) apt-get -o DPkg::Lock::Timeout=300 --quiet "$@"; }
-from_npm() { # name, package, folder within it
-  tar --extract --file "$(npm pack --silent "$2")" && mv "package/$3" "$folder/$1" && rm -rf package
-}
-
-apt_get update
-command -v ctags-universal >/dev/null || apt_get install --yes universal-ctags
-
-python3 -m pip download --quiet --no-deps --no-binary django django==5.2.7
-tar --extract --file django-*.tar.gz && mv django-5.2.7 "$folder/django"
-from_npm axios axios@1.15.0 lib
-from_npm rxjs rxjs@7.8.1 src
-from_npm hiredis hiredis@0.5.0 deps/hiredis
-from_npm cordova-android cordova-android@13.0.0 framework/src
-
-apt-get download --quiet librust-tokio-dev golang-github-gin-gonic-gin-dev nlohmann-json3-dev
-for package in ./*.deb; do dpkg-deb --extract "$package" .; done
-mv usr/share/cargo/registry/tokio-*/src "$folder/tokio"
-mv usr/share/gocode/src/github.com/gin-gonic/gin "$folder"
-mv usr/include/nlohmann "$folder/nlohmann-json"
-
-rm -rf "$folder/downloads"
-touch "$folder/done"
+system_program ctags-universal universal-ctags
+once django pypi_source django 5.2.7
+once axios npm_source axios@1.15.0 lib
+once rxjs npm_source rxjs@7.8.1 src
+once hiredis npm_source hiredis@0.5.0 deps/hiredis
+once cordova-android npm_source cordova-android@13.0.0 framework/src
+once tokio debian_source librust-tokio-dev 'usr/share/cargo/registry/tokio-*/src'
+once gin debian_source golang-github-gin-gonic-gin-dev usr/share/gocode/src/github.com/gin-gonic/gin
+once nlohmann-json debian_source nlohmann-json3-dev usr/include/nlohmann
