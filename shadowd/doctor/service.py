@@ -1,10 +1,7 @@
 """The `project.doctor` service."""
 
-from shadowd.doctor.report import Check as Check
 from shadowd.doctor.report import Checkup, CheckupRequest, render
 from shadowd.service import Caller, Service
-
-Request = CheckupRequest
 
 
 async def _examine(request: CheckupRequest, caller: Caller) -> Checkup:
