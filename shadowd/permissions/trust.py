@@ -5,19 +5,25 @@ from pathlib import Path
 
 from pydantic import Field
 
-from shadowd.config.folders import make_private
 from shadowd.config.settings import Settings
 from shadowd.errors import Failure
 from shadowd.files.project import project_root
+from shadowd.jsonbytes import well_formed
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
 
+KEY = "trusted_workspaces"
 
-class Change(Schema):
+
+class TrustParams(Schema):
+    """The parameters of `project.trust`."""
+
     revoke: bool = Field(default=False, description="Take the trust back.")
 
 
-class Standing(Schema):
+class TrustStatus(Schema):
+    """Whether a project is trusted."""
+
     project: OsText
     trusted: bool
 
@@ -39,24 +45,27 @@ def _entries_for(settings: Settings, project: Path) -> list[str]:
     ]
 
 
-async def _trust(change: Change, caller: Caller) -> Standing:
-    from shadowd.permissions import trust_list
+async def _trust(params: TrustParams, caller: Caller) -> TrustStatus:
+    from shadowd.config import edit
 
     runtime, project = caller.runtime, project_root(caller.cwd)
     entries = _entries_for(runtime.settings(), project)
-    if change.revoke and entries:
-        await runtime.workers.run(trust_list.remove, runtime.config.path, entries)
-    elif not change.revoke and not entries:
-        make_private(runtime.folders.config)
-        await runtime.workers.run(trust_list.add, runtime.config.path, str(project))
-    return Standing(project=str(project), trusted=not change.revoke)
+    if params.revoke and entries:
+        await runtime.workers.run(edit.remove_items, runtime.config.path, KEY, entries)
+    elif not params.revoke and not entries:
+        if well_formed(str(project)) != str(project):
+            raise Failure(
+                f"{str(project)!a} is not valid text, so config.yaml cannot hold it. Rename the folder."
+            )
+        await runtime.workers.run(edit.add_item, runtime.config.path, KEY, str(project))
+    return TrustStatus(project=str(project), trusted=not params.revoke)
 
 
 TRUST = Service(
     method="project.trust",
     description="Adds the project to `trusted_workspaces` in config.yaml, or removes it.",
-    arguments=Change,
-    result=Standing,
+    arguments=TrustParams,
+    result=TrustStatus,
     run=_trust,
-    render=lambda standing: f"{standing.project} is {'trusted' if standing.trusted else 'not trusted'}.",
+    render=lambda status: f"{status.project} is {'trusted' if status.trusted else 'not trusted'}.",
 )

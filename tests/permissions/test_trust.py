@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
+from shadowd.config import edit
 from shadowd.errors import Failure
-from shadowd.permissions import trust_list
-from shadowd.permissions.trust import TRUST
+from shadowd.permissions.trust import KEY, TRUST
 
 LAYOUTS = [
     "",
@@ -30,9 +30,9 @@ def test_any_layout_keeps_its_comments_and_other_values(tmp_path, layout):
     before = yaml.safe_load(layout) or {}
     others = before.pop("trusted_workspaces", None) or []
 
-    trust_list.add(config, entry)
-    assert yaml.safe_load(config.read_text()) == before | {"trusted_workspaces": [*others, entry]}
-    trust_list.remove(config, [entry, *others[:1]])
+    edit.add_item(config, KEY, entry)
+    assert yaml.safe_load(config.read_text()) == before | {"trusted_workspaces": [entry, *others]}
+    edit.remove_items(config, KEY, [entry, *others[:1]])
     after = yaml.safe_load(config.read_text())
     assert (after.pop("trusted_workspaces") or [], after) == (others[1:], before)
     assert config.read_text().count("comment") == layout.count("comment")
@@ -42,17 +42,52 @@ def test_any_layout_keeps_its_comments_and_other_values(tmp_path, layout):
 def test_trusting_and_revoking_restores_a_windows_file_exactly(tmp_path, encoding):
     config, original = tmp_path / "config.yaml", "# é\r\ntrusted_workspaces:\r\n  - /a\r\n".encode(encoding)
     config.write_bytes(original)
-    trust_list.add(config, "/b")
-    assert config.read_bytes().decode(encoding).endswith('/a\r\n  - "/b"\r\n')
-    trust_list.remove(config, ["/b"])
+    edit.add_item(config, KEY, "/b")
+    assert config.read_bytes().decode(encoding).endswith(':\r\n  - "/b"\r\n  - /a\r\n')
+    edit.remove_items(config, KEY, ["/b"])
     assert config.read_bytes() == original
+
+
+COMMENTED = """\
+# Mine.
+
+code_intel:
+    lsp: no  # Too slow.
+
+# Projects
+trusted_workspaces:
+  - /a
+  - /b  # Work.
+
+# Timeouts
+tool_timeout_seconds: 5
+"""
+
+
+def test_comments_stay_with_their_subjects(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(COMMENTED)
+    edit.add_item(config, KEY, "/c")
+    edit.remove_items(config, KEY, ["/c"])
+    assert config.read_text() == COMMENTED
+    edit.remove_items(config, KEY, ["/b"])
+    assert config.read_text().endswith("  - /a\n# Work.\n# Timeouts\ntool_timeout_seconds: 5\n")
+
+
+def test_a_value_is_set_in_its_section_and_text_stays_text(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(COMMENTED)
+    edit.set_value(config, ["code_intel", "servers", "go", "command"], "no")
+    edit.set_value(config, ["tool_timeout_seconds"], 7)
+    added = '    servers:\n        go:\n            command: "no"\n'
+    assert config.read_text() == COMMENTED.replace("    lsp", added + "    lsp").replace(": 5", ": 7")
 
 
 def test_an_edit_that_would_change_another_value_is_refused(tmp_path):
     config, layout = tmp_path / "config.yaml", "other: &list [/a]\ntrusted_workspaces: *list\n"
     config.write_text(layout)
     with pytest.raises(Failure, match="by hand"):
-        trust_list.add(config, "/b")
+        edit.add_item(config, KEY, "/b")
     assert config.read_text() == layout
 
 
