@@ -1,21 +1,29 @@
-"""Runs a job's command, and keeps both ends of its output."""
+"""A job's life: it waits for its approval and its place in the queue, runs, and has its end recorded."""
 
 import codecs
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
+from anyio.abc import TaskStatus
 
-from shadowd.files.project import find_program
-from shadowd.jobs.models import Job, Outcome, State
+from shadowd.errors import Failure, explain
+from shadowd.files.project import find_program, project_root
+from shadowd.jobs.models import CommandResult, Job, JobState
+from shadowd.jobs.store import Store
+from shadowd.permissions.trust import require_trust
 from shadowd.processes.pipes import Pipe
 from shadowd.service import Caller
 
 KEPT_CHARS = 32 * 1024  # Of each end of each output.
 STOP_GRACE_SECONDS = 1
+MAX_WAIT_SECONDS = 24 * 3600  # For the approval and the queue together.
 
 
 class _Output:
+    """Both ends of stdout or stderr."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.omitted = 0
@@ -41,9 +49,47 @@ class _Output:
         return self._head + gap + self._tail
 
 
-async def execute(
-    job: Job, caller: Caller, project: Path, stop_wanted: Callable[[], Awaitable[object]]
-) -> Job:
+async def attend(job: Job, caller: Caller, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> Job:
+    """Records a new job and sees it through to its end."""
+    store, project = Store(caller.runtime.folders.data), project_root(caller.cwd)
+    with store.attending(job.job_id):
+        async with store.transaction() as jobs:
+            await jobs.add(job, project, caller.client.id)
+        ended = job.abandoned("cancelled", "Its connection ended.")
+        try:
+            task_status.started()
+            ended = await _wait_and_execute(job, caller, project, store)
+        except Exception as error:
+            ended = job.abandoned("failed", explain(error))
+        finally:
+            # If this cannot be written, letting go of the lock marks the job as interrupted.
+            with suppress(Failure, OSError):
+                async with store.transaction() as jobs:
+                    await jobs.save(ended)
+    return ended
+
+
+async def _wait_and_execute(job: Job, caller: Caller, project: Path, store: Store) -> Job:
+    job_id, submitted = job.job_id, job.approval_id is not None
+    async with store.transaction() as jobs:
+        job = await jobs.start_if_next(job_id, project)
+    if job.state == "queued":
+        await caller.progress("Waiting for another job of this project; `shadow jobs` shows it.")
+    if job.waits:
+        with anyio.move_on_after(MAX_WAIT_SECONDS):
+            job = await store.until(
+                lambda jobs: jobs.start_if_next(job_id, project), lambda now: not now.waits
+            )
+    if job.waits:
+        return job.abandoned("cancelled", f"It waited for more than {MAX_WAIT_SECONDS // 3600} hours.")
+    if job.result:
+        return job
+    if submitted:
+        require_trust(caller, project)  # It may have been revoked meanwhile.
+    return await _execute(job, caller, project, store)
+
+
+async def _execute(job: Job, caller: Caller, project: Path, store: Store) -> Job:
     """The ended job. Every process that it started is gone by then."""
     env = caller.client.env
     argv = [find_program("bash", env, project) or "/bin/sh", "-c", "--", job.command]
@@ -53,11 +99,11 @@ async def execute(
         readers.start_soon(stdout.follow, child.stdout, caller)
         readers.start_soon(stderr.follow, child.stderr, caller)
         with anyio.move_on_after(job.timeout) as limit:
-            await _first_of(child.wait, stop_wanted)
+            await _first_of(child.wait, lambda: store.until(lambda jobs: jobs.stop_wanted(job.job_id)))
         code = child.exit_code
         await child.stop(STOP_GRACE_SECONDS)  # Even after an exit: a straggler would hold the pipes open.
     timed_out = code is None and limit.cancelled_caught
-    state: State
+    state: JobState
     error: str | None
     if timed_out:
         state, error = "failed", f"It was stopped at its timeout of {job.timeout} s."
@@ -65,7 +111,7 @@ async def execute(
         state, error = "cancelled", "It was cancelled."
     else:
         state, error = ("failed", f"It exited with code {code}.") if code else ("succeeded", None)
-    outcome = Outcome(
+    result = CommandResult(
         command=job.command,
         stdout=str(stdout),
         stderr=str(stderr),
@@ -75,7 +121,7 @@ async def execute(
         success=code == 0,
         error=error,
     )
-    return job.ended(state, outcome)
+    return job.ended(state, result)
 
 
 async def _first_of(*waits: Callable[[], Awaitable[object]]) -> None:

@@ -1,4 +1,4 @@
-"""A job and its outcome, as stored and as shown."""
+"""A job and its result, as stored and as shown."""
 
 from datetime import datetime
 from typing import Literal
@@ -8,12 +8,16 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from shadowd.jsonbytes import Json
 from shadowd.validation import OsText, Schema
 
-State = Literal[
+LISTED_CHARS = 1000
+
+JobState = Literal[
     "awaiting_approval", "queued", "running", "succeeded", "failed", "denied", "cancelled", "interrupted"
 ]
 
 
-class Outcome(Schema):
+class CommandResult(Schema):
+    """How a job's command ended, and both ends of its output."""
+
     command: OsText
     stdout: str = ""
     stderr: str = ""
@@ -25,45 +29,60 @@ class Outcome(Schema):
 
     @model_serializer(mode="wrap")
     def _with_nulls(self, serialize: SerializerFunctionWrapHandler) -> Json:
-        """Other results leave out what is None. An outcome always has every field."""
+        """Other results leave out what is None. This always has every field."""
         return dict.fromkeys(type(self).model_fields) | dict(serialize(self))
 
 
-class Result(Schema):
-    command: Outcome
+class JobResult(Schema):
+    """What an ended job came to."""
+
+    command: CommandResult
 
 
 class Job(Schema):
+    """One exact command, from its submission to its end."""
+
     job_id: str
-    state: State
+    state: JobState
     command: OsText
     cwd: OsText
     timeout: int = Field(description="In effect, in seconds.")
     created_at: int
     approval_id: str | None = Field(default=None, description="Only while it awaits approval.")
-    result: Result | None = Field(default=None, description="Only once it has ended.")
+    result: JobResult | None = Field(default=None, description="Only once it has ended.")
 
     @property
     def waits(self) -> bool:
         return self.state in ("awaiting_approval", "queued")
 
-    def moved_to(self, state: State) -> "Job":
+    def abridged(self) -> "Job":
+        """With only the end of its output, for a list."""
+        if self.result is None:
+            return self
+        whole = self.result.command
+        outputs = {"stdout": whole.stdout, "stderr": whole.stderr}
+        cut = {name: text[-LISTED_CHARS:] for name, text in outputs.items() if len(text) > LISTED_CHARS}
+        return self.ended(self.state, whole.model_copy(update=cut | {"truncated": True})) if cut else self
+
+    def moved_to(self, state: JobState) -> "Job":
         return self.model_copy(update={"state": state, "approval_id": None})
 
-    def ended(self, state: State, outcome: Outcome) -> "Job":
-        return self.moved_to(state).model_copy(update={"result": Result(command=outcome)})
+    def ended(self, state: JobState, result: CommandResult) -> "Job":
+        return self.moved_to(state).model_copy(update={"result": JobResult(command=result)})
 
-    def abandoned(self, state: State, reason: str) -> "Job":
-        return self.ended(state, Outcome(command=self.command, error=reason))
+    def abandoned(self, state: JobState, reason: str) -> "Job":
+        return self.ended(state, CommandResult(command=self.command, error=reason))
 
 
-class Page(Schema):
+class JobPage(Schema):
+    """One page of the list of jobs."""
+
     jobs: list[Job] = Field(description="Newest first, each with only the end of its output.")
     next: int | None = Field(default=None, description="The `after` of the next page.")
 
 
-def render_outcome(outcome: Outcome) -> str:
-    return "Passed." if outcome.success else f"Failed: {outcome.error}"
+def render_result(result: CommandResult) -> str:
+    return "Passed." if result.success else f"Failed: {result.error}"
 
 
 def render_job(job: Job) -> str:
@@ -74,7 +93,7 @@ def render_job(job: Job) -> str:
     return "\n".join(parts)
 
 
-def render_page(page: Page) -> str:
+def render_page(page: JobPage) -> str:
     more = (
         [f"For older jobs, list again with `after` (or `--after`) set to {page.next}."] if page.next else []
     )

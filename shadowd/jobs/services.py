@@ -1,14 +1,24 @@
 """The `job.*` methods. With `mine`, a connection can reach only the jobs that it submitted."""
 
+import os
+import secrets
+import time
+from dataclasses import replace
 from typing import Annotated, Literal
 
+import anyio
 from pydantic import AfterValidator, Field
 
-from shadowd.jobs.models import Job, Outcome, Page, render_job, render_outcome, render_page
-from shadowd.service import Caller, Service
+from shadowd.files.project import project_root
+from shadowd.jobs.execute import attend
+from shadowd.jobs.models import CommandResult, Job, JobPage, exactly, render_job, render_page, render_result
+from shadowd.jobs.store import Store
+from shadowd.permissions.trust import require_trust
+from shadowd.service import Caller, Service, no_progress
 from shadowd.validation import OsText, Schema
 
 MAX_TIMEOUT_SECONDS = 3600
+MAX_CANCEL_SECONDS = 10
 MAX_COMMAND_CHARS = 16_000
 
 Id = Annotated[str, Field(max_length=100)]
@@ -20,7 +30,9 @@ def _a_command(command: str) -> str:
     return command
 
 
-class Order(Schema):
+class NewJob(Schema):
+    """The parameters of `job.run` and `job.submit`."""
+
     command: Annotated[OsText, AfterValidator(_a_command)] | None = Field(
         default=None, description="A shell command; by default the project's one likely test command."
     )
@@ -32,67 +44,101 @@ class Order(Schema):
     )
 
 
-class Lookup(Schema):
+class GetParams(Schema):
+    """The parameters of `job.get`."""
+
     job_id: Id = Field(description="One job, with its whole outcome.")
     cancel: bool = Field(default=False, description="Cancel that job first.")
     mine: bool = False
 
 
-class Listing(Schema):
+class ListParams(Schema):
+    """The parameters of `job.list`."""
+
     after: int = Field(default=0, ge=0, lt=2**63, description="The `next` of the page before.")
     limit: int = Field(default=20, ge=1, le=100, description="Jobs on a page, 1 to 100.")
     mine: bool = False
 
 
-class Verdict(Schema):
+class DecideParams(Schema):
+    """The parameters of `job.decide`."""
+
     approval_id: Id
     decision: Literal["approve", "deny"]
     mine: bool = False
 
 
-async def _run(order: Order, caller: Caller) -> Outcome:
-    from shadowd.jobs import lifecycle
-
-    return await lifecycle.run(caller, order.command, order.timeout)
-
-
-async def _submit(order: Order, caller: Caller) -> Job:
-    from shadowd.jobs import lifecycle
-
-    return await lifecycle.submit(caller, order.command, order.timeout)
+async def _run(params: NewJob, caller: Caller) -> CommandResult:
+    """For a command that the user typed, which needs no approval."""
+    job = await _draft(params, caller)
+    await caller.progress(f"Running {exactly(job.command)} in {exactly(job.cwd)}", job_id=job.job_id)
+    job = await attend(job, caller)
+    assert job.result
+    return job.result.command
 
 
-async def _get(lookup: Lookup, caller: Caller) -> Job:
-    from shadowd.jobs import lifecycle
-
-    return await lifecycle.get(caller, lookup.job_id, lookup.mine, lookup.cancel)
-
-
-async def _list(listing: Listing, caller: Caller) -> Page:
-    from shadowd.jobs import lifecycle
-
-    return await lifecycle.page(caller, listing.mine, listing.after, listing.limit)
+async def _submit(params: NewJob, caller: Caller) -> Job:
+    """Returns once the job is recorded. It lives for as long as the caller's connection does."""
+    require_trust(caller, project_root(caller.cwd))
+    draft = await _draft(params, caller)
+    job = draft.model_copy(update={"state": "awaiting_approval", "approval_id": secrets.token_hex(4)})
+    await caller.client.tasks.start(attend, job, replace(caller, progress=no_progress))
+    return job
 
 
-async def _decide(verdict: Verdict, caller: Caller) -> Job:
-    from shadowd.jobs import lifecycle
+async def _draft(params: NewJob, caller: Caller) -> Job:
+    command, folder = params.command, caller.cwd
+    timeout = min(params.timeout, caller.runtime.settings().tool_timeout_seconds)
+    if command is None:
+        from shadowd.project.survey import detect_test_command
 
-    return await lifecycle.decide(caller, verdict.approval_id, verdict.mine, verdict.decision == "approve")
+        command, folder = await caller.runtime.workers.run(detect_test_command, project_root(folder), folder)
+    return Job(
+        job_id=secrets.token_hex(4),
+        state="queued",
+        command=command,
+        cwd=os.path.realpath(folder),
+        timeout=timeout,
+        created_at=int(time.time() * 1000),
+    )
+
+
+async def _get(params: GetParams, caller: Caller) -> Job:
+    store = Store(caller.runtime.folders.data)
+    async with store.transaction() as jobs:
+        job = await jobs.get(params.job_id, caller.client.id if params.mine else None)
+        if params.cancel:
+            await jobs.cancel(job)
+    if params.cancel:
+        with anyio.move_on_after(MAX_CANCEL_SECONDS):
+            return await store.until(lambda jobs: jobs.get(job.job_id), lambda now: now.result)
+    return job
+
+
+async def _list(params: ListParams, caller: Caller) -> JobPage:
+    async with Store(caller.runtime.folders.data).transaction() as jobs:
+        return await jobs.page(caller.client.id if params.mine else None, params.after, params.limit)
+
+
+async def _decide(params: DecideParams, caller: Caller) -> Job:
+    owner = caller.client.id if params.mine else None
+    async with Store(caller.runtime.folders.data).transaction() as jobs:
+        return await jobs.decide(params.approval_id, owner, params.decision == "approve")
 
 
 RUN = Service(
     method="job.run",
     description="Runs the user's own test command at once. Its output comes as progress with a `stream`.",
-    arguments=Order,
-    result=Outcome,
+    arguments=NewJob,
+    result=CommandResult,
     run=_run,
-    render=render_outcome,
-    ok=lambda outcome: outcome.success,
+    render=render_result,
+    ok=lambda result: result.success,
 )
 SUBMIT = Service(
     method="job.submit",
     description="Submits a test command and returns its job_id. It runs only after an approval.",
-    arguments=Order,
+    arguments=NewJob,
     result=Job,
     run=_submit,
     render=render_job,
@@ -100,7 +146,7 @@ SUBMIT = Service(
 GET = Service(
     method="job.get",
     description="A test job's state, any pending approval_id, and at its end the outcome in result.command.",
-    arguments=Lookup,
+    arguments=GetParams,
     result=Job,
     run=_get,
     render=render_job,
@@ -108,15 +154,15 @@ GET = Service(
 LIST = Service(
     method="job.list",
     description="Lists test jobs, newest first.",
-    arguments=Listing,
-    result=Page,
+    arguments=ListParams,
+    result=JobPage,
     run=_list,
     render=render_page,
 )
 DECIDE = Service(
     method="job.decide",
     description="Approves or denies the exact command, folder and timeout that a test job shows.",
-    arguments=Verdict,
+    arguments=DecideParams,
     result=Job,
     run=_decide,
     render=render_job,

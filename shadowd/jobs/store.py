@@ -7,23 +7,24 @@ bare environment, which can lead to another socket. So daemons meet here, and ke
 import fcntl
 import json
 import os
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
-import anyio.to_thread
 
 from shadowd.config.folders import make_private
 from shadowd.errors import Failure
-from shadowd.jobs.models import Job, Page
+from shadowd.files.stamp import stamp_at
+from shadowd.jobs.models import Job, JobPage
+
+if TYPE_CHECKING:
+    import aiosqlite
 
 T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 
-FORMAT = 1  # `PRAGMA user_version`. A later release migrates each earlier one in `_prepare`.
+FORMAT = 1  # `PRAGMA user_version`. A later release migrates each earlier one in `prepare`.
 MAX_OPEN_JOBS = 32  # For each project.
 MAX_HISTORY = 1000
 LOCK_WAIT_SECONDS = 10
@@ -46,24 +47,40 @@ _OPEN = "state IN ('awaiting_approval', 'queued', 'running')"
 
 
 class Store:
+    """The database's file, and a lock beside it for each job that has not ended."""
+
     def __init__(self, data: Path) -> None:
         self.folder = data / "jobs"
         self.path = self.folder / "jobs.sqlite"
 
-    async def do(self, work: Callable[["Jobs", *Arguments], T], *arguments: *Arguments) -> T:
-        """Calls a method of `Jobs` as one transaction, off the event loop."""
-        return await anyio.to_thread.run_sync(self._transact, lambda jobs: work(jobs, *arguments))
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator["Jobs"]:
+        """It cannot be cancelled, since a connection left open would keep the daemon from exiting."""
+        import aiosqlite
 
-    async def until(
-        self, done: Callable[[T], object], work: Callable[["Jobs", *Arguments], T], *arguments: *Arguments
-    ) -> T:
-        """Does the work now and after every change, until its result is `done`."""
+        make_private(self.folder)
+        if not self.path.exists():
+            self.path.touch(mode=0o600)
+        try:
+            with anyio.CancelScope(shield=True):
+                async with aiosqlite.connect(self.path, timeout=LOCK_WAIT_SECONDS) as database:
+                    jobs = Jobs(database)
+                    await jobs.prepare(self.path)
+                    yield jobs
+                    await database.commit()
+        except aiosqlite.Error as error:
+            raise Failure(f"{self.path}: {error}. `shadow doctor` names the remedy.", "io_error") from None
+
+    async def until(self, look: Callable[["Jobs"], Awaitable[T]], done: Callable[[T], object] = bool) -> T:
+        """Looks now and after every change, until what it sees is `done`."""
         while True:
-            seen = self.path.stat().st_mtime_ns
-            if done(result := await self.do(work, *arguments)):
-                return result
+            seen = stamp_at(self.path)
+            async with self.transaction() as jobs:
+                if done(result := await look(jobs)):
+                    return result
+            await anyio.lowlevel.checkpoint()
             with anyio.move_on_after(RECHECK_SECONDS):
-                while self.path.stat().st_mtime_ns == seen:
+                while stamp_at(self.path) == seen:
                     await anyio.sleep(POLL_SECONDS)
 
     @contextmanager
@@ -77,110 +94,96 @@ class Store:
             finally:
                 lock.unlink(missing_ok=True)
 
-    def _transact(self, work: Callable[["Jobs"], T]) -> T:
-        make_private(self.folder)
-        if not self.path.exists():
-            self.path.touch(mode=0o600)
-        try:
-            with closing(sqlite3.connect(self.path, LOCK_WAIT_SECONDS)) as database, database:
-                database.execute("BEGIN IMMEDIATE")
-                self._prepare(database)
-                jobs = Jobs(database)
-                jobs.end_unattended(self.folder)
-                return work(jobs)
-        except sqlite3.Error as error:
-            raise Failure(f"{self.path}: {error}. `shadow doctor` names the remedy.", "io_error") from None
-
-    def _prepare(self, database: sqlite3.Connection) -> None:
-        (found,) = database.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
-            raise Failure(f"{self.path} was written by a newer Shadow. Upgrade to use it.", "io_error")
-        if found == 0:
-            database.execute(_SCHEMA)
-            database.execute("CREATE INDEX jobs_by_state ON jobs (state)")
-            database.execute(f"PRAGMA user_version = {FORMAT}")
-
 
 class Jobs:
     """What can be done within a transaction. An `owner` of None means anybody's."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._execute = database.execute
+    def __init__(self, database: "aiosqlite.Connection") -> None:
+        self._database = database
 
-    def add(self, job: Job, project: Path, owner: str) -> None:
+    async def prepare(self, path: Path) -> None:
+        """Begins the transaction, checks the format, and ends the jobs whose daemon has died."""
+        await self._sql("BEGIN IMMEDIATE")
+        [(found,)] = await self._sql("PRAGMA user_version")
+        if found > FORMAT:
+            raise Failure(f"{path} was written by a newer Shadow. Upgrade to use it.", "io_error")
+        if found == 0:
+            await self._sql(_SCHEMA)
+            await self._sql("CREATE INDEX jobs_by_state ON jobs (state)")
+            await self._sql(f"PRAGMA user_version = {FORMAT}")
+        for job_id, text in await self._sql(f"SELECT id, job FROM jobs WHERE {_OPEN}"):
+            if not _is_held(lock := path.with_name(f"{job_id}.lock")):
+                await self.save(_job(text).abandoned("interrupted", "Its daemon ended before it did."))
+                lock.unlink(missing_ok=True)
+
+    async def add(self, job: Job, project: Path, owner: str) -> None:
         key = os.fsencode(project)
-        (waiting,) = self._execute(
-            f"SELECT count(*) FROM jobs WHERE {_OPEN} AND project = ?", [key]
-        ).fetchone()
+        [(waiting,)] = await self._sql(f"SELECT count(*) FROM jobs WHERE {_OPEN} AND project = ?", key)
         if waiting >= MAX_OPEN_JOBS:
             raise Failure(f"This project has {waiting} unfinished jobs. Decide or cancel some first.", "busy")
-        added = self._execute(
-            "INSERT INTO jobs (id, approval_id, project, owner, state, job) VALUES (?, ?, ?, ?, ?, ?)",
-            [job.job_id, job.approval_id, key, owner, job.state, json.dumps(job.model_dump())],
-        )
-        self._execute(
-            f"DELETE FROM jobs WHERE number <= ? - ? AND NOT {_OPEN}", [added.lastrowid, MAX_HISTORY]
+        insert = "INSERT INTO jobs (id, approval_id, project, owner, state, job) VALUES (?, ?, ?, ?, ?, ?)"
+        await self._sql(insert, job.job_id, job.approval_id, key, owner, job.state, _text(job))
+        await self._sql(
+            f"DELETE FROM jobs WHERE number <= last_insert_rowid() - {MAX_HISTORY} AND NOT {_OPEN}"
         )
 
-    def get(self, name: str, owner: str | None = None) -> Job:
+    async def get(self, name: str, owner: str | None = None) -> Job:
         """By its id, or by that of its approval."""
-        query = (
-            "SELECT job FROM jobs WHERE (id = :name OR approval_id = :name) AND owner = ifnull(:owner, owner)"
-        )
-        row = self._execute(query, {"name": name, "owner": owner}).fetchone()
-        if row is None:
+        query = "SELECT job FROM jobs WHERE ? IN (id, approval_id) AND owner = ifnull(?, owner)"
+        if not (rows := await self._sql(query, name, owner)):
             raise Failure(f"There is no job {name!r}. List the jobs to see their ids.", "not_found")
-        return _job(row[0])
+        return _job(rows[0][0])
 
-    def page(self, owner: str | None, after: int, limit: int) -> Page:
+    async def page(self, owner: str | None, after: int, limit: int) -> JobPage:
         query = "SELECT number, job FROM jobs WHERE owner = ifnull(?, owner) AND number < ? ORDER BY 1 DESC"
-        rows = self._execute(query, [owner, after or float("inf")]).fetchmany(limit + 1)
+        rows = await self._sql(f"{query} LIMIT {limit + 1}", owner, after or float("inf"))
         following = rows[limit - 1][0] if len(rows) > limit else None
-        return Page(jobs=[_job(text) for _, text in rows[:limit]], next=following)
+        return JobPage(jobs=[_job(text).abridged() for _, text in rows[:limit]], next=following)
 
-    def decide(self, name: str, owner: str | None, approved: bool) -> Job:
-        job = self.get(name, owner)
+    async def decide(self, name: str, owner: str | None, approved: bool) -> Job:
+        job = await self.get(name, owner)
         if job.state != "awaiting_approval":
             raise Failure(f"Job {job.job_id} is not awaiting approval: it is {job.state}.", "conflict")
-        return self.save(job.moved_to("queued") if approved else job.abandoned("denied", "It was denied."))
+        return await self.save(
+            job.moved_to("queued") if approved else job.abandoned("denied", "It was denied.")
+        )
 
-    def cancel(self, name: str, owner: str | None) -> Job:
+    async def cancel(self, job: Job) -> None:
         """A running job ends only once its daemon has seen the request and ended its processes."""
-        job = self.get(name, owner)
         if job.state == "running":
-            self._execute("UPDATE jobs SET stop_wanted = 1 WHERE id = ?", [job.job_id])
-        elif job.result is None:
-            job = self.save(job.abandoned("cancelled", "It was cancelled."))
-        return job
+            await self._sql("UPDATE jobs SET stop_wanted = 1 WHERE id = ?", job.job_id)
+        else:
+            await self.save(job.abandoned("cancelled", "It was cancelled."))
 
-    def stop_wanted(self, job_id: str) -> bool:
-        return bool(self._execute("SELECT 1 FROM jobs WHERE id = ? AND stop_wanted", [job_id]).fetchone())
+    async def stop_wanted(self, job_id: str) -> bool:
+        return bool(await self._sql("SELECT 1 FROM jobs WHERE id = ? AND stop_wanted", job_id))
 
-    def start_if_next(self, job_id: str, project: Path) -> Job:
+    async def start_if_next(self, job_id: str, project: Path) -> Job:
         """One job of a project runs at a time, the oldest approved one first."""
-        first = self._execute(
+        first = await self._sql(
             "SELECT id FROM jobs WHERE state IN ('queued', 'running') AND project = ? "
-            "ORDER BY state = 'running' DESC, number",
-            [os.fsencode(project)],
-        ).fetchone()
-        job = self.get(job_id)
-        return self.save(job.moved_to("running")) if first == (job_id,) and job.waits else job
+            "ORDER BY state = 'running' DESC, number LIMIT 1",
+            os.fsencode(project),
+        )
+        job = await self.get(job_id)
+        return await self.save(job.moved_to("running")) if first == [(job_id,)] and job.waits else job
 
-    def save(self, job: Job) -> Job:
+    async def save(self, job: Job) -> Job:
         """The first ending of a job is its last."""
         update = f"UPDATE jobs SET state = ?, job = ? WHERE id = ? AND {_OPEN}"
-        self._execute(update, [job.state, json.dumps(job.model_dump()), job.job_id])
+        await self._sql(update, job.state, _text(job), job.job_id)
         return job
 
-    def end_unattended(self, locks: Path) -> None:
-        for (job_id,) in self._execute(f"SELECT id FROM jobs WHERE {_OPEN}").fetchall():
-            if not _is_held(lock := locks / f"{job_id}.lock"):
-                self.save(self.get(job_id).abandoned("interrupted", "Its daemon ended before it did."))
-                lock.unlink(missing_ok=True)
+    async def _sql(self, statement: str, *values: object) -> list[Any]:
+        return list(await self._database.execute_fetchall(statement, values))
+
+
+def _text(job: Job) -> str:
+    return json.dumps(job.model_dump())  # pydantic's own JSON refuses an undecodable file name.
 
 
 def _job(text: str) -> Job:
-    return Job.model_validate(json.loads(text))  # pydantic's parser refuses an undecodable file name.
+    return Job.model_validate(json.loads(text))
 
 
 def _is_held(lock: Path) -> bool:

@@ -43,6 +43,8 @@ DIFF_OPTIONS = (
 
 @dataclass(frozen=True)
 class Git:
+    """The git command of one repository, with all that could run a program switched off."""
+
     caller: Caller
     project: Path
     command: tuple[str, ...]

@@ -25,12 +25,16 @@ _NO_TESTS = re.compile(r"\s*echo .*no test specified.*exit 1\s*")
 
 
 class Package(NamedTuple):
+    """What one manifest declares."""
+
     name: Any = None
     dependencies: Iterable[str] = ()
     test_command: str | None = None
 
 
-class Kind(NamedTuple):
+class ManifestKind(NamedTuple):
+    """A kind of manifest, and how its text is read."""
+
     ecosystem: str
     read: Callable[[str], Package] = lambda _: Package()
 
@@ -118,24 +122,26 @@ def _node_package(text: str) -> Package:
 
 
 KINDS = {
-    "pyproject.toml": Kind("python", _pyproject),
-    "setup.py": Kind("python", lambda _: Package(test_command=PYTEST)),
-    "setup.cfg": Kind("python", _python_ini),
-    "pytest.ini": Kind("python", _python_ini),
-    "tox.ini": Kind("python", _python_ini),
-    "requirements.txt": Kind("python", lambda text: Package(None, _requirement_names(text.splitlines()))),
-    "Pipfile": Kind("python", lambda text: Package(None, _table(tomllib.loads(text), "packages"))),
-    "Cargo.toml": Kind("rust", _cargo),
-    "go.mod": Kind("go", _go_module),
-    "package.json": Kind("node", _node_package),
-    "deno.json": Kind("deno"),
-    "pom.xml": Kind("maven"),
-    "build.gradle": Kind("gradle"),
-    "build.gradle.kts": Kind("gradle"),
-    "meson.build": Kind("meson"),
-    "Gemfile": Kind("ruby"),
-    "composer.json": Kind("php"),
-    "mix.exs": Kind("elixir"),
-    "Package.swift": Kind("swift"),
-    "pubspec.yaml": Kind("dart"),
+    "pyproject.toml": ManifestKind("python", _pyproject),
+    "setup.py": ManifestKind("python", lambda _: Package(test_command=PYTEST)),
+    "setup.cfg": ManifestKind("python", _python_ini),
+    "pytest.ini": ManifestKind("python", _python_ini),
+    "tox.ini": ManifestKind("python", _python_ini),
+    "requirements.txt": ManifestKind(
+        "python", lambda text: Package(None, _requirement_names(text.splitlines()))
+    ),
+    "Pipfile": ManifestKind("python", lambda text: Package(None, _table(tomllib.loads(text), "packages"))),
+    "Cargo.toml": ManifestKind("rust", _cargo),
+    "go.mod": ManifestKind("go", _go_module),
+    "package.json": ManifestKind("node", _node_package),
+    "deno.json": ManifestKind("deno"),
+    "pom.xml": ManifestKind("maven"),
+    "build.gradle": ManifestKind("gradle"),
+    "build.gradle.kts": ManifestKind("gradle"),
+    "meson.build": ManifestKind("meson"),
+    "Gemfile": ManifestKind("ruby"),
+    "composer.json": ManifestKind("php"),
+    "mix.exs": ManifestKind("elixir"),
+    "Package.swift": ManifestKind("swift"),
+    "pubspec.yaml": ManifestKind("dart"),
 }

@@ -1,13 +1,15 @@
-"""Writes the marked section of a project's notes, and leaves the user's own words around it."""
+"""A project's notes: part of the prompt once the project is trusted, with a section that Shadow writes."""
 
 import errno
 import re
 from pathlib import Path, PurePath
 
+from shadowd.config.settings import Settings
 from shadowd.errors import Failure
-from shadowd.files.confined import open_folder
+from shadowd.files.confined import open_folder, read_under
 from shadowd.files.document import Document
 from shadowd.files.rewrite import rewrite
+from shadowd.permissions.trust import is_trusted
 
 NOTES = PurePath(".shadow/memory/project.md")
 MAX_NOTES_BYTES = 16 * 1024
@@ -15,7 +17,19 @@ BEGIN = "<!-- shadow:understand:begin -->"
 END = "<!-- shadow:understand:end -->"
 
 
+def trusted_notes(settings: Settings, project: Path) -> str:
+    """Empty if the project is not trusted, or has no notes that can be read."""
+    if not is_trusted(settings, project):
+        return ""
+    try:
+        data, _ = read_under(project, NOTES, MAX_NOTES_BYTES)
+    except OSError:
+        return ""
+    return Document(data).text.strip()
+
+
 def save_section(project: Path, body: str, umask: int) -> None:
+    """Replaces the marked section, and leaves the user's own words around it."""
     path = project / NOTES
     # A file's name must not be able to pose as a marker.
     section = "\n".join([BEGIN, body.replace("shadow:understand", "shadow understand"), END])

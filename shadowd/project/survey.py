@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 
+from shadowd.errors import Failure
 from shadowd.files.confined import open_folder, read_under
 from shadowd.files.ignore import Ignores
 from shadowd.files.secret import is_secret
+from shadowd.files.skip import is_skipped
 from shadowd.files.text import decode, with_newlines
 from shadowd.jsonbytes import Json
 from shadowd.project import manifests
@@ -23,9 +25,7 @@ MAX_TOTAL_BYTES = 8 * 1024 * 1024
 MAX_LARGE_FILES = 10
 MAX_MARKER_CHARS = 120
 
-_SKIPPED = {"node_modules", "bower_components", "vendor", "target", "dist", "build", "venv", "site-packages"}
-_SKIPPED |= {"__pycache__", "coverage", "htmlcov", "generated", "third_party", "Pods"}
-_ALSO_PACKAGES = {"build", "coverage", "target"}  # Names that a Python package may well have.
+_NOT_SURVEYED = {"generated", "third_party", "coverage"}  # Beside the folders that everything skips.
 _SAMPLE_FOLDERS = {"testdata", "fixtures", "__fixtures__"}  # Their manifests are what tests read.
 _SOURCE_ROOTS = {"src", "packages", "crates", "apps", "cmd", "internal", "pkg"}
 _EXTENSIONS = {
@@ -94,6 +94,26 @@ def survey(root: Path, *, manifests_only: bool = False) -> Json:
 
 def survey_manifests(root: Path) -> Json:
     return survey(root, manifests_only=True)
+
+
+def detect_test_command(project: Path, cwd: Path) -> tuple[str, Path]:
+    """The single likely test command, and its folder."""
+    report = survey_manifests(project)
+    found = [(each["command"], project / each["cwd"]) for each in report["test_commands"]]
+    at_root = [(command, folder) for command, folder in found if folder == project]
+    around_here = [(command, folder) for command, folder in found if cwd.resolve().is_relative_to(folder)]
+    # Were it readable, it would have been chosen: a nested package's tests are no stand-in for the root's.
+    broken = [each["path"] for each in report["manifests"] if each.get("broken") and "/" not in each["path"]]
+    if broken and not at_root:
+        reason = next(warning for warning in report["warnings"] if warning.startswith(f"{broken[0]} "))
+        raise Failure(f"{reason} Correct it, or give the test command.")
+    candidates = at_root or around_here or found
+    if not candidates:
+        raise Failure(f"No test command was found in {project}. Give one, such as `make check`.", "not_found")
+    if len(candidates) > 1:
+        listed = ", ".join(f"`{command}` in {folder.relative_to(project)}" for command, folder in candidates)
+        raise Failure(f"Several test commands would fit: {listed}. Give the one you mean.", "conflict")
+    return candidates[0]
 
 
 class _Scan:
@@ -173,11 +193,8 @@ class _Scan:
         return sorted(entries, key=lambda entry: entry.name)
 
     def _worth_entering(self, folder: PurePath) -> bool:
-        def holds(name: str) -> bool:
-            return os.path.lexists(self.root / folder / name)
-
-        generated = folder.name in _SKIPPED and not (folder.name in _ALSO_PACKAGES and holds("__init__.py"))
-        if generated or folder.name.startswith(".") or folder.suffix == ".egg-info" or holds("pyvenv.cfg"):
+        place = self.root / folder
+        if is_skipped(place) or (folder.name in _NOT_SURVEYED and not os.path.lexists(place / "__init__.py")):
             return False
         if len(folder.parts) > MAX_DEPTH:
             self.limits_reached[f"Folders more than {MAX_DEPTH} deep were not entered."] = None

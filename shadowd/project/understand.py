@@ -12,11 +12,15 @@ from shadowd.validation import OsText, Schema
 MAX_SHOWN = 12  # Of each list, in the text. The JSON has more.
 
 
-class Request(Schema):
+class UnderstandParams(Schema):
+    """The parameters of `project.understand`."""
+
     save: bool = Field(default=False, description="Also keep a summary in .shadow/memory/project.md.")
 
 
 class Manifest(Schema):
+    """A file that describes a package, such as pyproject.toml."""
+
     path: OsText
     ecosystem: str
     name: OsText | None = None
@@ -24,29 +28,37 @@ class Manifest(Schema):
     broken: bool | None = None
 
 
-class LikelyCommand(Schema):
+class LikelyTestCommand(Schema):
+    """A command that probably runs a package's tests."""
+
     command: str
     cwd: OsText
 
 
 class LargeFile(Schema):
+    """One of the project's largest files."""
+
     path: OsText
     bytes: int
 
 
 class Marker(Schema):
+    """A TODO, FIXME, HACK or XXX in the source."""
+
     path: OsText
     line: int
     marker: str
     text: OsText
 
 
-class Report(Schema):
+class ProjectReport(Schema):
+    """What a project's file names and manifests say about it."""
+
     root: OsText = Field(description="What every other path here is relative to.")
     languages: dict[str, int] = Field(description="Source files of each, the most first.")
     manifests: list[Manifest]
     modules: list[OsText]
-    test_commands: list[LikelyCommand]
+    test_commands: list[LikelyTestCommand]
     docs: list[OsText]
     large_files: list[LargeFile]
     markers: list[Marker]
@@ -56,14 +68,14 @@ class Report(Schema):
     saved: OsText | None = None
 
 
-async def _understand(request: Request, caller: Caller) -> Report:
+async def _understand(params: UnderstandParams, caller: Caller) -> ProjectReport:
     from shadowd.project import notes, survey
 
     project, workers = project_root(caller.cwd), caller.runtime.workers
-    if request.save:
+    if params.save:
         require_trust(caller, project)
-    report = Report.model_validate(await workers.run(survey.survey, project))
-    if not request.save:
+    report = ProjectReport.model_validate(await workers.run(survey.survey, project))
+    if not params.save:
         return report
     heading = "Heuristics from `shadow understand --save`, which replaces this section."
     summary = "\n\n".join([heading, *_lasting_sections(report)])
@@ -71,7 +83,7 @@ async def _understand(request: Request, caller: Caller) -> Report:
     return report.model_copy(update={"saved": str(notes.NOTES)})
 
 
-def _lasting_sections(report: Report) -> list[str]:
+def _lasting_sections(report: ProjectReport) -> list[str]:
     """What changes slowly enough to be worth saving."""
     return [
         *_section("Languages", (f"{name} ({_files(count)})" for name, count in report.languages.items())),
@@ -84,7 +96,7 @@ def _lasting_sections(report: Report) -> list[str]:
     ]
 
 
-def _render(report: Report) -> str:
+def _render(report: ProjectReport) -> str:
     extent = "a partial look at" if report.partial else "a look at"
     markers = (f"{marker.path}:{marker.line}: {marker.text}" for marker in report.markers)
     return "\n\n".join(
@@ -122,8 +134,8 @@ def _files(count: int) -> str:
 UNDERSTAND = Service(
     method="project.understand",
     description="The project's languages, manifests, modules, likely test commands and docs. Runs nothing.",
-    arguments=Request,
-    result=Report,
+    arguments=UnderstandParams,
+    result=ProjectReport,
     run=_understand,
     render=_render,
 )

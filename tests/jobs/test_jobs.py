@@ -10,9 +10,9 @@ import pytest
 from shadow_client import ShadowError, connect
 from shadowd.errors import Failure
 from shadowd.jobs import store
-from shadowd.jobs.detect import detect_command
 from shadowd.jobs.execute import KEPT_CHARS
 from shadowd.jobs.services import LIST, RUN
+from shadowd.project.survey import detect_test_command
 from tests.support.processes import alive, wait_until
 from tests.support.projects import make_files
 
@@ -191,8 +191,8 @@ async def test_the_first_format_opens_and_a_later_one_is_left_alone(ask, runtime
         ({"package.json": "{}", "api/pyproject.toml": ""}, "python3 -m pytest -q", "api"),
     ],
 )
-async def test_the_root_s_command_wins_over_nested_ones(caller, project, files, command, folder):
-    assert await detect_command(caller, make_files(project, files)) == (command, project / folder)
+def test_the_root_s_command_wins_over_nested_ones(project, files, command, folder):
+    assert detect_test_command(make_files(project, files), project) == (command, project / folder)
 
 
 @pytest.mark.parametrize(

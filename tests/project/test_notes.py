@@ -6,8 +6,7 @@ import pytest
 from shadowd.config.settings import Settings
 from shadowd.errors import Failure
 from shadowd.files import rewrite
-from shadowd.project.memory import trusted_notes
-from shadowd.project.notes import BEGIN, END, MAX_NOTES_BYTES, NOTES, save_section
+from shadowd.project.notes import BEGIN, END, MAX_NOTES_BYTES, NOTES, save_section, trusted_notes
 from tests.support.projects import make_files, snapshot
 
 
