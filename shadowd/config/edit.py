@@ -19,10 +19,12 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from shadowd.config.folders import make_private
+from shadowd.config.settings import Settings
 from shadowd.errors import Failure
 from shadowd.files.confined import open_folder
 from shadowd.files.document import Document
 from shadowd.files.rewrite import rewrite
+from shadowd.validation import parse
 
 Change = Callable[[Any], None]  # Alters the file's top mapping in place.
 
@@ -79,6 +81,7 @@ def _changed(text: str, change: Change) -> str:
     change(expected)
     if expected == _values(text):
         return text
+    parse(Settings, expected)
     editor, output = YAML(), io.StringIO()
     editor.preserve_quotes, editor.width = True, 2**30
     indented, dash = re.search(r"^( +)\w", text, re.MULTILINE), load_yaml_guess_indent(text)[2]

@@ -83,6 +83,12 @@ def test_a_value_is_set_in_its_section_and_text_stays_text(tmp_path):
     assert config.read_text() == COMMENTED.replace("    lsp", added + "    lsp").replace(": 5", ": 7")
 
 
+def test_a_value_that_shadow_would_refuse_is_not_written(tmp_path):
+    with pytest.raises(Failure, match="tool_timeout_seconds: must be a whole number"):
+        edit.set_value(tmp_path / "config.yaml", ["tool_timeout_seconds"], "soon")
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_an_edit_that_would_change_another_value_is_refused(tmp_path):
     config, layout = tmp_path / "config.yaml", "other: &list [/a]\ntrusted_workspaces: *list\n"
     config.write_text(layout)
