@@ -14,7 +14,9 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
-from ruamel.yaml import YAML, CommentedMap, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
 
@@ -34,11 +36,10 @@ def set_value(config: Path, keys: Sequence[str], value: Any) -> None:
 
     def change(top: Any) -> None:
         section = top
-        for key, item in [*((key, {}) for key in keys[:-1]), (keys[-1], _quoted(value))]:
+        for depth, key in enumerate(keys, 1):
             if key not in section and section is not top and isinstance(section, CommentedMap):
-                section.insert(0, key, item)
-            elif item != {} or not section.get(key):
-                section[key] = item
+                section.insert(0, key, None)
+            section[key] = _quoted(value) if depth == len(keys) else section.get(key) or {}
             section = section[key]
 
     _edit(config, change)
