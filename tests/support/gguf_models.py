@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from tests.support.components import COMPONENTS
+from tests.support.components import COMPONENTS, component, missing
 
 LLAMA_SERVER = COMPONENTS / "llama/bin/llama-server"
 
@@ -19,6 +19,7 @@ def chat_model() -> Path:
 
 
 def _converted(repository: str, architecture: str, describe: Callable) -> Path:
+    component("llama/bin/llama-server")
     target = COMPONENTS / "models" / f"{repository.partition('/')[2]}.gguf"
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.with_suffix(".lock").open("w") as lock:
@@ -33,10 +34,13 @@ def _convert(repository: str, architecture: str, describe: Callable, target: Pat
     import gguf
     from huggingface_hub import hf_hub_download
 
-    config, tokenizer, weights = (
-        Path(hf_hub_download(repository, name)).read_bytes()
-        for name in ("config.json", "tokenizer.json", "model.safetensors")
-    )
+    try:
+        config, tokenizer, weights = (
+            Path(hf_hub_download(repository, name)).read_bytes()
+            for name in ("config.json", "tokenizer.json", "model.safetensors")
+        )
+    except Exception as error:
+        missing(f"the model {repository} ({type(error).__name__})")
     config, tokenizer = json.loads(config), json.loads(tokenizer)
     writer = gguf.GGUFWriter(target, architecture)
     writer.add_block_count(config["num_hidden_layers"])
