@@ -18,7 +18,7 @@ Code = Literal[
 
 
 class Failure(Exception):
-    """Names a cause and, where there is one, the remedy. Becomes a protocol error or an error result."""
+    """An error that names its cause and any remedy. It becomes a protocol error or an error result."""
 
     def __init__(self, message: str, code: Code = "failed") -> None:
         super().__init__(message)

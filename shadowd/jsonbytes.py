@@ -18,7 +18,10 @@ def _finite(text: str) -> float:
 
 
 DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
-_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+# `dict` takes the fields of a pydantic model.
+_dumps = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), check_circular=False, default=dict
+).encode
 
 
 def encode(value: object) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
-from shadowd.jsonbytes import map_strings
+from shadowd.jsonbytes import encode, map_strings
 
 T = TypeVar("T")
 
@@ -17,6 +17,8 @@ _CREDENTIAL_HEADER_WORDS = ("auth", "key", "token", "secret", "cookie")
 
 @dataclass(frozen=True)
 class Redactor:
+    """Replaces the credentials that it knows with a marker."""
+
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
@@ -33,6 +35,9 @@ class Redactor:
         for secret in self.secrets:
             text = text.replace(secret, REDACTED)
         return text
+
+    def finds_any(self, encoded_json: bytes) -> bool:
+        return any(encode(secret)[1:-1] in encoded_json for secret in self.secrets)
 
     def json(self, value: T) -> T:
         return cast(T, map_strings(value, self.text))

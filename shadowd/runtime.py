@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 
 class Runtime:
+    """The settings, processes, workers and shared resources of one daemon."""
+
     def __init__(self, folders: Folders, processes: Processes, tasks: TaskGroup) -> None:
         self.folders = folders
         self.config = ConfigFile(folders.config_file)

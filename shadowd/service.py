@@ -15,6 +15,8 @@ R = TypeVar("R", bound=Schema)
 
 
 class Progress(Protocol):
+    """Reports how far a service has got."""
+
     async def __call__(self, message: str, **details: object) -> None:
         """Sends a `progress` notification. `details` are further fields, such as `done` and `total`."""
 
@@ -45,7 +47,7 @@ class Caller:
 
 @dataclass(frozen=True)
 class Service(Generic[A, R]):
-    """Every daemon imports its declaration at start, so `run` imports what is heavy only when called."""
+    """A question about a project. Every daemon imports this at start, so `run` imports what is heavy."""
 
     method: str
     description: str

@@ -13,7 +13,7 @@ MAX_PROBLEMS_SHOWN = 3
 
 
 class Schema(BaseModel):
-    """Ignores unknown fields. Its validator is built on first use, which keeps start-up short."""
+    """The shape of some input or output. It ignores unknown fields, and is built on first use."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -25,12 +25,18 @@ def parse(model: type[M], value: object) -> M:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        # The values are left out: one of them may be a key.
-        problems = [
-            f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}"
-            for problem in error.errors()[:MAX_PROBLEMS_SHOWN]
-        ]
-        raise Failure("; ".join(p.removeprefix(": ") for p in problems), "bad_request") from None
+        raise Failure(problems_in(error), "bad_request") from None
+
+
+def problems_in(error: Exception) -> str:
+    """The fields that are wrong, without their values: one of them may be a key."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    problems = [
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}"
+        for problem in error.errors()[:MAX_PROBLEMS_SHOWN]
+    ]
+    return "; ".join(problem.removeprefix(": ") for problem in problems)
 
 
 def compact_schema(model: type[BaseModel]) -> Json:

@@ -12,7 +12,12 @@ from shadowd.service import Caller, Client
 from shadowd.validation import parse
 from tests.support.file_tools import FileChat
 
-pytest_plugins = ["tests.support.cli", "tests.support.daemons", "tests.support.fake_model"]
+pytest_plugins = [
+    "tests.support.components",
+    "tests.support.cli",
+    "tests.support.daemons",
+    "tests.support.fake_model",
+]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

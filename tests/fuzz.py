@@ -17,22 +17,22 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["shadowd"]):
-    from shadowd.chat import ledger, summary
-    from shadowd.chat.context import fading
+    from shadowd.chat.context import compaction, fading
     from shadowd.chat.context.reminders import changes_text
     from shadowd.chat.context.sanitize import clean_catchup, clean_input, surplus_images
     from shadowd.errors import Failure
     from shadowd.jsonbytes import encode
     from shadowd.lsp.frames import FrameParser, frame
-    from shadowd.model.blocks import user_message, with_usable_ids
+    from shadowd.model.blocks import text_block, with_usable_ids
     from shadowd.model.client import Listener, _take
-    from shadowd.model.formats.messages import MessagesParser
-    from shadowd.model.request import build_body
+    from shadowd.model.formats.messages import Messages, MessagesParser
+    from shadowd.model.prompt import Message
     from shadowd.model.sse import SseParser
     from shadowd.protocol.methods import TurnStart
     from shadowd.redaction import Redactor
     from shadowd.server.framing import LineParser
     from shadowd.store import catalog
+    from shadowd.store.entries import MessageEntry, user_message
     from shadowd.store.log import _load
     from shadowd.store.transcript import Transcript
     from shadowd.validation import parse
@@ -40,7 +40,7 @@ with atheris.instrument_imports(include=["shadowd"]):
 from tests.support import model_rules
 from tests.support.model_replies import Reply, call, events_of, sse, thinking
 
-HELLO = {"kind": "message", "message": user_message([{"type": "text", "text": "hello"}])}
+HELLO = MessageEntry(user_message([text_block("hello")]))
 USE = call("Read", id="a", file_path="x")
 RESULT = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "x"}]}
 ODD_VALUES = [
@@ -74,7 +74,7 @@ TURN = {
     "model": "m",
     "cwd": "/",
     "endpoint": {"url": "http://127.0.0.1:1/", "headers": {"x-api-key": "dummy"}},
-    "input": HELLO["message"]["content"],
+    "input": HELLO.message.content,
     "catchup": [{"role": "assistant", "content": [USE]}, {"role": "user", "content": [RESULT]}],
 }
 LOG = [
@@ -126,9 +126,8 @@ def parsed(chance, parser_type, data):
 
 
 def request_of(transcript):
-    settings = transcript.settings
-    messages = transcript.after(*transcript.interruption(), HELLO).messages
-    body = build_body("m", settings.system, settings.tools, messages, {"max_tokens": 1}, settings.cache_mark)
+    prompt = transcript.after(*transcript.interruption(), HELLO).prompt
+    body = Messages().body("m", prompt, {"max_tokens": 1})
     return model_rules.parse(body)
 
 
@@ -146,7 +145,7 @@ def lines(chance):
             with suppress(Failure):
                 turn = parse(TurnStart, line)
                 message = user_message(clean_input(turn.input, "input", Redactor()))
-                assert_sendable(*clean_catchup(turn.catchup, set(), Redactor()), HELLO | {"message": message})
+                assert_sendable(*clean_catchup(turn.catchup, set(), Redactor()), MessageEntry(message))
 
 
 def stream(chance):
@@ -160,7 +159,7 @@ def stream(chance):
     else:
         blocks = with_usable_ids(reply.blocks, ())
         assert 0 <= 100 * (reply.context_tokens or 0) / 1000 < float("inf")
-    assert_sendable(HELLO | {"message": {"role": "assistant", "content": with_usable_ids(blocks, ())}})
+    assert_sendable(MessageEntry(Message.of({"role": "assistant", "content": with_usable_ids(blocks, ())})))
 
 
 def frames(chance):
@@ -185,9 +184,13 @@ def log(chance):
             return
     transcript = state.transcript
     changes_text(transcript, [], [], Path("/"), 10**12)
-    ledger.render_ledger(ledger.next_ledger(transcript, state.edits.files), [])
-    request_of(transcript.after(*surplus_images(transcript), *fading.after_overflow(transcript, 1000)))
-    list(summary._ever_smaller(transcript, 1000))
+    compaction._render_ledger(compaction._next_ledger(transcript, state.edits.files), [])
+    request_of(
+        transcript.after(
+            *surplus_images(transcript, Messages().images), *fading.after_overflow(transcript, 1000)
+        )
+    )
+    list(compaction._ever_smaller(transcript, 1000))
 
 
 if __name__ == "__main__":

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import anyio
 
+from shadowd.chat.calls import Toolbox
 from shadowd.chat.context.window import ContextWindow
 from shadowd.chat.loop import Ending, run_loop
-from shadowd.chat.run import AgentRun, Draft, Toolbox
+from shadowd.chat.run import AgentRun, MemoryLog
 from shadowd.errors import explain
-from shadowd.model.blocks import text_block, text_of, user_message
+from shadowd.model.blocks import text_block, text_of
+from shadowd.store.entries import MessageEntry, user_message
 from shadowd.store.transcript import Transcript
 from shadowd.tools.base import Result
 
@@ -16,30 +18,28 @@ ROLE = (
     "You are a branch of this chat, started to do only the task below. You cannot use Write, Edit or Branch. "
     "Only your final message goes back, so make it a complete and concise answer."
 )
-HANDOVER_SECONDS = (
-    0.05  # After a steer, time for a command to move to the background instead of being stopped.
-)
+HANDOVER_SECONDS = 0.05  # After a steer, a command has this long to move to the background.
 
 
 async def run_branch(
     toolbox: Toolbox, max_steps: int, parent: AgentRun, before: Transcript, call_id: str, task: str
 ) -> Result:
-    opening = user_message([text_block(parent.model.redactor.text(f"{ROLE}\n\n{task}"))])
-    journal = Draft(before.after({"kind": "message", "message": opening}))
-    thread = AgentRun(journal, parent.model, parent.channel.tagged(branch=call_id))
+    opening = user_message([text_block(f"{ROLE}\n\n{task}")])
+    log = MemoryLog(before.after(MessageEntry(opening)))
+    run = AgentRun(log, parent.model, parent.events.tagged({"branch": call_id}))
     steered = parent.inbox.steered
-    toolbox = replace(toolbox, fork=None, context=replace(toolbox.context, steered=steered))
+    toolbox = replace(toolbox, context=replace(toolbox.context, steered=steered))
 
     async def yield_to_steer() -> None:
         await steered.wait()
-        thread.stop.request(after=HANDOVER_SECONDS)
+        run.stop.request(after=HANDOVER_SECONDS)
 
     ending = Ending("stopped")
     try:
         async with anyio.create_task_group() as group:
             group.start_soon(yield_to_steer)
             if not steered.is_set():
-                ending = await run_loop(thread, toolbox, ContextWindow(thread), max_steps)
+                ending = await run_loop(run, toolbox, ContextWindow(run), max_steps)
             group.cancel_scope.cancel()
     except Exception as error:
         return Result(f"The branch failed: {explain(error)}", is_error=True)

@@ -1,23 +1,39 @@
-"""Runs the calls of one step: checks each with the host, and gives each a result whatever happens."""
+"""Runs the calls of one step, and gives each a result whatever happens.
+
+A call of a built-in tool goes through `_run_built_in`: it is previewed, the policy decides, the tool runs,
+and its result is cleaned and capped. Neighbouring read-only calls run together, and every other call alone.
+"""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
 from shadowd.chat.context.sanitize import clean_result
-from shadowd.chat.run import AgentRun, Toolbox
+from shadowd.chat.context.settings import Offered
+from shadowd.chat.run import AgentRun
 from shadowd.errors import Failure, explain, innermost
-from shadowd.jsonbytes import Json
 from shadowd.model.reply import Reply
-from shadowd.protocol.events import Decision, HostResult
+from shadowd.permissions.policy import Action, Policy
+from shadowd.protocol.events import (
+    Call,
+    HostResult,
+    Previewed,
+    ToolCall,
+    ToolCheck,
+    ToolDenied,
+    ToolEnd,
+    ToolResult,
+    ToolStart,
+)
 from shadowd.protocol.methods import HostTool
+from shadowd.protocol.permissions import Decision, Question
 from shadowd.store.transcript import Transcript
 from shadowd.tools.base import Preview, Result, Tool, ToolContext
 from shadowd.tools.output import capped
@@ -25,43 +41,58 @@ from shadowd.validation import parse
 
 log = logging.getLogger(__name__)
 
-
-def _not_run(reason: str) -> Result:
-    return Result(reason, is_error=True, meta={"not_run": True})
-
-
+_not_run = partial(Result, is_error=True, ran=False)
 STOPPED = _not_run("Stopped by the user.")
 STEERED = _not_run("Not run: the user has sent a message. Read it first, then decide whether this is needed.")
 CUT_OFF = _not_run(
     "Not run: your message hit the output limit (max_tokens) inside this call. Do it in smaller pieces."
 )
 NOT_IN_A_BRANCH = _not_run("Not available in a branch.")
-ALLOWED = Decision.model_construct(decision="allow")
-OUR_META = ("not_run", "checksum")  # For telling repeats. The host does not get them.
+
+
+class HostOptions(NamedTuple):
+    """What the host wants to hear of built-in calls."""
+
+    previews: bool
+    tool_end: bool
+    denials: bool
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """A turn's tools, and all that running them takes."""
+
+    offered: Offered
+    context: ToolContext  # Each call gets a copy, with what is its own filled in.
+    policy: Policy
+    host: HostOptions
+    # Runs a branch from a context, for a call's id and its task. None inside a branch.
+    run_branch: Callable[[AgentRun, Transcript, str, str], Awaitable[Result]] | None = None
 
 
 class Calls:
-    def __init__(self, thread: AgentRun, toolbox: Toolbox, before: Transcript | None) -> None:
-        self._thread, self._toolbox, self._before = thread, toolbox, before
-        self._versions = (
-            thread.transcript.versions.copy()
-        )  # To hold this step's results until they are logged.
+    """The calls of one step. `before` is the context that a branch among them starts from."""
+
+    def __init__(self, run: AgentRun, toolbox: Toolbox, before: Transcript | None) -> None:
+        self._run, self._toolbox, self._before = run, toolbox, before
+        self._versions = run.transcript.versions.copy()  # Holds this step's views until they are logged.
         self._results: dict[str, Result] = {}
 
     async def run(self, reply: Reply) -> dict[str, Result]:
         """The results by call id, in call order."""
+        calls = [Call(id=call["id"], name=call["name"], input=call["input"]) for call in reply.calls]
         if reply.cut_off_call:
-            self._keep(reply.calls[-1], CUT_OFF)
-        with self._thread.stop.interrupts():
-            for batch in self._batches([call for call in reply.calls if call["id"] not in self._results]):
+            self._finish(calls[-1], CUT_OFF)
+        with self._run.stop.interrupts():
+            for batch in self._batches([call for call in calls if call["id"] not in self._results]):
                 await self._run_together(batch)
-        for call in reply.calls:
+        for call in calls:
             if call["id"] not in self._results:
-                self._keep(call, STOPPED)
-        return {call["id"]: self._results[call["id"]] for call in reply.calls}
+                self._finish(call, STOPPED)
+        return {call["id"]: self._results[call["id"]] for call in calls}
 
-    def _batches(self, calls: list[Json]) -> Iterator[list[Json]]:
-        def parallel(call: Json) -> bool:
+    def _batches(self, calls: list[Call]) -> Iterator[list[Call]]:
+        def parallel(call: Call) -> bool:
             tool = self._toolbox.offered.get(call["name"])
             return tool is None or tool.parallel
 
@@ -69,8 +100,8 @@ class Calls:
             neighbours = list(group)
             yield from [neighbours] if together else ([call] for call in neighbours)
 
-    async def _run_together(self, batch: list[Json]) -> None:
-        if self._thread.stop.requested:
+    async def _run_together(self, batch: list[Call]) -> None:
+        if self._run.stop.requested:
             return
         if len(batch) == 1:  # The usual case, for which a task would cost more than a Read does.
             await self._run_one(batch[0])
@@ -80,18 +111,10 @@ class Calls:
                     running.start_soon(self._run_one, call)
         for call in batch:
             for view in self._results.get(call["id"], STOPPED).seen:
-                self._versions.record(view, call["id"], self._thread.transcript.steps)
+                self._versions.record(view, call["id"], self._run.transcript.steps)
 
-    async def _run_one(self, call: Json) -> None:
-        tool, fork = self._toolbox.offered.get(call["name"]), self._toolbox.fork
-        context = replace(
-            self._toolbox.context,
-            call_id=call["id"],
-            versions=self._versions,
-            branch=partial(fork, self._thread, self._before, call["id"]) if fork and self._before else None,
-            # A branch heeds the steers of its turn.
-            steered=self._thread.inbox.steered if fork else self._toolbox.context.steered,
-        )
+    async def _run_one(self, call: Call) -> None:
+        tool, context = self._toolbox.offered.get(call["name"]), self._context_for(call)
         try:
             if tool is None:
                 result = Result(f"No such tool: {call['name']}", is_error=True)
@@ -99,113 +122,122 @@ class Calls:
                 result = STEERED
             elif isinstance(tool, HostTool):
                 result = await self._call_host(call)
-            elif not fork and (tool.effect == "edit" or tool.name == "Branch"):
+            elif not self._toolbox.run_branch and (tool.effect == "edit" or tool.name == "Branch"):
                 result = NOT_IN_A_BRANCH
             else:
-                await self._run_native(tool, call, context)
+                await self._run_built_in(tool, call, context)
                 return
         except Exception as error:
             result = _failed(error)
-        self._keep(call, await _presentable(result, context))
+        self._finish(call, await _sendable(result, context))
 
-    async def _call_host(self, call: Json) -> Result:
-        channel, params = self._thread.channel, self._params(call)
-        channel.notify("tool.start", **params, native=False)
-        reply = await channel.request("tool.call", **params)
-        try:
-            answer = parse(HostResult, reply)
-        except Failure as error:
-            raise Failure(f"The host's reply to tool.call is not valid: {error}") from None
+    def _context_for(self, call: Call) -> ToolContext:
+        context = replace(self._toolbox.context, call_id=call["id"], versions=self._versions)
+        if not (run_branch := self._toolbox.run_branch):
+            return context  # A branch heeds the steers of its turn.
+        branch = partial(run_branch, self._run, self._before, call["id"]) if self._before else None
+        return replace(context, steered=self._run.inbox.steered, branch=branch)
+
+    async def _call_host(self, call: Call) -> Result:
+        events, step = self._run.events, self._run.step
+        events.notify("tool.start", ToolStart(step=step, call=call, native=False))
+        answer = await events.ask("tool.call", ToolCall(step=step, call=call), HostResult)
         return Result(answer.content, bool(answer.is_error))
 
-    async def _run_native(self, tool: Tool[Any], call: Json, context: ToolContext) -> None:
-        channel = self._thread.channel
-        preview, refusal = await self._preview(tool, call, context)
-        decision = await self._check(tool, call, preview, refusal)
-        if decision.decision == "deny":
-            self._keep(
-                call, await _presentable(Result(decision.message or "Denied.", is_error=True), context)
-            )
+    async def _run_built_in(self, tool: Tool[Any], call: Call, context: ToolContext) -> None:
+        preview, fault = await self._preview(tool, call, context)
+        error = preview.error if preview else fault
+        action = Action(
+            tool.name, call["input"], tool.effect, preview.path if preview else None, fails=bool(error)
+        )
+        verdict = await self._toolbox.policy.decide(action, partial(self._ask, tool, call, preview, error))
+        if verdict.denial:
+            denied = ToolDenied(step=self._run.step, call=call, message=verdict.denial)
+            self._run.events.notify("tool.denied", denied, to_host=self._toolbox.host.denials)
+            self._finish(call, await _sendable(Result(verdict.denial, is_error=True), context))
             return
         if not tool.parallel and context.steered.is_set():
-            self._keep(call, STEERED)
+            self._finish(call, STEERED)
             return
-        if decision.input not in (None, call["input"]):
-            call, preview, refusal = call | {"input": decision.input}, None, None
+        if verdict.input is not None and verdict.input != call["input"]:
+            call, preview, fault = call | {"input": verdict.input}, None, None
 
-        channel.notify("tool.start", **self._params(call), native=True, effect=tool.effect)
+        start = ToolStart(step=self._run.step, call=call, native=True, effect=tool.effect) | _shown(preview)
+        self._run.events.notify("tool.start", start)
         started, result = time.monotonic(), STOPPED
         try:
-            if refusal:
-                raise Failure(refusal)
+            if fault:
+                raise Failure(fault)
             result = await tool.run(_arguments(tool, call), replace(context, approved=preview))
-        except Exception as error:
-            result = _failed(error)
-        finally:  # After a stop too: the request goes out, and only the wait for its answer is cut short.
-            duration = {"duration_ms": round((time.monotonic() - started) * 1000)}
-            result = await _presentable(result, context)
-            self._keep(call, result)
-            meta = duration | {name: value for name, value in result.meta.items() if name not in OUR_META}
-            if self._toolbox.asks.end:
-                with suppress(Failure):
-                    await channel.request(
-                        "tool.end", **self._report(call, result), input=call["input"], meta=meta
-                    )
+        except Exception as failure:
+            result = _failed(failure)
+        finally:  # After a stop too: `tool.end` goes out, and only the wait for its answer is cut short.
+            duration_ms = round((time.monotonic() - started) * 1000)
+            result = await _sendable(result, context)
+            self._finish(call, result)
+            if self._toolbox.host.tool_end:
+                await self._tell_end(call, result, duration_ms)
 
     async def _preview(
-        self, tool: Tool[Any], call: Json, context: ToolContext
+        self, tool: Tool[Any], call: Call, context: ToolContext
     ) -> tuple[Preview | None, str | None]:
         """What the call would do, or else why it cannot be shown to the host, and so must not run."""
         if tool.preview is None:
             return None, None
         try:
-            return await tool.preview(_arguments(tool, call), context, self._toolbox.asks.previews), None
+            return await tool.preview(_arguments(tool, call), context, self._toolbox.host.previews), None
         except Exception as error:
             return None, str(_failed(error).content)
 
-    async def _check(
-        self, tool: Tool[Any], call: Json, preview: Preview | None, refusal: str | None
+    async def _ask(
+        self,
+        tool: Tool[Any],
+        call: Call,
+        preview: Preview | None,
+        error: str | None,
+        question: Question | None,
     ) -> Decision:
-        if tool.effect == "read" and not self._toolbox.asks.reads:
-            return ALLOWED
-        shown = (
-            {"path": str(preview.path), "diff": preview.diff, "error": preview.error}
-            if preview
-            else {"error": refusal}
-        )
-        details = {name: value for name, value in shown.items() if value is not None}
-        reply = await self._thread.channel.request(
-            "tool.check", **self._params(call), effect=tool.effect, **details
-        )
-        try:
-            return parse(Decision, reply)
-        except Failure as error:
-            raise Failure(
-                f"The call did not run, as the host's reply to tool.check is not valid: {error}"
-            ) from None
+        check = ToolCheck(step=self._run.step, call=call, effect=tool.effect) | _shown(preview)
+        if error:
+            check["error"] = error
+        if question:
+            check["question"] = question
+        return await self._run.events.ask("tool.check", check, Decision, "The call did not run, as the")
 
-    def _keep(self, call: Json, result: Result) -> None:
+    async def _tell_end(self, call: Call, result: Result, duration_ms: int) -> None:
+        meta = result.meta.copy()
+        meta.pop("checksum", None)
+        meta["duration_ms"] = duration_ms
+        end = ToolEnd(**self._report(call, result), input=call["input"], meta=meta)
+        with suppress(Failure):
+            await self._run.events.request("tool.end", end)
+
+    def _finish(self, call: Call, result: Result) -> None:
         self._results[call["id"]] = result
-        channel = self._thread.channel
-        notify = channel.notify_watchers if self._toolbox.asks.end else channel.notify
-        notify("tool.result", **self._report(call, result))
+        self._run.events.notify("tool.result", self._report(call, result), not self._toolbox.host.tool_end)
 
-    def _params(self, call: Json) -> Json:
-        return {"step": self._thread.step, "call": {key: call[key] for key in ("id", "name", "input")}}
-
-    def _report(self, call: Json, result: Result) -> Json:
-        about = {"step": self._thread.step, "call_id": call["id"], "name": call["name"]}
-        return about | {"content": result.content, "is_error": result.is_error}
+    def _report(self, call: Call, result: Result) -> ToolResult:
+        step, name = self._run.step, call["name"]
+        return ToolResult(
+            step=step, call_id=call["id"], name=name, content=result.content, is_error=result.is_error
+        )
 
 
-def _arguments(tool: Tool[Any], call: Json) -> Any:
+def _shown(preview: Preview | None) -> Previewed:
+    shown = Previewed(path=str(preview.path)) if preview else Previewed()
+    if preview and preview.diff is not None:
+        shown["diff"] = preview.diff
+    return shown
+
+
+def _arguments(tool: Tool[Any], call: Call) -> Any:
     try:
         return parse(tool.arguments, call["input"])
     except Failure as error:
         raise Failure(f"Wrong arguments for {tool.name}: {error}. Correct them and call it again.") from None
 
 
-async def _presentable(result: Result, context: ToolContext) -> Result:
+async def _sendable(result: Result, context: ToolContext) -> Result:
     return await capped(clean_result(result, context.redactor), context)
 
 

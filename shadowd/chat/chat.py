@@ -1,102 +1,113 @@
-"""One chat in memory: its log, its commands, and who writes to it and watches it."""
+"""One chat in memory. It owns its log, its turn and its commands, and connections attach to it."""
 
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
-import httpx
 
-from shadowd.chat.events import Channel, Peer
-from shadowd.chat.run import Model
+from shadowd.chat.events import Audience, Events, Peer
+from shadowd.chat.turn import ChatState, Turn
 from shadowd.errors import Failure
-from shadowd.jsonbytes import Json
-from shadowd.model.client import ModelClient
-from shadowd.model.network import open_transport
-from shadowd.protocol.methods import ModelCall
-from shadowd.redaction import Redactor
+from shadowd.protocol.events import TaskChange, TaskUpdate
+from shadowd.runtime import Runtime
 from shadowd.shell.tasks import Tasks
 from shadowd.store.log import ChatLog
-from shadowd.workspace.checks.observer import PendingChecks
 
 
 class Chat:
-    def __init__(self, folder: Path, watchers: Collection[Peer]) -> None:
+    """A chat does one piece of work at a time: a turn, a compaction or an undo.
+
+    The connection that asked for it is the chat's host, and the log stays locked for it until that work and
+    all its commands have ended.
+    """
+
+    def __init__(self, folder: Path, runtime: Runtime, on_idle: Callable[["Chat"], None]) -> None:
         self.log = ChatLog(folder)
-        self.tasks = self._new_tasks()
-        self.pending_checks: PendingChecks = {}
-        self.writer: Channel | None = None  # While there is one, the log is locked.
-        self.turn_id: str | None = None
-        self._working = False
-        self._watchers = watchers
+        self.tasks = Tasks(self.log.state.tasks, folder, self.log.append, self._on_task_update, self._settle)
+        self.audience = Audience()
+        self.events = Events(self.audience, {"session": folder.name})
+        self.state = ChatState(self.log, self.tasks, self.events)
+        self.turn: Turn | None = None
+        self._runtime, self._on_idle = runtime, on_idle
+        self._work_done: anyio.Event | None = None  # There is one while work is under way.
         self._loading = anyio.Lock(fast_acquire=True)
-        self._reached: str | None = None
 
     async def load(self) -> None:
         """Brings the chat up to date with what other processes have logged."""
         async with self._loading:
-            if self.writer is None:
+            if self.audience.host is None:
                 await self._refresh()
 
-    async def claim(self, host: Peer, load: bool = True) -> Channel:
-        """Begins one piece of work, such as a turn, as the chat's only writer. Call `release` after it."""
+    async def start_turn(self, turn: Turn, host: Peer) -> None:
+        await self._claim(host)
+        self.turn = turn
+        self._runtime.start_soon(self._run, turn)
+
+    @asynccontextmanager
+    async def writing(self, host: Peer, load: bool = True) -> AsyncIterator[None]:
+        """For work other than a turn."""
+        await self._claim(host, load)
+        try:
+            yield
+        finally:
+            self._release()
+
+    async def leave(self, peer: Peer) -> None:
+        """A connection has ended. If it was the host, its turn and its commands end too."""
+        self.audience.watchers.discard(peer)
+        if self.audience.host is peer:
+            if self.turn and self._work_done:
+                self.turn.stop.request()
+                await self._work_done.wait()
+            await self.tasks.stop_all()
+        self._settle()
+
+    async def _run(self, turn: Turn) -> None:
+        try:
+            turn.events.notify("turn.end", await turn.run())
+        finally:
+            self.turn = None
+            self._release()
+
+    async def _claim(self, host: Peer, load: bool = True) -> None:
         name = self.log.folder.name
-        if self._working:
+        if self._work_done:
             raise Failure(
                 f"The chat {name} is in the middle of a turn or a compaction. Wait for its end.", "busy"
             )
-        if self.writer and self.writer.host is not host and self.tasks.busy:
+        if self.audience.host not in (None, host) and self.tasks.busy:
             raise Failure(
                 f"The chat {name} has commands running for another connection. Close that, or stop them.",
                 "busy",
             )
-        self._working = True
+        self._work_done = anyio.Event()
         try:
             async with self._loading:
                 if not self.log.locked:
                     self.log.lock()
-                if load and self.writer is None:
+                if load and self.audience.host is None:
                     await self._refresh()
-                self.writer = Channel(host, self._watchers, {"session": name})
+                self.audience.host = host
         except BaseException:
-            self.release()
+            self._release()
             raise
-        return self.writer
 
-    def release(self) -> None:
-        self._working = False
-        self.unlock_if_idle()
+    def _release(self) -> None:
+        if self._work_done:
+            self._work_done.set()
+        self._work_done = None
+        self._settle()
 
-    def unlock_if_idle(self) -> None:
-        if not (self._working or self.tasks.busy):
+    def _settle(self) -> None:
+        if not (self._work_done or self.tasks.busy):
             self.log.unlock()
-            self.writer = None
-
-    @asynccontextmanager
-    async def connect(
-        self, params: ModelCall, env: Mapping[str, str], retry_max: int
-    ) -> AsyncIterator[Model]:
-        endpoint = params.endpoint
-        transport = await open_transport(endpoint.url, endpoint.proxy, endpoint.ca_file, env)
-        url = httpx.URL(endpoint.url)
-        client = ModelClient(transport, url, endpoint.headers, retry_max, reached=self._reached == url.host)
-        try:
-            yield Model(client, params.model, params.request, Redactor.for_headers(endpoint.headers))
-        finally:
-            self._reached = url.host if client.reached else self._reached
-            with anyio.CancelScope(shield=True):
-                await transport.aclose()
+            self.audience.host = None
+            self._on_idle(self)
 
     async def _refresh(self) -> None:
-        state = self.log.state
         await self.log.refresh()
-        if self.log.state is not state:
-            self.tasks = self._new_tasks()
+        self.tasks.history = self.log.state.tasks
 
-    def _new_tasks(self) -> Tasks:
-        return Tasks(self.log.state.tasks, self.log.folder, self.log.append, self._on_task_update)
-
-    def _on_task_update(self, task: Json) -> None:
-        if self.writer:
-            turn = {"turn": self.turn_id} if self.turn_id else {}
-            self.writer.tagged(**turn).notify("task.update", task=task)
+    def _on_task_update(self, task: TaskChange) -> None:
+        (self.turn or self).events.notify("task.update", TaskUpdate(task=task))

@@ -1,26 +1,32 @@
 """What waits to be told to the model between steps: notes of ended tasks, and the user's steers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import anyio
 
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
-from shadowd.model.blocks import text_block
+from shadowd.model.blocks import as_blocks, text_block
+from shadowd.store.entries import MessageEntry, user_message
+
+E = TypeVar("E", bound=MessageEntry)
 
 MAX_WAITING_STEERS = 1000
 
 
 @dataclass(frozen=True)
 class Steer:
+    """A message that the user sent during a turn."""
+
     id: str | int
     blocks: list[Json]
 
 
 @dataclass(frozen=True)
 class PendingInput:
-    """What was waiting at one moment."""
+    """What was in the inbox at one moment."""
 
     task_notes: dict[str, str] = field(default_factory=dict)
     steers: tuple[Steer, ...] = ()
@@ -28,17 +34,19 @@ class PendingInput:
     def __bool__(self) -> bool:
         return bool(self.task_notes or self.steers)
 
-    def added_to(self, entry: Json) -> Json:
+    def added_to(self, entry: E) -> E:
         """A log entry with this at the end of its user message."""
+        if not self:
+            return entry
         from_user = [block for steer in self.steers for block in steer.blocks]
-        notes = [text_block(note) for note in self.task_notes.values()]
-        content = [*entry["message"]["content"], *notes, *from_user]
-        marks = {"tasks_told": list(self.task_notes), "from_user": len(from_user)}
-        message = entry["message"] | {"content": content}
-        return entry | {"message": message} | {name: mark for name, mark in marks.items() if mark}
+        notes = map(text_block, self.task_notes.values())
+        message = user_message([*as_blocks(entry.message.content), *notes, *from_user])
+        return replace(entry, message=message, tasks_told=tuple(self.task_notes), from_user=len(from_user))
 
 
 class Inbox:
+    """The input that waits for the end of a step."""
+
     def __init__(self, task_notes: Callable[[], dict[str, str]] = dict) -> None:
         self.steers: list[Steer] = []
         self.steered = anyio.Event()

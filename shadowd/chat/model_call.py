@@ -1,4 +1,4 @@
-"""Asking the model for its next message, and repairing the refusals that can be repaired."""
+"""Asks the model for its next message, and repairs the context if the endpoint rejects it."""
 
 from collections.abc import Awaitable, Callable
 
@@ -8,50 +8,44 @@ from shadowd.jsonbytes import Json
 from shadowd.model.client import Listener
 from shadowd.model.failures import ModelError
 from shadowd.model.reply import Reply
+from shadowd.protocol.events import ModelEvent, Retry
+from shadowd.store.entries import DropThinkingEntry
 
 
 class RetryForwarder(Listener):
-    """Tells the host of a call's retries."""
+    """Tells the chat's audience of a call's retries."""
 
-    def __init__(self, thread: AgentRun) -> None:
+    def __init__(self, run: AgentRun) -> None:
         super().__init__()
-        self._thread = thread
+        self._run = run
 
     def on_retry(self, attempt: int, wait_seconds: float, error: ModelError) -> None:
-        self._thread.channel.notify(
-            "retry",
-            step=self._thread.step,
-            attempt=attempt,
-            wait_ms=round(wait_seconds * 1000),
-            status=error.status,
-            message=self._thread.model.redactor.text(str(error)),
+        wait_ms = round(wait_seconds * 1000)
+        retry = Retry(
+            step=self._run.step, attempt=attempt, wait_ms=wait_ms, status=error.status, message=str(error)
         )
+        self._run.events.notify("retry", retry)
 
 
 class StreamForwarder(RetryForwarder):
-    """Passes on its events too."""
+    """Passes on the stream's events too."""
 
     def on_event(self, event: Json) -> None:
-        if "error" in event or event.get("type") == "error":  # An endpoint may quote the key in its error.
-            event = self._thread.model.redactor.json(event)
-        self._thread.channel.notify("model.event", step=self._thread.step, event=event)
+        self._run.events.notify("model.event", ModelEvent(step=self._run.step, event=event))
 
     async def caught_up(self) -> None:
-        await self._thread.channel.host.caught_up()
+        await self._run.events.audience.caught_up()
 
 
-async def ask(thread: AgentRun, listener: Listener, make_room: Callable[[], Awaitable[bool]]) -> Reply:
-    """`make_room` shrinks a context that was refused as too long, and says whether it could."""
+async def query(run: AgentRun, listener: Listener, make_room: Callable[[], Awaitable[bool]]) -> Reply:
+    """`make_room` shrinks a context that was rejected as too long, and says whether it could."""
     while True:
-        if surplus := surplus_images(thread.transcript):
-            thread.journal.append(*surplus)
+        if surplus := surplus_images(run.transcript, run.model.format.images):
+            run.log.append(*surplus)
         try:
-            reply = await thread.model.client.call(thread.model.body(thread.transcript), listener)
+            return await run.model.query(run.transcript.prompt, listener)
         except ModelError as error:
-            if error.stale_thinking and thread.transcript.has_thinking:
-                thread.journal.append({"kind": "drop_thinking"})
+            if error.stale_thinking and run.transcript.has_thinking:
+                run.log.append(DropThinkingEntry())
             elif not (error.overflow and await make_room()):
                 raise
-        else:
-            thread.model.spend(reply.usage)
-            return reply

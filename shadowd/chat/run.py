@@ -1,111 +1,99 @@
-"""A line of conversation that the loop can run: a turn, or a branch of one."""
+"""An agent run: one line of conversation that the loop drives. It is a turn, or a branch of one."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
-from shadowd.chat.events import Channel
+import anyio
+
+from shadowd.chat.events import Events
 from shadowd.chat.inbox import Inbox, PendingInput
-from shadowd.chat.stop import Stop
-from shadowd.jsonbytes import Json
-from shadowd.model.client import ModelClient
-from shadowd.model.request import build_body
-from shadowd.protocol.methods import HostTool
-from shadowd.redaction import Redactor
+from shadowd.model.model import Model
+from shadowd.protocol.events import SteerDelivered, UserInput
+from shadowd.store.entries import Entry, MessageEntry
 from shadowd.store.transcript import Transcript
-from shadowd.store.wire import Line
-from shadowd.tools.base import Result, Tool, ToolContext
 
 
-class Journal(Protocol):
+class Log(Protocol):
+    """Where a run's entries go: the chat's log, or a `MemoryLog`."""
+
     @property
     def transcript(self) -> Transcript: ...
 
-    def append(self, *entries: Json) -> None: ...
+    def append(self, *entries: Entry) -> None: ...
 
-    async def commit(self, *entries: Json) -> None: ...
+    async def commit(self, *entries: Entry) -> None: ...
 
-    def commit_soon(self, *entries: Json) -> None: ...
+    def commit_soon(self, *entries: Entry) -> None: ...
 
 
 @dataclass(frozen=True)
-class Draft:
-    """A journal that is kept nowhere."""
+class MemoryLog:
+    """A log that is stored nowhere, for branches and summaries."""
 
     transcript: Transcript
 
-    def append(self, *entries: Json) -> None:
+    def append(self, *entries: Entry) -> None:
         for entry in entries:
-            self.transcript.apply(Line.of(entry))
+            self.transcript.apply(entry)
 
-    async def commit(self, *entries: Json) -> None:
+    async def commit(self, *entries: Entry) -> None:
         self.append(*entries)
 
     commit_soon = append
 
 
-@dataclass(frozen=True)
-class Model:
-    """The model that a turn talks to, and what the turn has spent on it."""
+class Stop:
+    """A request to stop. It interrupts only waits, so the code after a wait always logs what there is."""
 
-    client: ModelClient
-    name: str
-    fields: Json
-    redactor: Redactor
-    usage: dict[str, float] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.requested = False
+        self._waits: set[anyio.CancelScope] = set()
 
-    def body(self, transcript: Transcript) -> bytes:
-        settings = transcript.settings
-        return build_body(
-            self.name, settings.system, settings.tools, transcript.messages, self.fields, settings.cache_mark
-        )
+    def request(self, after: float = 0) -> None:
+        """`after` gives the waits in progress that many seconds to end by themselves."""
+        self.requested = True
+        for wait in self._waits:
+            wait.deadline = min(wait.deadline, anyio.current_time() + after)
 
-    def spend(self, usage: Json) -> None:
-        for name, count in usage.items():
-            if type(count) in (int, float):
-                self.usage[name] = self.usage.get(name, 0) + count
-
-
-class HostOptions(NamedTuple):
-    """What the host wants to be asked about built-in calls."""
-
-    reads: bool
-    previews: bool
-    end: bool
-
-
-@dataclass(frozen=True)
-class Toolbox:
-    offered: Mapping[str, Tool[Any] | HostTool]
-    context: ToolContext  # Each call gets a copy, with what is its own filled in.
-    asks: HostOptions
-    # Runs a branch from a context, for a call's id and its task. None inside a branch.
-    fork: Callable[["AgentRun", Transcript, str, str], Awaitable[Result]] | None
+    @contextmanager
+    def interrupts(self) -> Iterator[anyio.CancelScope]:
+        with anyio.CancelScope() as wait:
+            self._waits.add(wait)
+            if self.requested:
+                wait.cancel()
+            try:
+                yield wait
+            finally:
+                self._waits.remove(wait)
 
 
 @dataclass
 class AgentRun:
-    journal: Journal
+    """The log that a run writes, the model that it asks, whom it tells, and how far it has got."""
+
+    log: Log
     model: Model
-    channel: Channel
+    events: Events
     inbox: Inbox = field(default_factory=Inbox)
     stop: Stop = field(default_factory=Stop)
     step: int = 0
 
     @property
     def transcript(self) -> Transcript:
-        return self.journal.transcript
+        return self.log.transcript
 
-    async def deliver(self, mail: PendingInput, entry: Json, *more: Json) -> None:
-        """Logs a user message with the mail at its end, and only then calls its steers delivered."""
-        entry = mail.added_to(entry)
-        if entry["message"]["content"]:
-            await self.journal.commit(entry, *more)
-        self.inbox.remove(mail)
-        for steer in mail.steers:
-            self.channel.notify_watchers("user.input", input=steer.blocks)
-            self.channel.notify("steer.delivered", id=steer.id)
+    async def deliver(self, pending: PendingInput, entry: MessageEntry, *more: Entry) -> None:
+        """Logs a user message with the pending input at its end, and only then calls its steers delivered."""
+        entry = pending.added_to(entry)
+        if entry.message.content:
+            await self.log.commit(entry, *more)
+        self.inbox.remove(pending)
+        for steer in pending.steers:
+            self.events.notify("user.input", UserInput(input=steer.blocks), to_host=False)
+            self.events.notify("steer.delivered", SteerDelivered(id=steer.id))
 
 
 def now_ms() -> int:

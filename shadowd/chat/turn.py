@@ -2,129 +2,149 @@
 
 import logging
 import secrets
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 import anyio
 
 from shadowd.chat.branch import run_branch
-from shadowd.chat.changed_files import changed_files
-from shadowd.chat.chat import Chat
+from shadowd.chat.calls import HostOptions, Toolbox
 from shadowd.chat.context import fading
 from shadowd.chat.context.compaction import compact
-from shadowd.chat.context.reminders import changes_text
+from shadowd.chat.context.reminders import changed_files, changes_text
 from shadowd.chat.context.sanitize import clean_catchup, clean_input
 from shadowd.chat.context.settings import offered_tools, turn_settings, with_built_in_prompt
 from shadowd.chat.context.window import ContextWindow
-from shadowd.chat.events import Channel
+from shadowd.chat.events import Events
 from shadowd.chat.inbox import Inbox, Steer
 from shadowd.chat.loop import run_loop
-from shadowd.chat.run import AgentRun, HostOptions, Model, Toolbox, now_ms
-from shadowd.chat.stop import Stop
+from shadowd.chat.run import AgentRun, now_ms
 from shadowd.errors import Failure, explain, innermost
 from shadowd.files.atomic import write_atomic
-from shadowd.jsonbytes import Json, encode
-from shadowd.model.blocks import text_block, user_message
+from shadowd.jsonbytes import encode
+from shadowd.model.blocks import text_block
 from shadowd.model.failures import ModelError
+from shadowd.model.model import Model
+from shadowd.permissions.policy import Policy
+from shadowd.protocol.events import Reason, TurnEnd, TurnError, UserInput
 from shadowd.protocol.methods import TurnStart, TurnSteer
-from shadowd.redaction import Redactor
+from shadowd.protocol.model import ModelCall
 from shadowd.service import Caller
+from shadowd.shell.tasks import Tasks
 from shadowd.store.catalog import note_folder
-from shadowd.store.wire import FORMAT
+from shadowd.store.entries import FORMAT, CursorEntry, MessageEntry, TurnEntry, user_message
+from shadowd.store.log import ChatLog
 from shadowd.tools.base import ToolContext
-from shadowd.workspace.checks.observer import Observer
+from shadowd.workspace.checks.observer import Observer, PendingChecks
 
 CACHE_TTL_MS = {None: 300_000, "5m": 300_000, "1h": 3_600_000}
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class ChatState:
+    """What a chat keeps from one turn to the next."""
+
+    log: ChatLog
+    tasks: Tasks
+    events: Events
+    pending_checks: PendingChecks = field(default_factory=dict)
+    reached_hosts: set[str] = field(default_factory=set)
+
+    def model_for(self, params: ModelCall, env: Mapping[str, str], retry_max: int) -> Model:
+        return Model(params.model, params.endpoint, params.request, env, retry_max, self.reached_hosts)
+
+
 class Turn:
-    def __init__(self, chat: Chat, params: TurnStart, caller: Caller) -> None:
+    """The user's input, and all the steps until the model has answered it."""
+
+    def __init__(self, chat: ChatState, params: TurnStart, caller: Caller, data_dir: Path) -> None:
         """Raises `bad_request` for what could never be sent, before anything is logged."""
         self.id = secrets.token_hex(8)
-        self.stop = Stop()
+        self.events = chat.events.tagged({"turn": self.id})
         self._chat, self._params, self._caller = chat, params, caller
-        self._redactor = Redactor.for_headers(params.endpoint.headers)
+        self._model = chat.model_for(params, caller.client.env, params.limits.retry_max)
         self._offered = offered_tools(params)
-        self._settings = turn_settings(params, self._offered, self._redactor)
-        self._input = clean_input(params.input, "input", self._redactor)
-        clean_catchup(params.catchup, set(), self._redactor)
-        self._inbox = Inbox(lambda: chat.tasks.unreported())
-        self._observer = Observer(self._caller, chat.pending_checks) if params.code_intel else None
-        self._thread: AgentRun | None = None
+        self._settings = turn_settings(params, self._offered, self._model.redactor)
+        self._input = clean_input(params.input, "input", self._model.redactor)
+        clean_catchup(params.catchup, set(), self._model.redactor)
+        self._policy = Policy(params.permissions, caller, data_dir, params.check_reads)
+        self._observer = Observer(caller, chat.pending_checks) if params.code_intel else None
+        self._run = AgentRun(chat.log, self._model, self.events, Inbox(chat.tasks.unreported))
+        self.stop = self._run.stop
 
     def steer(self, params: TurnSteer) -> None:
-        self._inbox.add(Steer(params.id, clean_input(params.input, "input", self._redactor)))
+        self._run.inbox.add(Steer(params.id, clean_input(params.input, "input", self._model.redactor)))
 
-    async def run(self, channel: Channel) -> Json:
-        """The parameters of `turn.end`."""
-        ending: Json
+    async def run(self) -> TurnEnd:
+        chat_log, error = self._chat.log, None
+        chat_log.redactor = self._model.redactor
         try:
-            await self._log_input(channel)
-            env, retry_max = self._caller.client.env, self._params.limits.retry_max
-            async with self._chat.connect(self._params, env, retry_max) as model, self._chat.log.syncing():
-                ending = {"reason": await self._converse(model, channel)}
-        except Exception as error:
-            ending = {"reason": "error", "error": self._redactor.json(_describe(innermost(error)))}
-        transcript, thread = self._chat.log.transcript, self._thread
+            await self._log_input()
+            async with self._model, chat_log.syncing():
+                reason = await self._converse()
+        except Exception as failure:
+            reason, error = "error", self._model.redactor.json(_describe(innermost(failure)))
         with suppress(OSError):  # It is derived from the log, and only for others to read.
             write_atomic(
-                self._chat.log.folder / "versions.json", encode(transcript.versions.to_json()), sync=False
+                chat_log.folder / "versions.json", encode(chat_log.transcript.versions.to_json()), sync=False
             )
-        return ending | {
-            "steps": thread.step if thread else 0,
-            "usage": thread.model.usage if thread else {},
-            "undelivered": [steer.id for steer in self._inbox.steers],
-            "cursor": transcript.cursor,
-        }
+        end = TurnEnd(
+            reason=reason,
+            steps=self._run.step,
+            usage=self._model.usage,
+            undelivered=[steer.id for steer in self._run.inbox.steers],
+            cursor=chat_log.transcript.cursor,
+        )
+        if error:
+            end["error"] = error
+        return end
 
-    async def _log_input(self, channel: Channel) -> None:
-        chat_log, params = self._chat.log, self._params
+    async def _log_input(self) -> None:
+        chat_log, params, redactor = self._chat.log, self._params, self._model.redactor
         transcript, runtime = chat_log.transcript, self._caller.runtime
-        files, told = list[str](), dict[str, str]()
+        files, files_told = list[str](), dict[str, str]()
         with self.stop.interrupts():
-            files, told = await changed_files(
-                runtime, chat_log.folder, transcript.versions, self._redactor, chat_log.state.edits
+            files, files_told = await changed_files(
+                runtime, chat_log.folder, transcript.versions, redactor, chat_log.state.edits
             )
         tasks = self._chat.tasks.unreported()
         changes = changes_text(transcript, files, list(tasks.values()), params.cwd, now_ms())
         late_checks = self._observer and self._observer.late_report()
-        opening = [text_block(self._redactor.text(news)) for news in (changes, late_checks) if news]
-        marks = {"from_user": len(self._input), "files_told": told, "tasks_told": list(tasks)}
+        message = user_message([*(text_block(news) for news in (changes, late_checks) if news), *self._input])
         moved = chat_log.exists and transcript.cwd != str(params.cwd)
         await chat_log.commit(
             *transcript.interruption(),
-            {"kind": "turn", "turn": self.id, "cwd": str(params.cwd), "format": FORMAT},
-            *clean_catchup(params.catchup, transcript.call_ids, self._redactor),
-            {"kind": "message", "message": user_message(opening + self._input)}
-            | {name: mark for name, mark in marks.items() if mark},
-            *([] if params.cursor is None else [{"kind": "cursor", "cursor": params.cursor}]),
+            TurnEntry(self.id, str(params.cwd), FORMAT),
+            *clean_catchup(params.catchup, transcript.call_ids, redactor),
+            MessageEntry(message, from_user=len(self._input), files_told=files_told, tasks_told=tuple(tasks)),
+            *([] if params.cursor is None else [CursorEntry(params.cursor)]),
         )
         if moved:
             note_folder(chat_log.folder, params.cwd)
-        channel.notify_watchers("user.input", input=self._input)
+        self.events.notify("user.input", UserInput(input=self._input), to_host=False)
 
-    async def _converse(self, model: Model, channel: Channel) -> str:
+    async def _converse(self) -> Reason:
         chat_log, limits = self._chat.log, self._params.limits
-        thread = self._thread = AgentRun(chat_log, model, channel, self._inbox, self.stop)
         cold = self._cache_is_cold()
         await self._log_settings(cold)
         if cold and (fade := fading.at_cold_start(chat_log.transcript)):
             chat_log.append(*fade)
-
-        async def compact_and_renew_prompt() -> None:
-            await compact(thread, chat_log, self._chat.tasks, limits.context_tokens)
-            await self._log_settings(cold=True)
-
-        engine = ContextWindow(
-            thread,
+        window = ContextWindow(
+            self._run,
             limits.context_tokens,
-            compact_and_renew_prompt if self._params.auto_compact is True else None,
+            self._compact if self._params.auto_compact is True else None,
             self._observer.late_report if self._observer else str,
         )
-        return (await run_loop(thread, self._toolbox(), engine, limits.max_steps)).reason
+        return (await run_loop(self._run, self._toolbox(), window, limits.max_steps)).reason
+
+    async def _compact(self) -> None:
+        await compact(self._run, self._chat.log, self._chat.tasks, self._params.limits.context_tokens)
+        await self._log_settings(cold=True)
 
     def _cache_is_cold(self) -> bool:
         last_call, cache = self._chat.log.transcript.last_model_call_at, self._params.cache
@@ -136,35 +156,37 @@ class Turn:
         with self.stop.interrupts():
             if self._params.system is None:
                 settings = await with_built_in_prompt(
-                    settings, self._params, self._caller, chat_log.state, self._redactor, cold
+                    settings, self._params, self._caller, chat_log.state, self._model.redactor, cold
                 )
             if settings != chat_log.transcript.settings or chat_log.transcript.compacted_since_settings:
-                chat_log.append(settings.to_entry())
+                chat_log.append(settings)
 
     def _toolbox(self) -> Toolbox:
-        chat, limits = self._chat, self._params.limits
+        chat, params = self._chat, self._params
         context = ToolContext(
             caller=self._caller,
             folder=chat.log.folder,
             call_id="",
-            cap=limits.result_cap_chars,
-            bash_wait_ms=limits.bash_wait_ms,
-            redactor=self._redactor,
+            cap=params.limits.result_cap_chars,
+            bash_wait_ms=params.limits.bash_wait_ms,
+            redactor=self._model.redactor,
             versions=chat.log.transcript.versions,
             journal=chat.log.append,
             tasks=chat.tasks,
             steered=anyio.Event(),
             observer=self._observer,
         )
-        asks = HostOptions(
-            reads=self._params.check_reads, previews=self._params.previews, end=self._params.tool_end
-        )
-        toolbox = Toolbox(self._offered, context, asks, fork=None)
-        return replace(toolbox, fork=partial(run_branch, toolbox, limits.max_steps))
+        host = HostOptions(params.previews, params.tool_end, denials=params.permissions is not None)
+        in_branch = Toolbox(self._offered, context, self._policy, host)
+        return replace(in_branch, run_branch=partial(run_branch, in_branch, params.limits.max_steps))
 
 
-def _describe(error: BaseException) -> Json:
+def _describe(error: BaseException) -> TurnError:
     if not isinstance(error, Failure | OSError):
         log.error("a turn failed", exc_info=error)
-    details = {"status": error.status, "body": error.body} if isinstance(error, ModelError) else {}
-    return {"message": explain(error)} | {name: value for name, value in details.items() if value is not None}
+    described = TurnError(message=explain(error))
+    if isinstance(error, ModelError) and error.status is not None:
+        described["status"] = error.status
+    if isinstance(error, ModelError) and error.body is not None:
+        described["body"] = error.body
+    return described

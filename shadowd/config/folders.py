@@ -11,6 +11,8 @@ APP = "shadow-agent"
 
 @dataclass(frozen=True)
 class Folders:
+    """Shadow's own four folders."""
+
     chats: Path
     config: Path
     cache: Path

@@ -26,6 +26,8 @@ def _without_blanks(value: Any) -> Any:
 
 
 class Section(Schema):
+    """A mapping in `config.yaml`. A key without a value has its default."""
+
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, value: Any) -> Any:
@@ -33,11 +35,15 @@ class Section(Schema):
 
 
 class ServerCommand(Section):
+    """The program of a language server."""
+
     command: str = Field(min_length=1)
     args: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = Field(default_factory=list)
 
 
 class CodeIntel(Section):
+    """The index, language servers and embeddings."""
+
     lsp: bool = True
     diagnostics_on_edit: bool = True
     diagnostics_wait_ms: Annotated[int, _within(200, 30_000)] = 3000
@@ -54,6 +60,8 @@ class CodeIntel(Section):
 
 
 class Settings(Section):
+    """The whole file."""
+
     trusted_workspaces: list[str] = Field(default_factory=list)
     tool_timeout_seconds: Annotated[int, _within(1, 86_400)] = 600
     code_intel: CodeIntel = Field(default_factory=CodeIntel)

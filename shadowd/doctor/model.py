@@ -10,7 +10,7 @@ from shadowd.model.client import Listener
 from shadowd.model.failures import ModelError
 from shadowd.model.model import Model
 from shadowd.model.prompt import Message, Prompt
-from shadowd.protocol.methods import Endpoint
+from shadowd.protocol.model import Endpoint
 from shadowd.service import Caller
 
 DEADLINE_SECONDS = 15

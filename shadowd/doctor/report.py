@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from shadowd.protocol.methods import Endpoint
+from shadowd.protocol.model import Endpoint
 from shadowd.validation import OsText, Schema
 
 

@@ -12,7 +12,7 @@ from shadowd.model.formats.messages import Messages
 from shadowd.model.network import open_transport
 from shadowd.model.prompt import Prompt
 from shadowd.model.reply import Reply
-from shadowd.protocol.methods import Endpoint
+from shadowd.protocol.model import Endpoint
 from shadowd.redaction import Redactor
 
 

@@ -1,82 +1,114 @@
 """What the daemon sends of its own accord: notifications, and requests to the host.
 
-These models describe the lines. The daemon builds the lines as plain JSON, which is faster.
+They are typed dictionaries, so they cost nothing to send, and the client is type-checked against them too.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
 
 from shadowd.jsonbytes import Json
-from shadowd.protocol.methods import Block, Empty, Session, TaskState
-from shadowd.validation import OsText, Schema
+from shadowd.protocol.base import Block, Empty, SessionId
+from shadowd.protocol.methods import TaskState
+from shadowd.protocol.permissions import Decision, Effect, Question
+from shadowd.validation import Schema
 
-Effect = Literal["read", "edit", "shell"]
+Reason = Literal["done", "stopped", "max_steps", "error"]
 
 
-class InChat(Session):
-    turn: str | None = None
-    branch: str | None = Field(default=None, description="The id of the Branch call that this comes from.")
+class InChat(TypedDict, total=False):
+    """Where an event comes from. The chat adds these as it sends one, and `session` is always there."""
+
+    session: SessionId
+    turn: str
+    branch: Annotated[str, Field(description="The id of the Branch call that this comes from.")]
 
 
 class InStep(InChat):
-    step: int = Field(ge=1)
+    """An event of one step."""
+
+    step: Annotated[int, Field(ge=1)]
 
 
 class ModelEvent(InStep):
+    """One event of the model's stream."""
+
     event: Json
 
 
 class MessageEnd(InStep):
+    """The model's whole message."""
+
     message: Json
     usage: Json
     stop_reason: str | None
 
 
-class Call(Schema):
+class Call(TypedDict):
+    """A model's call of a tool."""
+
     id: str
     name: str
     input: Json
 
 
 class ToolCall(InStep):
+    """An event about a call."""
+
     call: Call
 
 
-class ToolStart(ToolCall):
+class ToolDenied(ToolCall):
+    """A call was refused."""
+
+    message: str
+
+
+class Previewed(TypedDict, total=False):
+    """The file that a Write or Edit would change, and with `previews` how."""
+
+    path: str
+    diff: str
+
+
+class ToolStart(ToolCall, Previewed):
+    """A call begins to run."""
+
     native: bool
-    effect: Effect | None = None
+    effect: NotRequired[Effect]
 
 
-class ToolCheck(ToolCall):
+class ToolCheck(ToolCall, Previewed):
+    """The question whether a call may run."""
+
     effect: Effect
-    path: OsText | None = None
-    diff: str | None = None
-    error: str | None = Field(
-        default=None, description="With `previews`: unless its input is replaced, it fails so."
-    )
-
-
-class Decision(Schema):
-    decision: Literal["allow", "deny"]
-    input: Json | None = None
-    message: str | None = None
+    question: NotRequired[Question]
+    error: NotRequired[
+        Annotated[str, Field(description="With `previews`: unless its input is replaced, it fails so.")]
+    ]
 
 
 class HostResult(Schema):
+    """The answer to `tool.call`."""
+
     content: str | list[Block]
     is_error: bool | None = None
 
 
-class ToolMeta(Schema):
+class ToolMeta(TypedDict, total=False):
+    """Facts about a finished call. `duration_ms` is always there in `tool.end`."""
+
     duration_ms: int
-    exit_code: int | None = None
-    task_id: str | None = None
-    truncated: bool | None = None
-    overflow_path: OsText | None = None
+    exit_code: int
+    task_id: str
+    truncated: bool
+    overflow_path: str
 
 
 class ToolResult(InStep):
+    """A call's result, as the model gets it."""
+
     call_id: str
     name: str
     content: str | list[Json]
@@ -84,27 +116,37 @@ class ToolResult(InStep):
 
 
 class ToolEnd(ToolResult):
+    """A built-in call has ended. The turn waits for the host's reply."""
+
     input: Json
     meta: ToolMeta
 
 
-class TaskChange(Schema):
+class TaskChange(TypedDict):
+    """A background task's new state."""
+
     id: str
     command: str
     state: TaskState
-    exit_code: int | None = None
-    output_path: OsText
+    exit_code: NotRequired[int]
+    output_path: str
 
 
 class TaskUpdate(InChat):
+    """A background task has started or ended."""
+
     task: TaskChange
 
 
 class SteerDelivered(InChat):
+    """A steer is in the log."""
+
     id: str | int
 
 
 class Retry(InChat):
+    """A model call has failed, and will be tried again."""
+
     step: int
     attempt: int
     wait_ms: int
@@ -113,18 +155,24 @@ class Retry(InChat):
 
 
 class Compaction(InChat):
+    """A compaction has begun or ended."""
+
     state: Literal["start", "done", "failed"]
 
 
-class TurnError(Schema):
+class TurnError(TypedDict):
+    """Why a turn failed."""
+
     message: str
-    status: int | None = None
-    body: Any = None
+    status: NotRequired[int]
+    body: NotRequired[Any]
 
 
 class TurnEnd(InChat):
-    reason: Literal["done", "stopped", "max_steps", "error"]
-    error: TurnError | None = None
+    """The last event of a turn."""
+
+    reason: Reason
+    error: NotRequired[TurnError]
     steps: int
     usage: Json
     undelivered: list[str | int]
@@ -132,10 +180,14 @@ class TurnEnd(InChat):
 
 
 class UserInput(InChat):
+    """A turn's input or a steer, once it is in the log."""
+
     input: list[Json]
 
 
 class Progress(Schema):
+    """How far a long request has got."""
+
     model_config = ConfigDict(extra="allow")
 
     request: str | float = Field(description="The id of the request that is being worked on.")
@@ -144,11 +196,12 @@ class Progress(Schema):
     total: float | None = None
 
 
-NOTIFICATIONS: dict[str, type[Schema]] = {
+NOTIFICATIONS: dict[str, type] = {
     "step.start": InStep,
     "model.event": ModelEvent,
     "message.end": MessageEnd,
     "tool.start": ToolStart,
+    "tool.denied": ToolDenied,  # To watchers, and to a host that has sent `permissions`.
     "task.update": TaskUpdate,
     "steer.delivered": SteerDelivered,
     "retry": Retry,
@@ -159,7 +212,7 @@ NOTIFICATIONS: dict[str, type[Schema]] = {
     "tool.result": ToolResult,  # To watchers, and to a host that has turned `tool_end` off.
 }
 
-HOST_REQUESTS: dict[str, tuple[type[Schema], type[Schema]]] = {
+HOST_REQUESTS: dict[str, tuple[type, type[Schema]]] = {
     "tool.check": (ToolCheck, Decision),
     "tool.call": (ToolCall, HostResult),
     "tool.end": (ToolEnd, Empty),

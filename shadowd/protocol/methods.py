@@ -1,16 +1,17 @@
 """The parameters and results of the methods that a host calls."""
 
-import re
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, StrictBool, field_validator, model_validator
+from pydantic import AfterValidator, Base64Bytes, Field, StrictBool
 
 from shadowd.jsonbytes import MAX_NUMBER, Json
+from shadowd.protocol.base import Block, Params, Session
+from shadowd.protocol.model import ModelCall
+from shadowd.protocol.permissions import Permissions
 from shadowd.validation import AbsolutePath, Folder, OsText, Schema
 
 PROTOCOL = 1
-RESERVED_REQUEST_FIELDS = ("model", "system", "tools", "messages", "stream")
+MAX_DECODED_BYTES = 16 * 1024 * 1024
 
 
 def _variable_names(env: dict[str, str]) -> dict[str, str]:
@@ -19,47 +20,21 @@ def _variable_names(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def _no_reserved_fields(request: Json) -> Json:
-    if reserved := [name for name in RESERVED_REQUEST_FIELDS if name in request]:
-        raise ValueError(f"may not set {', '.join(reserved)}")
-    return request
-
-
-def _typed(block: Json) -> Json:
-    if not isinstance(block.get("type"), str):
-        raise ValueError("a content block needs a `type`")
-    if block["type"] == "text" and not isinstance(block.get("text"), str):
-        raise ValueError("a text block needs `text`")
-    return block
-
-
-SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-][A-Za-z0-9._-]{0,199}$")]
 Environment = Annotated[dict[OsText, OsText], AfterValidator(_variable_names)]
-RequestFields = Annotated[Json, AfterValidator(_no_reserved_fields)]
-Block = Annotated[Json, AfterValidator(_typed)]
 Input = Annotated[list[Block], Field(min_length=1)]
 TaskState = Literal["running", "exited", "stopped"]
 
 
-class Params(Schema):
-    """Hosts in many languages write null for a field that they have no value for."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, given: Any) -> Any:
-        return {name: v for name, v in given.items() if v is not None} if isinstance(given, dict) else given
-
-
-class Empty(Schema):
-    pass
-
-
 class ClientInfo(Schema):
+    """The host program."""
+
     name: str
     version: str
 
 
 class Initialize(Schema):
+    """The first request of a connection."""
+
     protocol: Literal[1]
     data_dir: AbsolutePath | None = Field(
         default=None, description="Where chats are kept. Required on stdio."
@@ -70,6 +45,8 @@ class Initialize(Schema):
 
 
 class Initialized(Schema):
+    """What the daemon says of itself."""
+
     protocol: int
     version: str
     pid: int
@@ -80,38 +57,9 @@ class Initialized(Schema):
     config_error: str | None = Field(description="What is wrong with config.yaml, if it cannot be used.")
 
 
-class Endpoint(Params):
-    url: str
-    headers: dict[str, str] = Field(default_factory=dict, repr=False)
-    proxy: str | None = Field(default=None, repr=False)
-    ca_file: OsText | None = None
-
-    @field_validator("url", "proxy")
-    @classmethod
-    def _http_url(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url)
-        if not (
-            url.isprintable() and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        ):
-            raise ValueError("must be a full http or https URL")
-        return url
-
-    @field_validator("headers")
-    @classmethod
-    def _printable(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not (
-                re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name)
-                and (name + value).isascii()
-                and value.isprintable()
-            ):
-                raise ValueError(f"the header {name!a} must have a plain name and a printable ASCII value")
-        return {name.lower(): value.strip() for name, value in headers.items()}
-
-
 class HostTool(Params):
+    """A tool that the host runs."""
+
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")
     description: str | None = None
     input_schema: Json
@@ -120,6 +68,8 @@ class HostTool(Params):
 
 
 class Limits(Params):
+    """The bounds of a turn."""
+
     max_steps: int = Field(default=50, ge=1)
     bash_wait_ms: int = Field(default=120_000, ge=0, le=MAX_NUMBER)
     result_cap_chars: int = Field(default=30_000, ge=200, le=MAX_NUMBER)
@@ -128,27 +78,22 @@ class Limits(Params):
 
 
 class Cache(Params):
+    """How the endpoint's prompt cache is used."""
+
     mode: Literal["auto", "off"] = "auto"
     ttl: Literal["5m", "1h"] | None = None
 
 
 class CatchupMessage(Schema):
+    """A message from elsewhere, to log before a turn's input."""
+
     role: Literal["user", "assistant"]
     content: str | list[Block]
 
 
-class Session(Params):
-    session: SessionId
-
-
-class ModelCall(Session):
-    model: str = Field(min_length=1)
-    endpoint: Endpoint
-    request: RequestFields = Field(default_factory=dict)
-    system: list[Block] | None = None
-
-
 class TurnStart(ModelCall):
+    """A turn's input, and all that it runs with."""
+
     cwd: Folder
     input: Input
     host_tools: list[HostTool] = Field(default_factory=list)
@@ -163,18 +108,26 @@ class TurnStart(ModelCall):
     previews: StrictBool = False
     check_reads: StrictBool = True
     tool_end: StrictBool = True
+    code_tools: StrictBool = False
+    permissions: Permissions | None = None
 
 
 class TurnStarted(Schema):
+    """The new turn's id."""
+
     turn: str = Field(pattern=r"^[0-9a-f]{16}$")
 
 
 class TurnSteer(Session):
+    """A message for a turn that is running."""
+
     id: str | int
     input: Input
 
 
 class SessionInfo(Schema):
+    """The state of a chat."""
+
     exists: bool
     cursor: Any
     messages: int
@@ -184,16 +137,22 @@ class SessionInfo(Schema):
 
 
 class SessionCompact(ModelCall):
+    """Asks for a compaction now."""
+
     prompt: str | None = None
 
 
 class Compacted(Schema):
+    """The summary that a chat goes on from."""
+
     summary: str
     messages_before: int
     messages_after: int
 
 
 class SessionList(Params):
+    """Asks for the stored chats."""
+
     cwd: AbsolutePath | None = Field(
         default=None, description="Only chats whose latest turn ran in this folder."
     )
@@ -201,6 +160,8 @@ class SessionList(Params):
 
 
 class SessionSummary(Schema):
+    """One chat in a list."""
+
     session: str
     cwd: OsText | None
     title: str
@@ -209,52 +170,42 @@ class SessionSummary(Schema):
 
 
 class Sessions(Schema):
+    """The stored chats."""
+
     sessions: list[SessionSummary] = Field(description="Newest first.")
 
 
 class SessionHistory(Session):
+    """Asks for a page of a chat's messages."""
+
     after: int = Field(default=0, ge=0, lt=2**53, description="The `next` of the page before.")
     limit: int = Field(default=100, ge=1, le=1000)
 
 
 class HistoryMessage(Schema):
+    """A message as it was logged."""
+
     role: Literal["user", "assistant"]
     content: str | list[Json]
     compaction: bool = Field(default=False, description="The context restarted from this message.")
 
 
 class History(Schema):
+    """A page of a chat's messages."""
+
     messages: list[HistoryMessage]
     next: int | None
 
 
-class SessionDiff(Session):
-    turn: str | None = Field(
-        default=None, description="By default, the turn that `session.undo` would take back."
-    )
-
-
-class FileDiff(Schema):
-    path: OsText
-    created: bool
-    diff: str
-
-
-class Diff(Schema):
-    turn: str | None
-    files: list[FileDiff]
-
-
-class Undone(Schema):
-    turn: str | None = Field(description="Null if there was nothing to undo.")
-    files: list[OsText]
-
-
 class Watching(Schema):
+    """Whether the watched chat has a turn."""
+
     running: bool
 
 
 class TaskInfo(Schema):
+    """A background task."""
+
     id: str
     command: str
     state: TaskState
@@ -264,18 +215,26 @@ class TaskInfo(Schema):
 
 
 class Tasks(Schema):
+    """A chat's background tasks."""
+
     tasks: list[TaskInfo]
 
 
 class TaskStop(Session):
+    """Names a task to stop."""
+
     task: str
 
 
 class TaskStopped(Schema):
+    """Whether the task was running."""
+
     stopped: bool
 
 
 class DaemonStatus(Schema):
+    """The state of the daemon."""
+
     pid: int
     version: str
     socket: OsText | None
@@ -285,16 +244,22 @@ class DaemonStatus(Schema):
 
 
 class ToolDefinition(Schema):
+    """A tool, as a model is offered it."""
+
     name: str
     description: str
     input_schema: Json
 
 
 class ToolList(Schema):
+    """The built-in tools."""
+
     tools: list[ToolDefinition] = Field(description="The eight.")
 
 
 class ServiceInfo(Schema):
+    """A service's method, tool and arguments."""
+
     method: str
     tool: str | None
     description: str
@@ -302,6 +267,8 @@ class ServiceInfo(Schema):
 
 
 class ServiceList(Schema):
+    """The services."""
+
     services: list[ServiceInfo]
 
 
@@ -312,6 +279,20 @@ class InFolder(Schema):
 
 
 class ServiceResult(Schema):
+    """What every service answers."""
+
     data: Json
     text: str = Field(description="The same for a person or a model to read.")
     ok: bool = Field(description="False if it reports a failure, such as errors in a checked file.")
+
+
+class EncodedText(Params):
+    """Text in an unknown encoding."""
+
+    data: Base64Bytes = Field(max_length=MAX_DECODED_BYTES)
+
+
+class DecodedText(Schema):
+    """The same text, read as Read would read a file."""
+
+    text: str

@@ -3,8 +3,8 @@
 import logging
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,15 +12,17 @@ from typing import Any, Generic, TypeVar
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, TaskGroup
 
+from shadowd.chat.chat import Chat
 from shadowd.errors import Code, Failure, explain, innermost
 from shadowd.jsonbytes import Json
+from shadowd.protocol.base import Session
 from shadowd.protocol.methods import Initialize
 from shadowd.redaction import without_keys
 from shadowd.server.daemon import Daemon
 from shadowd.server.framing import LineParser
-from shadowd.server.lanes import Lanes
 from shadowd.server.link import MAX_BACKLOG_BYTES, Link
 from shadowd.service import Client
+from shadowd.store.log import LOG_NAME
 from shadowd.validation import Schema, parse
 
 P = TypeVar("P", bound=Schema)
@@ -33,13 +35,30 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Request:
+    """A host's request, while it is being answered."""
+
     connection: "Connection"
     id: str | float
     params: Json
 
+    def folder(self, params: Session) -> Path:
+        return self.connection.sessions / params.session
+
+    def stored_folder(self, params: Session) -> Path:
+        """The folder of a chat that must exist."""
+        folder = self.folder(params)
+        if not (folder / LOG_NAME).exists():
+            raise Failure(f"There is no chat {params.session} in {folder.parent}.", "not_found")
+        return folder
+
+    def chat(self, params: Session) -> AbstractContextManager[Chat]:
+        return self.connection.daemon.chats.using(self.folder(params))
+
 
 @dataclass(frozen=True)
 class Method(Generic[P]):
+    """A row of the method table."""
+
     params: type[P]
     result: type[Schema]
     handle: Callable[[P, Request], Awaitable[Schema]]
@@ -48,9 +67,12 @@ class Method(Generic[P]):
 
 
 class Connection:
+    """Reads one peer's lines, and answers its requests."""
+
     client: Client
-    sessions: Path
-    _work: TaskGroup  # Turns, commands and slow requests, which end with the connection.
+    data_dir: Path
+    sessions: Path  # Its folder of chats, with symlinks resolved.
+    _work: TaskGroup  # Jobs and slow requests, which end with the connection.
     _quick: TaskGroup  # All other requests, which are seen through.
 
     def __init__(self, daemon: Daemon, methods: Mapping[str, Method[Any]], output: ByteSendStream) -> None:
@@ -62,19 +84,17 @@ class Connection:
         self._slow_requests = 0
         self._quick_places = anyio.Semaphore(MAX_QUICK_REQUESTS, fast_acquire=True)
 
-    def initialize(self, params: Initialize) -> Path:
-        """Returns the folder that chats are kept in."""
+    def initialize(self, params: Initialize) -> None:
         if self._initialized:
             raise Failure("initialize: this connection is already initialized", "bad_request")
         if params.data_dir is None and self.daemon.socket is None:
             raise Failure("data_dir: Field required", "bad_request")
-        data_dir = params.data_dir or self.daemon.runtime.folders.chats
-        self.sessions = Path(os.path.realpath(data_dir / "sessions"))
+        self.data_dir = params.data_dir or self.daemon.runtime.folders.chats
+        self.sessions = Path(os.path.realpath(self.data_dir / "sessions"))
         env = without_keys(os.environ if params.env is None else params.env)
         umask = self.daemon.umask if params.umask is None else params.umask
         self.client = Client(secrets.token_hex(8), env, umask, self._work)
         self._initialized = True
-        return data_dir
 
     def hang_up(self) -> None:
         self._reading.cancel()
@@ -176,3 +196,27 @@ def _as_failure(error: BaseException, failed: Code) -> Failure:
     elif error.code != "failed":
         return error
     return Failure(explain(error), failed)
+
+
+class Lanes:
+    """Keeps the requests about one chat in order, so that those about others need not wait."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, anyio.Event] = {}
+
+    @asynccontextmanager
+    async def in_order(self, lane: object) -> AsyncIterator[None]:
+        """Waits until all who entered this lane earlier have left it. Only a string names a lane."""
+        if not isinstance(lane, str):
+            yield
+            return
+        ahead, left = self._last.get(lane), anyio.Event()
+        self._last[lane] = left
+        try:
+            if ahead:
+                await ahead.wait()
+            yield
+        finally:
+            left.set()
+            if self._last.get(lane) is left:
+                del self._last[lane]

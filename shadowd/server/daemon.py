@@ -15,6 +15,8 @@ IDLE_EXIT_SECONDS = 30 * 60.0
 
 
 class Daemon:
+    """The process's chats and connections."""
+
     def __init__(self, runtime: Runtime, socket: str | None) -> None:
         self.runtime, self.socket = runtime, socket
         self.chats = Chats(runtime)

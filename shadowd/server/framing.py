@@ -7,6 +7,8 @@ MAX_LINE_BYTES = 64 * 1024 * 1024
 
 
 class LineParser:
+    """Splits a stream of bytes into JSON objects."""
+
     def __init__(self) -> None:
         self._line = bytearray()
         self._too_long = False

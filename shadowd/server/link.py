@@ -1,12 +1,11 @@
 """The sending side of a connection: numbered lines, written by one task, and requests that await replies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import anyio
 from anyio.abc import ByteSendStream
 
-from shadowd.errors import Failure
 from shadowd.jsonbytes import Json, encode
 
 TURN_BACKLOG_BYTES = 256 * 1024  # Past this, a connection's own turns wait for it to read.
@@ -16,13 +15,15 @@ FLUSH_SECONDS = 2.0  # How long a peer that is leaving may go without reading.
 
 
 class Link:
+    """A connection's queue of outgoing lines, and the requests of ours that it has not answered."""
+
     def __init__(self, stream: ByteSendStream, hang_up: Callable[[], None]) -> None:
         self._stream, self._hang_up = stream, hang_up
         self._seq = self._request_id = self._backlog = 0
         self._queue: list[bytes] = []
         self._queued, self._written = anyio.Event(), anyio.Event()
         self._broken = False
-        self._awaited: dict[int, tuple[anyio.Event, Json]] = {}
+        self._awaited: dict[int, Callable[[Json], None]] = {}
 
     def send(self, message: Json) -> None:
         if not self._broken:
@@ -31,39 +32,29 @@ class Link:
             self._backlog += len(self._queue[-1])
             self._queued.set()
 
-    def notify(self, method: str, params: Json) -> None:
+    def notify(self, method: str, params: Mapping[str, object]) -> None:
         self.send({"method": method, "params": params})
 
-    def notify_watcher(self, method: str, params: Json) -> None:
+    def notify_watcher(self, method: str, params: Mapping[str, object]) -> None:
         """Nobody waits for a watcher, so one that falls too far behind is let go."""
         if self._backlog > MAX_BACKLOG_BYTES:
             self._break()
         self.notify(method, params)
 
-    async def request(self, method: str, params: Json) -> object:
-        """The host's result. The request is queued at once, even in a scope that is already cancelled."""
+    def request(self, method: str, params: Mapping[str, object], on_reply: Callable[[Json], None]) -> int:
         self._request_id += 1
-        request_id, answered, reply = self._request_id, anyio.Event(), Json()
-        self.send({"id": request_id, "method": method, "params": params})
-        self._awaited[request_id] = answered, reply
-        try:
-            await answered.wait()
-        finally:
-            del self._awaited[request_id]
-        match reply.get("error"):
-            case None:
-                return reply.get("result")
-            case {"message": message} | message:
-                raise Failure(f"The host failed to answer {method}: {message}")
+        self._awaited[self._request_id] = on_reply
+        self.send({"id": self._request_id, "method": method, "params": params})
+        return self._request_id
+
+    def withdraw(self, request_id: int) -> None:
+        self._awaited.pop(request_id, None)
 
     def take_reply(self, reply: Json) -> bool:
         """Says whether this line is a reply. One that nobody waits for, as after a stop, is dropped."""
         if type(reply["id"]) not in (int, float) or reply["id"] not in self._awaited:
             return "result" in reply or "error" in reply
-        answered, slot = self._awaited[reply["id"]]
-        if not answered.is_set():
-            slot |= reply
-            answered.set()
+        self._awaited.pop(reply["id"])(reply)
         return True
 
     async def caught_up(self, backlog: int = TURN_BACKLOG_BYTES) -> None:

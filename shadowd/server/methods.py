@@ -6,22 +6,39 @@ from typing import Any
 from pydantic import BaseModel
 
 from shadowd import __version__
+from shadowd.doctor.service import DOCTOR
 from shadowd.errors import Failure
+from shadowd.files.text import decode
+from shadowd.jobs.services import DECIDE, GET, LIST, RUN, SUBMIT
+from shadowd.permissions.trust import TRUST
+from shadowd.project.understand import UNDERSTAND
+from shadowd.project.why import WHY
 from shadowd.protocol import methods as m
-from shadowd.server import sessions
+from shadowd.protocol.base import Empty, Session
+from shadowd.server import sessions, undo
 from shadowd.server.connection import Method, Request
-from shadowd.server.services import SERVICES as PROJECT_SERVICES
 from shadowd.service import Caller, Service
 from shadowd.tools.registry import DEFAULT_TOOLS
 from shadowd.validation import compact_schema, parse
 from shadowd.workspace.services.table import SERVICES as CODE_SERVICES
 
-SERVICES = (*CODE_SERVICES, *PROJECT_SERVICES)
+SERVICES: tuple[Service[Any, Any], ...] = (
+    *CODE_SERVICES,
+    UNDERSTAND,
+    TRUST,
+    DOCTOR,
+    WHY,
+    RUN,
+    SUBMIT,
+    GET,
+    LIST,
+    DECIDE,
+)
 
 
 async def initialize(params: m.Initialize, request: Request) -> m.Initialized:
     connection, runtime = request.connection, request.connection.daemon.runtime
-    data_dir = connection.initialize(params)
+    connection.initialize(params)
     try:
         warnings, config_error = list(runtime.config.load().warnings), None
     except Failure as error:
@@ -31,19 +48,19 @@ async def initialize(params: m.Initialize, request: Request) -> m.Initialized:
         version=__version__,
         pid=os.getpid(),
         methods=list(METHODS),
-        data_dir=str(data_dir),
+        data_dir=str(connection.data_dir),
         own_folders=[str(folder) for folder in vars(runtime.folders).values()],
         warnings=warnings,
         config_error=config_error,
     )
 
 
-async def shutdown(params: m.Empty, request: Request) -> m.Empty:
+async def shutdown(params: Empty, request: Request) -> Empty:
     request.connection.hang_up()
-    return m.Empty()
+    return Empty()
 
 
-async def daemon_status(params: m.Empty, request: Request) -> m.DaemonStatus:
+async def daemon_status(params: Empty, request: Request) -> m.DaemonStatus:
     daemon = request.connection.daemon
     return m.DaemonStatus(
         pid=os.getpid(),
@@ -55,16 +72,16 @@ async def daemon_status(params: m.Empty, request: Request) -> m.DaemonStatus:
     )
 
 
-async def daemon_stop(params: m.Empty, request: Request) -> m.Empty:
+async def daemon_stop(params: Empty, request: Request) -> Empty:
     request.connection.daemon.stop()
-    return m.Empty()
+    return Empty()
 
 
-async def tools_list(params: m.Empty, request: Request) -> m.ToolList:
+async def tools_list(params: Empty, request: Request) -> m.ToolList:
     return m.ToolList(tools=[m.ToolDefinition(**tool.definition) for tool in DEFAULT_TOOLS])
 
 
-async def service_list(params: m.Empty, request: Request) -> m.ServiceList:
+async def service_list(params: Empty, request: Request) -> m.ServiceList:
     return m.ServiceList(
         services=[
             m.ServiceInfo(
@@ -76,6 +93,10 @@ async def service_list(params: m.Empty, request: Request) -> m.ServiceList:
             for s in SERVICES
         ]
     )
+
+
+async def text_decode(params: m.EncodedText, request: Request) -> m.DecodedText:
+    return m.DecodedText(text=await request.connection.daemon.runtime.workers.run(decode, params.data))
 
 
 def _serving(service: Service[Any, Any]) -> Method[m.InFolder]:
@@ -96,26 +117,26 @@ def _serving(service: Service[Any, Any]) -> Method[m.InFolder]:
 
 METHODS: dict[str, Method[Any]] = {
     "initialize": Method(m.Initialize, m.Initialized, initialize),
-    "shutdown": Method(m.Empty, m.Empty, shutdown),
+    "shutdown": Method(Empty, Empty, shutdown),
     "turn.start": Method(m.TurnStart, m.TurnStarted, sessions.turn_start),
-    "turn.steer": Method(m.TurnSteer, m.Empty, sessions.turn_steer),
-    "turn.stop": Method(m.Session, m.Empty, sessions.turn_stop),
-    "session.info": Method(m.Session, m.SessionInfo, sessions.info),
+    "turn.steer": Method(m.TurnSteer, Empty, sessions.turn_steer),
+    "turn.stop": Method(Session, Empty, sessions.turn_stop),
+    "session.info": Method(Session, m.SessionInfo, sessions.info),
     "session.compact": Method(
         m.SessionCompact, m.Compacted, sessions.compact_now, slow=True, failed="compaction_failed"
     ),
     "session.list": Method(m.SessionList, m.Sessions, sessions.list_all),
     "session.history": Method(m.SessionHistory, m.History, sessions.history),
-    "session.diff": Method(m.SessionDiff, m.Diff, sessions.diff, slow=True),
-    "session.undo": Method(m.Session, m.Undone, sessions.take_back),
-    "session.delete": Method(m.Session, m.Empty, sessions.delete),
-    "session.watch": Method(m.Session, m.Watching, sessions.watch),
-    "session.unwatch": Method(m.Session, m.Empty, sessions.unwatch),
-    "task.list": Method(m.Session, m.Tasks, sessions.task_list),
+    **undo.METHODS,
+    "session.delete": Method(Session, Empty, sessions.delete),
+    "session.watch": Method(Session, m.Watching, sessions.watch),
+    "session.unwatch": Method(Session, Empty, sessions.unwatch),
+    "task.list": Method(Session, m.Tasks, sessions.task_list),
     "task.stop": Method(m.TaskStop, m.TaskStopped, sessions.task_stop, slow=True),
-    "daemon.status": Method(m.Empty, m.DaemonStatus, daemon_status),
-    "daemon.stop": Method(m.Empty, m.Empty, daemon_stop),
-    "tools.list": Method(m.Empty, m.ToolList, tools_list),
-    "service.list": Method(m.Empty, m.ServiceList, service_list),
+    "daemon.status": Method(Empty, m.DaemonStatus, daemon_status),
+    "daemon.stop": Method(Empty, Empty, daemon_stop),
+    "tools.list": Method(Empty, m.ToolList, tools_list),
+    "service.list": Method(Empty, m.ServiceList, service_list),
+    "text.decode": Method(m.EncodedText, m.DecodedText, text_decode, slow=True),
     **{service.method: _serving(service) for service in SERVICES},
 }

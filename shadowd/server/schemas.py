@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from pydantic import TypeAdapter
 
 from shadowd.errors import Code
 from shadowd.jsonbytes import Json
+from shadowd.protocol import events
 from shadowd.protocol.events import HOST_REQUESTS, NOTIFICATIONS
 from shadowd.server.methods import METHODS, SERVICES
 
@@ -45,11 +45,17 @@ def generate() -> dict[str, str]:
     }
 
 
-def _definitions(models: Mapping[str, type[BaseModel]]) -> Json:
-    references, schema = models_json_schema([(model, "validation") for model in models.values()])
-    return {name: dict(references[model, "validation"]) for name, model in models.items()} | dict(
-        schema["$defs"]
+def _definitions(types: Mapping[str, type]) -> Json:
+    references, schema = TypeAdapter.json_schemas(
+        [(n, "validation", TypeAdapter(t)) for n, t in types.items()]
     )
+    definitions: Json = dict(schema["$defs"])
+    for definition in definitions.values():
+        # The daemon adds these last of all, so their types have them as optional.
+        always = [name for name in ("session", "duration_ms") if name in definition.get("properties", ())]
+        if always and definition["title"] in vars(events):
+            definition["required"] = list(dict.fromkeys([*always, *definition.get("required", ())]))
+    return {name: dict(references[name, "validation"]) for name in types} | definitions
 
 
 def _ref(name: str) -> Json:

@@ -48,7 +48,7 @@ async def _serve_stdio(daemon: Daemon) -> None:
 
 
 class _Stdin(ByteReceiveStream):
-    """It may be a file, which cannot be waited for."""
+    """Standard input. It may be a file, which cannot be waited for."""
 
     async def receive(self, max_bytes: int = CHUNK_BYTES) -> bytes:
         mode = os.fstat(0).st_mode

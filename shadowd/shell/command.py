@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import anyio
 
-from shadowd.jsonbytes import Json
 from shadowd.processes.children import KILLED, Child
 from shadowd.redaction import Redactor, StreamRedactor
 from shadowd.shell.excerpt import Excerpt
-from shadowd.shell.spool import Spool
+from shadowd.shell.spool import ResultMeta, Spool
 from shadowd.shell.terminal import EscapeFilter, RedrawFilter
 
 STOP_GRACE_SECONDS = 2.0
@@ -38,7 +37,7 @@ class Output:
             self.spool.write(text)
             self._excerpt.add(self._redraws.feed(text))
 
-    def result(self, closing: str) -> tuple[str, Json]:
+    def result(self, closing: str) -> tuple[str, ResultMeta]:
         """The output so far, as a result's text and `meta`."""
         excerpt = replace(self._excerpt)
         excerpt.add(self._redraws.unfinished)

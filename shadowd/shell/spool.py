@@ -7,12 +7,19 @@ from io import FileIO
 from pathlib import Path
 
 from shadowd.config.folders import make_private
-from shadowd.jsonbytes import Json, well_formed
+from shadowd.jsonbytes import well_formed
+from shadowd.protocol.events import ToolMeta
 from shadowd.shell.excerpt import Excerpt
 from shadowd.shell.scratch import result_path
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 FULL_NOTE = "[The log is capped at 256 MB. Later output was not kept.]"
+
+
+class ResultMeta(ToolMeta, total=False):
+    """What a host is told of a call, and what tells one shortened result from another."""
+
+    checksum: int  # Of the whole output.
 
 
 class Spool:
@@ -50,7 +57,7 @@ class Spool:
             self.problem = error.strerror
         self._flush(path)
 
-    def result(self, excerpt: Excerpt, closing: str = "") -> tuple[str, Json]:
+    def result(self, excerpt: Excerpt, closing: str = "") -> tuple[str, ResultMeta]:
         """The text and `meta` of a result within the cap, with `closing` as its last lines."""
         ending = "".join(f"\n{line}" for line in (FULL_NOTE * self.full, closing) if line)
         room = self._cap - len(ending)
@@ -58,7 +65,7 @@ class Spool:
             return well_formed(text + ending), {}
         if self.path is None:
             self._flush()
-        meta: Json = {"truncated": True}
+        meta: ResultMeta = {"truncated": True}
         if self.problem:
             whereabouts = f"The full output could not be saved: {self.problem}"
         else:

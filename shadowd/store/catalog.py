@@ -10,8 +10,11 @@ from shadowd.errors import Failure
 from shadowd.files.atomic import write_atomic
 from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import as_blocks, text_of
+from shadowd.protocol.methods import HistoryMessage
+from shadowd.store.entries import CompactionEntry, MessageEntry, TurnEntry
 from shadowd.store.log import LOG_NAME
-from shadowd.store.wire import read_lines
+from shadowd.store.wire import read_entries
+from shadowd.validation import parse
 
 MAX_TITLE_CHARS = 100
 HEAD_LINES = 50  # How far into a log its first request is looked for.
@@ -48,12 +51,11 @@ def _describe(folder: Path) -> Json:
     about: Json = {"cwd": None, "title": ""}
     # A damaged chat is listed too, so that it can be found and removed.
     with suppress(OSError, Failure), open(folder / LOG_NAME, "rb") as file:
-        for _, _, line in read_lines(islice(file, HEAD_LINES), file.name):
-            entry = line.entry
-            if entry["kind"] == "turn":
-                about["cwd"] = entry.get("cwd")
-            elif entry["kind"] == "message" and entry["message"]["role"] == "user":
-                blocks = as_blocks(entry["message"]["content"])[-entry.get("from_user", 0) :]
+        for _, entry in read_entries(islice(file, HEAD_LINES), file.name):
+            if isinstance(entry, TurnEntry):
+                about["cwd"] = entry.cwd
+            elif isinstance(entry, MessageEntry) and entry.message.role == "user":
+                blocks = as_blocks(entry.message.content)[-entry.from_user :]
                 about["title"] = " ".join(text_of(blocks)[: 2 * MAX_TITLE_CHARS].split())[:MAX_TITLE_CHARS]
                 break
     with suppress(OSError, ValueError):
@@ -61,18 +63,21 @@ def _describe(folder: Path) -> Json:
     return about
 
 
-def history_page(folder: Path, after: int, limit: int) -> tuple[list[Json], int | None]:
+def history_page(folder: Path, after: int, limit: int) -> tuple[list[HistoryMessage], int | None]:
     """Messages as they were logged, from the byte offset `after`, and the offset of the next page."""
-    messages: list[Json] = []
+    messages: list[HistoryMessage] = []
     with open(folder / LOG_NAME, "rb") as file:
         if after and os.pread(file.fileno(), 1, after - 1) != b"\n":
             raise Failure("after: must be the `next` of an earlier page", "bad_request")
         file.seek(after)
         name, taken = file.name + (f" (counting from byte {after})" if after else ""), 0
-        for _, end, line in read_lines(file, name):
-            if line.entry["kind"] in ("message", "compaction"):
+        for end, entry in read_entries(file, name):
+            if isinstance(entry, MessageEntry):
                 if len(messages) == limit or taken > MAX_PAGE_BYTES:
                     return messages, after + taken
-                messages.append(line.entry["message"] | {"compaction": line.entry["kind"] == "compaction"})
+                message = {"role": entry.message.role, "content": entry.message.content}
+                messages.append(
+                    parse(HistoryMessage, message | {"compaction": type(entry) is CompactionEntry})
+                )
                 taken = end
     return messages, None

@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from shadowd.jsonbytes import Json
+from shadowd.store.entries import ChangeEndEntry, ChangeEntry, Entry, TurnEntry, UndoEntry
 
 
 @dataclass(frozen=True)
@@ -37,22 +37,22 @@ class Edits:
         paths = [change.path for turn in self.turns for change in turn.changes]
         return list(dict.fromkeys(reversed(paths)))[::-1]
 
-    def apply(self, entry: Json) -> None:
-        match entry.get("kind"):
-            case "turn":
-                self._turn = entry["turn"]
-            case "change":
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case TurnEntry():
+                self._turn = entry.turn
+            case ChangeEntry():
                 if not self.turns or self.turns[-1].turn != self._turn:
                     self.turns.append(TurnEdits(self._turn))
-                before, folders = entry["before"], tuple(entry["folders"])
-                self.turns[-1].changes.append(Change(entry["path"], before, entry["after"], before, folders))
-            case "change_end" if self.turns and self.turns[-1].changes:
+                change = Change(entry.path, entry.before, entry.after, entry.before, entry.folders)
+                self.turns[-1].changes.append(change)
+            case ChangeEndEntry() if self.turns and self.turns[-1].changes:
                 change = self.turns[-1].changes.pop()
-                if entry["written"]:
+                if entry.written:
                     self.turns[-1].changes.append(replace(change, confirmed=True))
                     self.restored.pop(change.path, None)
-            case "undo":
+            case UndoEntry():
                 for turn in self.turns:
-                    if turn.turn == entry["turn"]:
+                    if turn.turn == entry.turn:
                         turn.undone = True
                         self.restored |= {change.path: change.before for change in reversed(turn.changes)}

@@ -4,7 +4,7 @@ import fcntl
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio.to_thread
@@ -13,16 +13,16 @@ from anyio.abc import TaskGroup
 from shadowd.config.folders import make_private
 from shadowd.errors import Failure
 from shadowd.files.atomic import sync_path
-from shadowd.jsonbytes import Json
+from shadowd.files.stamp import Stamp
+from shadowd.redaction import Redactor
 from shadowd.store.changes import Edits
+from shadowd.store.entries import Entry, MessageEntry
 from shadowd.store.tasks import TaskHistory
 from shadowd.store.transcript import Transcript
-from shadowd.store.wire import FORMAT, Line, damaged, read_lines
+from shadowd.store.wire import encode_entry, read_entries
 
 LOG_NAME = "wire.jsonl"
 _sync_data = getattr(os, "fdatasync", os.fsync)
-
-Stamp = tuple[int, int, int]
 
 
 @dataclass
@@ -33,18 +33,21 @@ class State:
     edits: Edits = field(default_factory=Edits)
     tasks: TaskHistory = field(default_factory=TaskHistory)
 
-    def apply(self, line: Line) -> None:
-        self.transcript.apply(line)
-        self.edits.apply(line.entry)
-        self.tasks.apply(line.entry)
+    def apply(self, entry: Entry) -> None:
+        self.transcript.apply(entry)
+        self.edits.apply(entry)
+        self.tasks.apply(entry)
 
 
 class ChatLog:
+    """The file `wire.jsonl` and its state. Anyone may read it, and whoever holds its lock may append."""
+
     _syncs: TaskGroup
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / LOG_NAME
         self.state = State()
+        self.redactor = Redactor()  # The writer's. No message gets into the log without passing it.
         self._size = 0  # Of the whole entries. Anything beyond is a torn line.
         self._stamp: Stamp | None = None  # Of the file that `state` was folded from.
         self._fd: int | None = None
@@ -95,18 +98,18 @@ class ChatLog:
         except (FileNotFoundError, NotADirectoryError):
             self.state, self._size, self._stamp = State(), 0, None
             return
-        if _stamp(status) != self._stamp:
+        if Stamp.of(status) != self._stamp:
             self.state, self._size = (
                 await anyio.to_thread.run_sync(_load, self.path) if status.st_size else (State(), 0)
             )
-            self._stamp = _stamp(status)
+            self._stamp = Stamp.of(status)
 
-    def append(self, *entries: Json) -> None:
+    def append(self, *entries: Entry) -> None:
         """Logs all of these or, raising OSError, none."""
         if self._fd is None:
             raise OSError(f"{self.path} is not locked for writing")
-        lines = [Line.of(entry) for entry in entries]
-        data = b"".join(line.to_bytes() for line in lines)
+        entries = tuple(map(self._redacted, entries))
+        data = b"".join(map(encode_entry, entries))
         try:
             if not self._tidy:
                 os.ftruncate(self._fd, self._size)
@@ -120,16 +123,16 @@ class ChatLog:
             with suppress(OSError):
                 os.ftruncate(self._fd, self._size)
             raise OSError(error.errno, error.strerror, str(self.path)) from None
-        self._size, self._tidy, self._stamp = self._size + len(data), True, _stamp(os.fstat(self._fd))
-        for line in lines:
-            self.state.apply(line)
+        self._size, self._tidy, self._stamp = self._size + len(data), True, Stamp.of(os.fstat(self._fd))
+        for entry in entries:
+            self.state.apply(entry)
 
-    async def commit(self, *entries: Json) -> None:
+    async def commit(self, *entries: Entry) -> None:
         """Appends, and returns once the disk has it. It cannot be cancelled."""
         self.append(*entries)
         await self._synced()
 
-    def commit_soon(self, *entries: Json) -> None:
+    def commit_soon(self, *entries: Entry) -> None:
         """Appends, and lets the caller go on while the disk takes it. Only within `syncing`."""
         self.append(*entries)
         self._syncs.start_soon(self._synced)
@@ -139,6 +142,13 @@ class ChatLog:
         """Leaving waits until the disk has all that was committed."""
         async with anyio.create_task_group() as self._syncs:
             yield
+
+    def _redacted(self, entry: Entry) -> Entry:
+        if isinstance(entry, MessageEntry) and self.redactor.finds_any(entry.message.raw):
+            return replace(
+                entry, message=entry.message.with_content(self.redactor.json(entry.message.content))
+            )
+        return entry
 
     async def _synced(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -151,19 +161,11 @@ class ChatLog:
             sync_path(self._unsynced_folders.pop())
 
 
-def _stamp(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
 def _load(path: Path) -> tuple[State, int]:
     state, size = State(), 0
     with open(path, "rb") as file:
-        for number, end, line in read_lines(file, str(path)):
-            try:
-                if line.entry["kind"] == "turn" and line.entry["format"] > FORMAT:
-                    raise Failure(f"{path} was written by a newer Shadow. Upgrade to open it.", "io_error")
-                state.apply(line)
-            except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-                raise damaged(str(path), number, error) from None
+        for end, entry in read_entries(file, str(path)):
+            if entry:
+                state.apply(entry)
             size = end
     return state, size

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
-from shadowd.jsonbytes import Json
 from shadowd.protocol.methods import TaskState
+from shadowd.store.entries import Entry, MessageEntry, TaskEndEntry, TaskStartEntry
 
 
 @dataclass(frozen=True)
 class TaskRecord:
+    """One background task, as the log has it."""
+
     command: str
     started_at: int
     state: TaskState = "running"
@@ -21,17 +23,15 @@ class TaskHistory:
 
     tasks: dict[str, TaskRecord] = field(default_factory=dict)
 
-    def apply(self, entry: Json) -> None:
-        kind = entry.get("kind")
-        if kind == "task_start":
-            self.tasks[entry["id"]] = TaskRecord(entry["command"], entry["started_at"])
-        elif kind == "task_end":
-            # Its start is missing if the disk was full then. The id must stay taken.
-            task = self.tasks.get(entry["id"], TaskRecord("", 0, told=True))
-            told = task.told or entry.get("told", False)
-            self.tasks[entry["id"]] = replace(
-                task, state=entry["state"], exit_code=entry["exit_code"], told=told
-            )
-        for task_id in entry.get("tasks_told", ()):
-            if task_id in self.tasks:
-                self.tasks[task_id] = replace(self.tasks[task_id], told=True)
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case TaskStartEntry():
+                self.tasks[entry.id] = TaskRecord(entry.command, entry.started_at)
+            case TaskEndEntry():
+                # Its start is missing if the disk was full then. The id must stay taken.
+                task = self.tasks.get(entry.id, TaskRecord("", 0, told=True))
+                told = task.told or entry.told
+                self.tasks[entry.id] = replace(task, state=entry.state, exit_code=entry.exit_code, told=told)
+            case MessageEntry():
+                for task_id in self.tasks.keys() & entry.tasks_told:
+                    self.tasks[task_id] = replace(self.tasks[task_id], told=True)

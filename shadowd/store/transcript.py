@@ -1,4 +1,13 @@
-"""The model's context, as a fold over log entries. No I/O, no clock: the same log gives the same request."""
+"""The transcript: what the model's context holds now, folded from the log.
+
+The log only grows, but the context also shrinks. So `apply` takes the entries in order. A `message` is added
+to `messages`, and each result in it is paired with its call in `results`. A `fade`, `drop_thinking` or
+`drop_images` rewrites earlier messages, and a `compaction` starts the list afresh. Calls that a crash left
+open are answered on the way, so the messages can always be sent.
+
+There is no I/O and no clock here: the same log always gives the same request. `after` tries entries on a
+copy, which is how the context window plans and how a branch begins.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,38 +22,31 @@ from shadowd.model.blocks import (
     of_type,
     result_block,
     text_block,
+)
+from shadowd.model.prompt import Message, Prompt
+from shadowd.store.entries import (
+    CompactionEntry,
+    CursorEntry,
+    DropImagesEntry,
+    DropThinkingEntry,
+    Entry,
+    FadeEntry,
+    MessageEntry,
+    ModelCallEntry,
+    ResultNotes,
+    SettingsEntry,
+    TurnEntry,
     user_message,
 )
-from shadowd.model.request import Message
 from shadowd.store.versions import Versions
-from shadowd.store.wire import Line
 
 CHARS_PER_TOKEN = 4
 INTERRUPTED = "Interrupted: the harness restarted."
 DROPPED_IMAGE = text_block("[An image was here. It was removed because a request can hold only so many.]")
 
 
-@dataclass(frozen=True)
-class ChatSettings:
-    """What a request holds beside its messages, and what the context engine needs to know of it."""
-
-    system: list[Json] = field(default_factory=list)
-    tools: list[Json] = field(default_factory=list)
-    keep_latest: list[str] = field(default_factory=list)
-    cap: int = 30_000
-    cache_mark: Json | None = field(default_factory=lambda: {"type": "ephemeral"})
-    built_in: Json | None = None  # What the built-in prompt was made for, if `system` is that.
-
-    @classmethod
-    def from_entry(cls, entry: Json) -> "ChatSettings":
-        return cls(**{name: entry[name] for name in cls.__dataclass_fields__ if name in entry})
-
-    def to_entry(self) -> Json:
-        return {"kind": "settings", **vars(self)}
-
-
 @dataclass(frozen=True, slots=True)
-class Answer:
+class CallResult:
     """A call and its result, as they stand in the context."""
 
     call: Json
@@ -53,13 +55,15 @@ class Answer:
     step: int
     position: int  # Of the message that holds the result.
     chars: int
-    notes: Json  # Logged beside the result: `seen` and `overflow_path`.
+    notes: ResultNotes
     faded: bool = False
 
 
 @dataclass
 class Transcript:
-    settings: ChatSettings = field(default_factory=ChatSettings)
+    """The messages and settings that the next request is made of."""
+
+    settings: SettingsEntry = field(default_factory=SettingsEntry)
     versions: Versions = field(default_factory=Versions)
     call_ids: set[str] = field(default_factory=set)
     cursor: Any = None
@@ -70,7 +74,7 @@ class Transcript:
     compacted_since_settings: bool = False
     # All below starts afresh at a compaction.
     messages: list[Message] = field(default_factory=list)
-    answers: dict[str, Answer] = field(default_factory=dict)
+    results: dict[str, CallResult] = field(default_factory=dict)
     open_calls: list[Json] = field(default_factory=list)
     steps: int = 0
     gauge: int = 0
@@ -85,6 +89,10 @@ class Transcript:
         return max(0, reported + (self._message_chars + self._settings_chars - chars_then) // CHARS_PER_TOKEN)
 
     @property
+    def prompt(self) -> Prompt:
+        return Prompt(self.settings.system, self.settings.tools, self.messages, self.settings.cache_mark)
+
+    @property
     def has_thinking(self) -> bool:
         return any(block["type"] in THINKING for each in self.messages for block in as_blocks(each.content))
 
@@ -94,76 +102,76 @@ class Transcript:
             versions=self.versions.copy(),
             call_ids=set(self.call_ids),
             messages=list(self.messages),
-            answers=dict(self.answers),
+            results=dict(self.results),
         )
 
-    def after(self, *entries: Json) -> "Transcript":
+    def after(self, *entries: Entry) -> "Transcript":
         """What this would become, were these logged."""
         draft = self.copy()
         for entry in entries:
-            draft.apply(Line.of(entry))
+            draft.apply(entry)
         return draft
 
-    def interruption(self) -> list[Json]:
+    def interruption(self) -> list[MessageEntry]:
         """The entry, if one is needed, that answers calls whose results never reached the log."""
         results = [result_block(call["id"], INTERRUPTED, True) for call in self.open_calls]
-        return [{"kind": "message", "message": user_message(results)}] if results else []
+        return [MessageEntry(user_message(results))] if results else []
 
-    def apply(self, line: Line) -> None:
-        entry = line.entry
-        match entry["kind"]:
-            case "message":
-                self._add(Message.of(entry["message"], line.raw_message), entry)
-            case "model_call":
-                self.last_model_call_at = int(entry["at"])
-                if entry.get("tokens"):
-                    self._report = int(entry["tokens"]), self._message_chars + self._settings_chars
-            case "cursor":
-                self.cursor = entry["cursor"]
-            case "turn":
-                self.cwd, self.request = entry["cwd"], []
-            case "settings":
-                self.settings, self.compacted_since_settings = ChatSettings.from_entry(entry), False
-                self._settings_chars = count_chars(self.settings.system) + len(encode(self.settings.tools))
-            case "fade":
-                self._fade(entry["stubs"])
-            case "drop_thinking":
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case CompactionEntry():
+                self._restart(entry)
+            case MessageEntry():
+                self._add(entry)
+            case ModelCallEntry():
+                self.last_model_call_at = int(entry.at)
+                if entry.tokens:
+                    self._report = int(entry.tokens), self._message_chars + self._settings_chars
+            case CursorEntry():
+                self.cursor = entry.cursor
+            case TurnEntry():
+                self.cwd, self.request = entry.cwd, []
+            case SettingsEntry():
+                self.settings, self.compacted_since_settings = entry, False
+                self._settings_chars = count_chars(entry.system) + len(encode(entry.tools))
+            case FadeEntry():
+                self._fade(entry.stubs)
+            case DropThinkingEntry():
                 self._drop_thinking()
-            case "drop_images":
-                self._drop_images(entry["count"])
-            case "compaction":
-                self._restart(Message.of(entry["message"], line.raw_message), entry)
+            case DropImagesEntry():
+                self._drop_images(entry.count)
 
-    def _add(self, message: Message, entry: Json) -> None:
+    def _add(self, entry: MessageEntry) -> None:
+        message = entry.message
         results = of_type(message.content, "tool_result")
         if self.open_calls and not results:
-            self.apply(Line.of(*self.interruption()))
+            self.apply(*self.interruption())
         elif message.role == "user" and not self.open_calls:
             self._trim_unfinished()
         calls = {call["id"]: call for call in self.open_calls}
         for result in results:
             if call := calls.get(result["tool_use_id"]):
-                self._answer(call, result, entry.get("notes", {}).get(call["id"], {}))
+                self._pair(call, result, entry.notes.get(call["id"], ResultNotes()))
         self.open_calls = of_type(message.content, "tool_use")
         self.call_ids.update(call["id"] for call in self.open_calls)
         self.steps += message.role == "assistant"
-        self.gauge = entry.get("gauge", self.gauge)
-        self.versions.tell(entry.get("files_told", {}))
+        self.gauge = entry.gauge or self.gauge
+        self.versions.tell(entry.files_told)
         if self.cwd is None and message.role == "user" and not results:  # A log without `turn` entries.
             self.request = as_blocks(message.content)
-        self._append(message, entry)
+        self._append(entry)
 
-    def _append(self, message: Message, entry: Json) -> None:
-        if from_user := entry.get("from_user"):
-            self.request = [*self.request, *as_blocks(message.content)[-from_user:]]
-        self.messages.append(message)
-        self._count(message, +1)
+    def _append(self, entry: MessageEntry) -> None:
+        if entry.from_user:
+            self.request = [*self.request, *as_blocks(entry.message.content)[-entry.from_user :]]
+        self.messages.append(entry.message)
+        self._count(entry.message, +1)
 
-    def _answer(self, call: Json, result: Json, notes: Json) -> None:
+    def _pair(self, call: Json, result: Json, notes: ResultNotes) -> None:
         content, is_error = result.get("content", ""), bool(result.get("is_error"))
         position, chars = len(self.messages), count_chars(content)
-        self.answers[call["id"]] = Answer(call, content, is_error, self.steps, position, chars, notes)
-        for view in notes.get("seen", ()):
+        self.results[call["id"]] = CallResult(call, content, is_error, self.steps, position, chars, notes)
+        for view in notes.seen:
             self.versions.record(view, call["id"], self.steps)
 
     def _trim_unfinished(self) -> None:
@@ -180,13 +188,13 @@ class Transcript:
             stub = block["type"] == "tool_result" and stubs.get(block["tool_use_id"])
             return block | {"content": stub} if stub else block
 
-        faded = [self.answers[call_id] for call_id in stubs if call_id in self.answers]
-        for answer in faded:
-            stub = stubs[answer.call["id"]]
-            for_ledger = answer.call["name"] in self.settings.keep_latest
-            content = answer.content if for_ledger else stub
-            self.answers[answer.call["id"]] = replace(answer, content=content, chars=len(stub), faded=True)
-        for position in {answer.position for answer in faded}:
+        faded = [self.results[call_id] for call_id in stubs if call_id in self.results]
+        for result in faded:
+            stub = stubs[result.call["id"]]
+            for_ledger = result.call["name"] in self.settings.keep_latest
+            content = result.content if for_ledger else stub
+            self.results[result.call["id"]] = replace(result, content=content, chars=len(stub), faded=True)
+        for position in {result.position for result in faded}:
             blocks = as_blocks(self.messages[position].content)
             self._rewrite(position, [with_stub(block) for block in blocks])
         self.versions.fade(stubs)
@@ -214,13 +222,13 @@ class Transcript:
             if self.images > keep and any(images_in(message.content)):
                 self._rewrite(position, [without_images(block) for block in as_blocks(message.content)])
 
-    def _restart(self, message: Message, entry: Json) -> None:
-        self.messages, self.answers, self.open_calls = [], {}, []
+    def _restart(self, entry: CompactionEntry) -> None:
+        self.messages, self.results, self.open_calls = [], {}, []
         self.steps = self.gauge = self.images = self._message_chars = 0
         self._report, self.compacted_since_settings = (0, 0), True
-        self.ledger = entry.get("ledger") or self.ledger
+        self.ledger = entry.ledger or self.ledger
         self.versions.fade()
-        self._append(message, entry)
+        self._append(entry)
 
     def _rewrite(self, position: int, content: list[Json]) -> None:
         """A message that is left empty keeps its place here, and is not sent."""

@@ -1,22 +1,10 @@
-"""The version table: which version of each file the model has seen, and which lines are still above."""
+"""Which version of each file the model has seen, and which of its lines are still in the context."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NotRequired, TypedDict
 
 from shadowd.jsonbytes import Json
-
-
-class FileView(TypedDict):
-    """What one result showed or wrote of a file. It is logged in the same line as that result."""
-
-    path: str  # Absolute, with symlinks resolved.
-    version: str
-    whole: NotRequired[bool]  # The model now knows all of this version.
-    lines: NotRequired[list[int]]  # A Read's first and last line.
-    total: NotRequired[int]  # How many lines that version has.
-    cut: NotRequired[bool]  # One of those lines was too long to show in full.
-    wrote: NotRequired[bool]
+from shadowd.store.entries import FileView
 
 
 @dataclass(frozen=True)
@@ -31,6 +19,8 @@ class Shown:
 
 @dataclass(frozen=True)
 class SeenFile:
+    """The version of a file that the model saw last, and how much of it."""
+
     version: str
     whole: bool = False
     ranges: tuple[tuple[int, int], ...] = ()  # All lines ever shown in full of this version, merged.
@@ -51,6 +41,8 @@ DELETED = "deleted"
 
 @dataclass
 class Versions:
+    """The files that the model has seen, by path."""
+
     files: dict[str, SeenFile] = field(default_factory=dict)
 
     def copy(self) -> "Versions":

@@ -2,39 +2,50 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from shadowd.errors import Failure
 from shadowd.jsonbytes import DECODER, Json, encode
-from shadowd.store.shapes import check_entry
-
-FORMAT = 1
+from shadowd.model.blocks import is_content
+from shadowd.model.prompt import Message
+from shadowd.store.entries import FORMAT, KINDS, Entry, MessageEntry, TurnEntry
+from shadowd.validation import problems_in
 
 _decode_at = DECODER.raw_decode
 _PUNCTUATION = re.compile(r"[ \t\r\n]*([{,:}])[ \t\r\n]*")
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
-    entry: Json
-    raw_message: bytes | None  # The exact bytes of the entry's `message`, if it has one.
-
-    @classmethod
-    def of(cls, entry: Json) -> "Line":
-        """Raises ValueError for what could not be loaded again."""
-        check_entry(entry)
-        return cls(entry, encode(entry["message"]) if "message" in entry else None)
-
-    def to_bytes(self) -> bytes:
-        if self.raw_message is None:
-            return encode(self.entry) + b"\n"
-        rest = encode({key: value for key, value in self.entry.items() if key not in ("kind", "message")})
-        tail = b"}" if rest == b"{}" else b"," + rest[1:]
-        return b'{"kind":%b,"message":%b%b\n' % (encode(self.entry["kind"]), self.raw_message, tail)
+def encode_entry(entry: Entry) -> bytes:
+    """Raises ValueError for a message that could not be loaded again."""
+    members = _as_json(entry)
+    if not isinstance(entry, MessageEntry):
+        return encode({"kind": entry.kind} | members) + b"\n"
+    if not is_content(entry.message.content):
+        raise ValueError("`message` has a malformed block")
+    rest = b"," + encode(members)[1:] if members else b"}"
+    return b'{"kind":"%b","message":%b%b\n' % (entry.kind.encode(), entry.message.raw, rest)
 
 
-def read_lines(lines: Iterable[bytes], name: str) -> Iterator[tuple[int, int, Line]]:
-    """Each entry with its line's number and end offset. A torn last line is left out."""
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if not is_dataclass(value):
+        return value
+    members = {}
+    for each in fields(value):
+        member = getattr(value, each.name)
+        default = each.default if each.default_factory is MISSING else each.default_factory()
+        if not isinstance(member, Message) and (member or member != default):
+            members[each.name] = _as_json(member)
+    return members
+
+
+def read_entries(lines: Iterable[bytes], name: str) -> Iterator[tuple[int, Entry | None]]:
+    """Each line's end offset and entry, which is None for an unknown kind. A torn last line is left out."""
     offset, damage = 0, None
     for number, data in enumerate(lines, 1):
         offset += len(data)
@@ -43,23 +54,42 @@ def read_lines(lines: Iterable[bytes], name: str) -> Iterator[tuple[int, int, Li
         if damage:
             raise damage
         try:
-            line = _parse_line(data)
+            members, raw_message = _parse_line(data)
         except (ValueError, RecursionError) as error:
-            damage = damaged(name, number, error)
+            damage = _damaged(name, number, error)
             continue
         try:
-            check_entry(line.entry)
+            entry = _validated(members, raw_message)
         except (ValueError, RecursionError) as error:  # It is whole, so it was not torn.
-            raise damaged(name, number, error) from None
-        yield number, offset, line
+            raise _damaged(name, number, error) from None
+        if isinstance(entry, TurnEntry) and entry.format > FORMAT:
+            raise Failure(f"{name} was written by a newer Shadow. Upgrade to open it.", "io_error")
+        yield offset, entry
 
 
-def damaged(name: str, number: int, error: Exception) -> Failure:
-    problem = f"{name} is damaged at line {number} ({type(error).__name__}: {error})"
+def _validated(members: Json, raw_message: bytes | None) -> Entry | None:
+    if (kind := KINDS.get(members["kind"])) is None:
+        return None
+    if issubclass(kind, MessageEntry):
+        match members.get("message"):
+            case {"role": "user" | "assistant", "content": content} if is_content(content):
+                members["message"] = Message.of(members["message"], raw_message, members.get("maker"))
+            case _:
+                raise ValueError("`message` is not a role with content")
+    return _validator(kind.kind).validate_python(members)
+
+
+@cache
+def _validator(kind: str) -> TypeAdapter[Entry]:
+    return TypeAdapter(KINDS[kind])
+
+
+def _damaged(name: str, number: int, error: Exception) -> Failure:
+    problem = f"{name} is damaged at line {number} ({problems_in(error)})"
     return Failure(f"{problem}. The file was left alone: mend that line, or start a new chat.", "io_error")
 
 
-def _parse_line(data: bytes) -> Line:
+def _parse_line(data: bytes) -> tuple[Json, bytes | None]:
     """Reads the object one member at a time, to learn where its `message` begins and ends."""
     text, position = data.decode("utf-8-sig"), 0
 
@@ -84,4 +114,4 @@ def _parse_line(data: bytes) -> Line:
         mark = punctuation(",}")
     if position < len(text) or not isinstance(entry.get("kind"), str):
         raise ValueError("not an entry with a `kind`")
-    return Line(entry, raw_message)
+    return entry, raw_message

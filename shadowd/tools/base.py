@@ -9,11 +9,13 @@ from typing import Generic, Protocol, TypeVar
 import anyio
 
 from shadowd.jsonbytes import Json
-from shadowd.protocol.events import Effect
+from shadowd.protocol.permissions import Effect
 from shadowd.redaction import Redactor
 from shadowd.service import Caller
+from shadowd.shell.spool import ResultMeta
 from shadowd.shell.tasks import Tasks
-from shadowd.store.versions import FileView, Versions
+from shadowd.store.entries import Entry, FileView
+from shadowd.store.versions import Versions
 from shadowd.validation import Schema, compact_schema
 
 A = TypeVar("A", bound=Schema)
@@ -21,10 +23,13 @@ A = TypeVar("A", bound=Schema)
 
 @dataclass(frozen=True)
 class Result:
+    """What a call came to."""
+
     content: str | list[Json]
     is_error: bool = False
-    meta: Json = field(default_factory=dict)  # For `tool.end`: exit_code, task_id, truncated, overflow_path.
+    meta: ResultMeta = field(default_factory=ResultMeta)
     seen: tuple[FileView, ...] = ()
+    ran: bool = True
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class ToolContext:
     bash_wait_ms: int
     redactor: Redactor
     versions: Versions  # Only read here: a tool changes it through `Result.seen`.
-    journal: Callable[[Json], None]  # Appends an entry to the chat's log, or raises OSError.
+    journal: Callable[[Entry], None]  # Appends an entry to the chat's log, or raises OSError.
     tasks: Tasks
     steered: anyio.Event  # Set while a steer waits.
     observer: FileObserver | None = None

@@ -14,7 +14,7 @@ from shadowd.errors import Failure, explain
 from shadowd.files.swap import FileChanged, missing_folders
 from shadowd.jsonbytes import well_formed
 from shadowd.processes.workers import WorkerLost
-from shadowd.store.versions import FileView
+from shadowd.store.entries import ChangeEndEntry, ChangeEntry, FileView
 from shadowd.tools.base import Preview, Result, ToolContext
 from shadowd.tools.file_work.changing import ChangedSinceSeen, Plan, Wanted, commit, plan
 from shadowd.tools.file_work.job import Job, NeedsWorker
@@ -122,8 +122,7 @@ async def _observed_write(job: Job, planned: Plan, context: ToolContext) -> str:
 
 async def _journalled_write(job: Job, planned: Plan, context: ToolContext) -> None:
     folders = [str(folder) for folder in missing_folders(job.path)] if planned.before is None else []
-    change = {"path": str(job.path), "before": planned.before, "after": planned.after, "folders": folders}
-    context.journal({"kind": "change", **change})
+    context.journal(ChangeEntry(str(job.path), planned.before, planned.after, tuple(folders)))
     arguments = job, planned.before, planned.after, context.caller.client.umask
     try:
         if planned.heavy:
@@ -140,4 +139,4 @@ async def _journalled_write(job: Job, planned: Plan, context: ToolContext) -> No
 
 def _log_end(context: ToolContext, *, written: bool) -> None:
     with suppress(OSError):  # Without this entry, undo looks at the file instead.
-        context.journal({"kind": "change_end", "written": written})
+        context.journal(ChangeEndEntry(written))

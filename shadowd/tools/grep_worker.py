@@ -10,10 +10,9 @@ from shadowd.errors import Failure
 from shadowd.files.globs import compile_rule, with_literal_brackets
 from shadowd.files.search import MAX_LINE_CHARS, Line, Query, RipgrepSearch
 from shadowd.files.text import BINARY_PROBE_BYTES, is_binary
-from shadowd.jsonbytes import Json
 from shadowd.redaction import Redactor
 from shadowd.shell.excerpt import Excerpt
-from shadowd.shell.spool import Spool
+from shadowd.shell.spool import ResultMeta, Spool
 
 MAX_MATCHING_FILES = 250_000  # Their names are held, to be sorted.
 LINES_PER_WRITE = 1000
@@ -38,9 +37,11 @@ class Request(NamedTuple):
     limit: int | None
 
 
-def grep(request: Request, folder: Path, call_id: str, cap: int, redactor: Redactor) -> tuple[str, Json]:
+def grep(
+    request: Request, folder: Path, call_id: str, cap: int, redactor: Redactor
+) -> tuple[str, ResultMeta]:
     spool, excerpt = Spool(folder, call_id, cap), Excerpt(cap)
-    meta: Json = {}
+    meta: ResultMeta = {}
     try:
         lines = _report(request, redactor)
         shown = islice(lines, request.limit)

@@ -6,7 +6,7 @@ import anyio.lowlevel
 
 from shadowd.jsonbytes import Json
 from shadowd.shell.excerpt import Excerpt
-from shadowd.shell.spool import Spool
+from shadowd.shell.spool import ResultMeta, Spool
 from shadowd.tools.base import Result, ToolContext
 
 CHARS_BETWEEN_PAUSES = 256 * 1024
@@ -30,9 +30,9 @@ async def capped(result: Result, context: ToolContext) -> Result:
     return replace(result, content=[*content[:first], {"type": "text", "text": text}, *others], meta=meta)
 
 
-async def _shortened(text: str, context: ToolContext) -> tuple[str, Json]:
+async def _shortened(text: str, context: ToolContext) -> tuple[str, ResultMeta]:
     spool, excerpt = Spool(context.folder, context.call_id, context.cap), Excerpt(context.cap)
-    meta: Json = {}
+    meta: ResultMeta = {}
     try:
         for start in range(0, len(text), CHARS_BETWEEN_PAUSES):
             piece = text[start : start + CHARS_BETWEEN_PAUSES]

@@ -3,6 +3,7 @@
 import os
 
 from shadowd.errors import Failure, explain
+from shadowd.shell.spool import ResultMeta
 from shadowd.shell.terminal import RedrawFilter
 from shadowd.tools.base import Result, Tool, ToolContext
 from shadowd.validation import Schema
@@ -24,7 +25,7 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         )
         raise Failure(f"There is no task {arguments.task_id!r}. {advice}")
     status = f"Stopped task {task.id}" if was_running else f"Task {task.id} had already ended"
-    meta: dict[str, object] = {"task_id": task.id}
+    meta: ResultMeta = {"task_id": task.id}
     if task.exit_code is not None:
         status, meta["exit_code"] = f"{status} (exit {task.exit_code})", task.exit_code
     return Result(f"{status}. Its last output:\n{_last_lines(task.output_path)}", meta=meta)

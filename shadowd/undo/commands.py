@@ -6,10 +6,11 @@ from pathlib import Path
 import anyio
 
 from shadowd.errors import Failure, explain
-from shadowd.jsonbytes import Json, well_formed
-from shadowd.protocol.methods import Diff, FileDiff, Undone
+from shadowd.jsonbytes import well_formed
+from shadowd.protocol.undo import Diff, FileDiff, Undone
 from shadowd.runtime import Runtime
 from shadowd.store.changes import Change, Edits
+from shadowd.store.entries import Entry, UndoEntry
 from shadowd.undo import restore
 from shadowd.undo.contents import Contents
 
@@ -25,13 +26,13 @@ async def diff(runtime: Runtime, folder: Path, edits: Edits, turn: str | None) -
     return Diff(turn=turn or found, files=files)
 
 
-async def undo(runtime: Runtime, folder: Path, edits: Edits, journal: Callable[[Json], None]) -> Undone:
+async def undo(runtime: Runtime, folder: Path, edits: Edits, journal: Callable[[Entry], None]) -> Undone:
     turn, changes = await _changes(edits, None)
     if turn is not None:
         try:
             with anyio.CancelScope(shield=True):  # A client that leaves must not leave half a turn undone.
                 await runtime.workers.run(restore.restore, Contents(folder), changes)
-                journal({"kind": "undo", "turn": turn})
+                journal(UndoEntry(turn))
         except OSError as error:
             raise Failure(
                 f"The undo stopped: {explain(error)}. Undo again to finish it.", "io_error"

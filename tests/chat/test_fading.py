@@ -1,6 +1,8 @@
 from shadowd.chat.context import fading
-from shadowd.model.blocks import result_block, user_message
-from shadowd.store.transcript import ChatSettings, Transcript
+from shadowd.model.blocks import result_block
+from shadowd.model.prompt import Message
+from shadowd.store.entries import MessageEntry, SettingsEntry, user_message
+from shadowd.store.transcript import Transcript
 from tests.support.chats import png
 
 BIG = "x" * 4000
@@ -8,19 +10,19 @@ BIG = "x" * 4000
 
 def chat(*steps, idle_steps=10):
     """Each step is (call id, tool, input, result)."""
-    entries = [ChatSettings(keep_latest=["Todo"]).to_entry()]
+    entries = [SettingsEntry(keep_latest=["Todo"])]
     for call_id, name, arguments, result in [
         *steps,
         *((f"idle{n}", "Bash", {"n": n}, "") for n in range(idle_steps)),
     ]:
         use = {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
-        entries.append({"kind": "message", "message": {"role": "assistant", "content": [use]}})
-        entries.append({"kind": "message", "message": user_message([result_block(call_id, result, False)])})
+        entries.append(MessageEntry(Message.of({"role": "assistant", "content": [use]})))
+        entries.append(MessageEntry(user_message([result_block(call_id, result, False)])))
     return Transcript().after(*entries)
 
 
 def faded(entries):
-    return [call_id for entry in entries for call_id in entry["stubs"]]
+    return [call_id for entry in entries for call_id in entry.stubs]
 
 
 def test_only_old_bulky_results_and_images_fade():
@@ -67,7 +69,7 @@ def test_pressure_fades_from_sixty_percent_down_to_forty_if_that_is_worth_the_ca
 def test_a_stub_says_what_it_was_and_fades_only_once():
     transcript = chat(("a", "Bash", {"command": "make\ntest"}, BIG))
     (entry,) = fading.at_cold_start(transcript)
-    assert entry["stubs"]["a"] == (
+    assert entry.stubs["a"] == (
         "[Faded to save context: Bash make test, 4000 characters, step 1. Call Bash again if you need it.]"
     )
     assert fading.at_cold_start(transcript.after(entry)) == []

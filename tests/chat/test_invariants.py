@@ -7,7 +7,7 @@ import anyio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shadowd.model.request import build_body
+from shadowd.model.formats.messages import Messages
 from shadowd.store.log import ChatLog
 from tests.support.chats import ECHO, entries, extends, png
 from tests.support.host import ALLOW, HOLD, Refused
@@ -112,8 +112,7 @@ occasions = st.sampled_from(["warm", "warm", "cold", "other tools", "other daemo
 def request_after_restart(folder, body):
     log = ChatLog(folder)
     anyio.run(log.refresh)
-    offer, fields = log.transcript.settings, {"max_tokens": body["max_tokens"]}
-    return build_body("fake", offer.system, offer.tools, log.transcript.messages, fields, offer.cache_mark)
+    return Messages().body("fake", log.transcript.prompt, {"max_tokens": body["max_tokens"]})
 
 
 def test_each_request_extends_the_last_and_follows_from_the_log_alone(host, serve, model, chat_folder):

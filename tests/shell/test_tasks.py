@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 from shadowd.errors import Failure
+from shadowd.store.entries import MessageEntry, TaskStartEntry, user_message
 from shadowd.tools import bash
 from tests.support.commands import KEY, Shell, written
 from tests.support.processes import ESCAPES, alive, descendants, wait_until
@@ -28,20 +29,20 @@ async def test_a_tasks_end_is_logged_announced_and_told_once(shell):
     await shell.bash("echo hello; exit 3", run_in_background=True)
     assert [task.id for task in shell.tasks.running()] == ["t1"]
     assert shell.tasks.unreported() == {}
-    await shell.tasks.wait_idle()
+    await shell.wait_idle()
     path = str(shell.context.folder / "scratch" / "tasks" / "t1.log")
     task = {"id": "t1", "command": "echo hello; exit 3", "output_path": path}
     assert shell.updates == [task | {"state": "running"}, task | {"state": "exited", "exit_code": 3}]
-    assert [entry["kind"] for entry in shell.log] == ["task_start", "task_end"]
+    assert [entry.kind for entry in shell.log] == ["task_start", "task_end"]
     note = f"Background task t1 (echo hello; exit 3) ended: exit 3. Output: {path}"
     assert shell.tasks.unreported() == reopened(shell).tasks.unreported() == {"t1": note}
     assert shell.tasks.list() == reopened(shell).tasks.list()
-    shell.journal({"kind": "message", "message": {}, "tasks_told": ["t1", "t9"]})
+    shell.journal(MessageEntry(user_message([]), tasks_told=("t1", "t9")))
     assert shell.tasks.unreported() == reopened(shell).tasks.unreported() == {}
 
 
 async def test_a_task_that_died_with_its_daemon_is_told_and_its_id_is_not_used_again(shell):
-    start = {"kind": "task_start", "id": "t1", "command": "sleep 600", "started_at": 5}
+    start = TaskStartEntry("t1", "sleep 600", 5)
     shell = Shell(shell.context.caller, shell.context.folder, [start])
     assert [(task.state, task.exit_code) for task in shell.tasks.list()] == [("stopped", None)]
     assert shell.tasks.unreported()["t1"].startswith("Background task t1 (sleep 600) ended: ")
@@ -72,7 +73,7 @@ async def test_an_interrupted_task_stop_gives_way_and_the_task_is_still_killed(s
     with anyio.move_on_after(0) as interruption:
         await shell.stop("t1")
     assert interruption.cancelled_caught
-    await shell.tasks.wait_idle()
+    await shell.wait_idle()
     assert not alive(pid)
     assert "ended: exit 137." in shell.tasks.unreported()["t1"]
 
@@ -100,17 +101,15 @@ async def test_a_stopped_turn_leaves_background_tasks_alone(shell):
     assert await shell.tasks.stop("t1")
 
 
-async def test_nothing_outlives_the_connection_and_each_end_is_logged(shell, project):
-    async with anyio.create_task_group() as connection:
-        shell.change_client(tasks=connection)
-        for number, escape in enumerate(ESCAPES.values()):
-            await shell.bash(f"exec > pid{number}; {escape}")
-        pids = [int(await written(project / f"pid{number}")) for number in range(len(ESCAPES))]
-        await shell.bash(STUBBORN, run_in_background=True)
-        pids.append(int(await written(project / "pid")))
-        await shell.bash("sleep 600", run_in_background=True)
-        assert all(map(alive, pids))
-        connection.cancel_scope.cancel()
+async def test_nothing_outlives_its_chats_stop_and_each_end_is_logged(shell, project):
+    for number, escape in enumerate(ESCAPES.values()):
+        await shell.bash(f"exec > pid{number}; {escape}")
+    pids = [int(await written(project / f"pid{number}")) for number in range(len(ESCAPES))]
+    await shell.bash(STUBBORN, run_in_background=True)
+    pids.append(int(await written(project / "pid")))
+    await shell.bash("sleep 600", run_in_background=True)
+    assert all(map(alive, pids))
+    await shell.tasks.stop_all()
     assert not any(map(alive, pids))
     assert not shell.tasks.busy
     ends = {task.id: (task.state, task.exit_code) for task in reopened(shell).tasks.list()}
@@ -170,7 +169,7 @@ async def test_a_task_whose_log_cannot_be_written_runs_and_says_so(shell):
 
 async def test_the_credential_in_a_command_is_not_logged(shell):
     await shell.bash(f"true {KEY}", run_in_background=True)
-    assert shell.log[0]["command"] == "true [redacted]"
+    assert shell.log[0].command == "true [redacted]"
 
 
 async def test_background_tasks_are_bounded(shell, monkeypatch):
@@ -182,9 +181,9 @@ async def test_background_tasks_are_bounded(shell, monkeypatch):
 
 async def test_commands_leave_no_descriptors_open(shell):
     await shell.bash("true")
-    await shell.tasks.wait_idle()
+    await shell.wait_idle()
     before = set(os.listdir("/proc/self/fd"))
     for background in (False, True):
         await shell.bash("seq 100000", run_in_background=background)
-    await shell.tasks.wait_idle()
+    await shell.wait_idle()
     assert len(os.listdir("/proc/self/fd")) <= len(before)

@@ -4,6 +4,8 @@ import os
 import pytest
 
 from shadowd.errors import Failure
+from shadowd.model.prompt import Message
+from shadowd.store.entries import MessageEntry
 from shadowd.store.log import ChatLog
 
 # As another v1 implementation might have written them: only the first five kinds, and its own spacing.
@@ -17,6 +19,7 @@ V1_LINES = [
     b'{"kind":"fade","stubs":{"a":"[Faded]"}}',
 ]
 NOTE = {"kind": "message", "message": {"role": "user", "content": "more"}}
+ENTRY = MessageEntry(Message.of(NOTE["message"]))
 
 
 async def opened(folder, data=None):
@@ -43,7 +46,7 @@ async def test_a_plain_v1_log_opens_with_its_bytes_kept(tmp_path):
 async def test_a_torn_last_line_is_ignored_and_then_removed(tmp_path, tail):
     log = await opened(tmp_path, V1_LINES[0] + tail)
     assert log.path.read_bytes() == V1_LINES[0] + tail
-    await log.commit(NOTE)
+    await log.commit(ENTRY)
     assert [json.loads(line) for line in log.path.read_bytes().splitlines()] == [
         json.loads(V1_LINES[0]),
         NOTE,
@@ -82,7 +85,7 @@ async def test_there_is_one_writer_and_the_next_sees_its_entries(tmp_path):
     await second.refresh()
     with pytest.raises(Failure, match="in use"):
         second.lock()
-    await first.commit(NOTE)
+    await first.commit(ENTRY)
     first.unlock()
     second.lock()
     await second.refresh()
@@ -93,6 +96,6 @@ async def test_what_is_committed_soon_is_written_at_once_and_synced_by_the_end(t
     log, synced = await opened(tmp_path, V1_LINES[0] + b"\n"), []
     monkeypatch.setattr("shadowd.store.log._sync_data", lambda fd: synced.append(os.fstat(fd).st_size))
     async with log.syncing():
-        log.commit_soon(NOTE)
+        log.commit_soon(ENTRY)
         assert (json.loads(log.path.read_bytes().splitlines()[-1]), synced) == (NOTE, [])
     assert synced == [log.path.stat().st_size]

@@ -35,7 +35,7 @@ class Shell:
         self.history = TaskHistory()
         for entry in log:
             self.history.apply(entry)
-        self.tasks = Tasks(self.history, folder, self.journal, self.updates.append)
+        self.tasks = Tasks(self.history, folder, self.journal, self.updates.append, lambda: None)
         self.context = tool_context(caller, folder, self.journal, self.tasks)
 
     def journal(self, entry):
@@ -43,6 +43,11 @@ class Shell:
             raise OSError(28, "No space left on device")
         self.log.append(entry)
         self.history.apply(entry)
+
+    async def wait_idle(self):
+        while self.tasks.busy:
+            await anyio.sleep(0.01)
+        await anyio.wait_all_tasks_blocked()
 
     def change(self, **changes):
         self.context = replace(self.context, **changes)

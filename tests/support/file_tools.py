@@ -1,17 +1,16 @@
 """One chat's file tools, driven as the loop drives them."""
 
-import json
 import resource
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from shadowd.chat.changed_files import changed_files
+from shadowd.chat.context.reminders import changed_files
 from shadowd.errors import Failure, explain
-from shadowd.jsonbytes import encode
 from shadowd.service import Caller
 from shadowd.shell.tasks import TaskHistory, Tasks
 from shadowd.store.changes import Edits
+from shadowd.store.entries import Entry, TurnEntry
 from shadowd.tools import edit, read, write
 from shadowd.tools.base import Preview, Result, Tool
 from shadowd.undo import commands
@@ -21,22 +20,22 @@ from tests.support.commands import tool_context
 
 class FileChat:
     def __init__(self, caller: Caller, folder: Path) -> None:
-        self.log: list[dict] = []
+        self.log: list[Entry] = []
         self.edits = Edits()
         self.step = 0
-        tasks = Tasks(TaskHistory(), folder, self.journal, lambda _: None)
+        tasks = Tasks(TaskHistory(), folder, self.journal, lambda _: None, lambda: None)
         self.context = tool_context(caller, folder, self.journal, tasks)
         self.start_turn("t1")
 
     def set(self, **fields) -> None:
         self.context = replace(self.context, **fields)
 
-    def journal(self, entry: dict) -> None:
-        self.log.append(json.loads(encode(entry)))
+    def journal(self, entry: Entry) -> None:
+        self.log.append(entry)
         self.edits.apply(self.log[-1])
 
     def start_turn(self, turn: str) -> None:
-        self.journal({"kind": "turn", "turn": turn})
+        self.journal(TurnEntry(turn, "/", 1))
 
     def restart(self, lost_entries: int = 0) -> None:
         """Rebuilds the state from the log, as if a crash had come before its last entries."""

@@ -84,7 +84,7 @@ async def test_it_returns_when_the_shell_exits_and_a_server_lives_on(shell, proj
     assert (await shell.bash(server)).content == "started"
     assert shell.tasks.busy
     await shell.bash("touch go")
-    await shell.tasks.wait_idle()
+    await shell.wait_idle()
     assert (project / "done").read_text() == "served\n"
     assert not shell.tasks.busy
 
@@ -129,7 +129,7 @@ async def test_the_credential_reaches_no_file_however_it_is_split(shell):
     split = rf"printf {KEY[:9]}; sleep 0.05; printf '\e[31m{KEY[9:]}\n'; yes {KEY} | head -20000"
     foreground = await shell.bash(split)
     await shell.bash(split, run_in_background=True)
-    await shell.tasks.wait_idle()
+    await shell.wait_idle()
     files = [path for path in shell.context.folder.rglob("*") if path.is_file()]
     assert [path.read_text() == "[redacted]\n" * 20001 for path in files] == [True, True]
     assert KEY not in repr((foreground, shell.log, shell.updates))
@@ -155,7 +155,7 @@ async def test_waiting_never_kills(shell, project, reason):
     assert result.content == f"(no output)\nStill running in the background as task t1. Output: {log}."
     assert (result.is_error, result.meta) == (False, {"task_id": "t1"})
     (project / "go").touch()
-    await shell.tasks.wait_idle()
+    await shell.wait_idle()
     assert log.read_text() == "finished\n"
 
 
@@ -189,7 +189,7 @@ async def test_a_stop_sends_term_then_kill_and_keeps_the_output(shell, project, 
         turn.cancel_scope.cancel()
     assert (results[0].content, results[0].is_error) == (f"{content}\nStopped by the user.", True)
     assert results[0].meta.get("exit_code", 137) == exit_code
-    await shell.tasks.wait_idle()
+    await shell.wait_idle()
     assert not alive(pid)
 
 

@@ -1,11 +1,13 @@
-"""Chooses old results to swap for one line each. Pure functions of the transcript."""
+"""Fading: chooses old or repeated results to swap for one line each. Pure functions of the transcript."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from shadowd.chat.repeats import REPEATED
 from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import images_in, text_of
-from shadowd.store.transcript import CHARS_PER_TOKEN, Answer, Transcript
+from shadowd.store.entries import FadeEntry
+from shadowd.store.transcript import CHARS_PER_TOKEN, CallResult, Transcript
+from shadowd.tools.base import Result
 
 BULKY_CHARS = 2000
 RECENT_STEPS = 10
@@ -14,14 +16,16 @@ FADE_DOWN_TO = 0.4
 WORTHWHILE_GAIN = 0.1  # Of the window. A fade costs the cache, and a smaller gain would not repay that.
 MAX_ARGUMENT_CHARS = 120
 _MAIN_ARGUMENTS = ("file_path", "command", "pattern", "query", "task", "symbol", "path")
+REPEATED = "Unchanged. You already have this result"
+FULL_COPIES = 2
 
 
-def at_cold_start(transcript: Transcript) -> list[Json]:
+def at_cold_start(transcript: Transcript) -> list[FadeEntry]:
     """There is no cache to lose, so all that may fade does."""
     return _entry(_eligible(transcript))
 
 
-def under_pressure(transcript: Transcript, window: int) -> list[Json]:
+def under_pressure(transcript: Transcript, window: int) -> list[FadeEntry]:
     if transcript.tokens < FADE_AT * window:
         return []
     eligible = _eligible(transcript)
@@ -30,95 +34,136 @@ def under_pressure(transcript: Transcript, window: int) -> list[Json]:
     return _entry(_enough(eligible, transcript.tokens - FADE_DOWN_TO * window))
 
 
-def after_overflow(transcript: Transcript, window: int | None) -> list[Json]:
+def after_overflow(transcript: Transcript, window: int | None) -> list[FadeEntry]:
     """The endpoint has refused the context as too long, so recent and exempt results fade too if need be."""
     eligible = _eligible(transcript)
-    chosen = {answer.call["id"] for answer in eligible}
+    chosen = {result.call["id"] for result in eligible}
     exempt = _exempt(transcript)
-    others = [answer for answer in _bulky(transcript, BULKY_CHARS) if answer.call["id"] not in chosen]
-    others.sort(key=lambda answer: (answer.call["id"] in exempt, answer.step, -answer.chars))
+    others = [result for result in _bulky(transcript, BULKY_CHARS) if result.call["id"] not in chosen]
+    others.sort(key=lambda result: (result.call["id"] in exempt, result.step, -result.chars))
     excess = transcript.tokens - FADE_AT * min(transcript.tokens, window or transcript.tokens)
     return _entry(eligible + _enough(others, excess - sum(map(_gain, eligible))))
 
 
-def everything_bulky(transcript: Transcript) -> list[Json]:
+def everything_bulky(transcript: Transcript) -> list[FadeEntry]:
     return _entry(_bulky(transcript, BULKY_CHARS // 4))
 
 
-def newest_real(transcript: Transcript, tools: Iterable[str]) -> dict[str, Answer]:
+def newest_real(transcript: Transcript, tools: Iterable[str]) -> dict[str, CallResult]:
     """The newest real result of each of these tools."""
     names = set(tools)
-    return {a.call["name"]: a for a in transcript.answers.values() if a.call["name"] in names and _is_real(a)}
+    return {a.call["name"]: a for a in transcript.results.values() if a.call["name"] in names and _is_real(a)}
 
 
-def _eligible(transcript: Transcript) -> list[Answer]:
+def _eligible(transcript: Transcript) -> list[CallResult]:
     """In the order in which they should fade."""
-    newest = {_subject(answer): answer for answer in transcript.answers.values() if _is_real(answer)}
+    newest = {_subject(result): result for result in transcript.results.values() if _is_real(result)}
     exempt = _exempt(transcript)
     old = [
-        answer
-        for answer in _bulky(transcript, BULKY_CHARS)
-        if answer.step <= transcript.steps - RECENT_STEPS and answer.call["id"] not in exempt
+        result
+        for result in _bulky(transcript, BULKY_CHARS)
+        if result.step <= transcript.steps - RECENT_STEPS and result.call["id"] not in exempt
     ]
 
-    def order(answer: Answer) -> tuple[bool, int, int]:
-        superseded = newest.get(_subject(answer), answer).position > answer.position
-        return not superseded, answer.step, -answer.chars
+    def order(result: CallResult) -> tuple[bool, int, int]:
+        superseded = newest.get(_subject(result), result).position > result.position
+        return not superseded, result.step, -result.chars
 
     return sorted(old, key=order)
 
 
 def _exempt(transcript: Transcript) -> set[str]:
-    reads = {_subject(a): a for a in transcript.answers.values() if a.call["name"] == "Read" and _is_real(a)}
+    reads = {_subject(a): a for a in transcript.results.values() if a.call["name"] == "Read" and _is_real(a)}
     kept = newest_real(transcript, transcript.settings.keep_latest)
-    return {answer.call["id"] for answer in (*reads.values(), *kept.values())}
+    return {result.call["id"] for result in (*reads.values(), *kept.values())}
 
 
-def _bulky(transcript: Transcript, chars: int) -> list[Answer]:
-    return [answer for answer in transcript.answers.values() if answer.chars >= chars and not answer.faded]
+def _bulky(transcript: Transcript, chars: int) -> list[CallResult]:
+    return [result for result in transcript.results.values() if result.chars >= chars and not result.faded]
 
 
-def _is_real(answer: Answer) -> bool:
-    pointer = isinstance(answer.content, str) and answer.content.startswith(
+def _is_real(result: CallResult) -> bool:
+    pointer = isinstance(result.content, str) and result.content.startswith(
         (REPEATED, "Unchanged since step")
     )
-    return not (answer.is_error or pointer)
+    return not (result.is_error or pointer)
 
 
-def _subject(answer: Answer) -> tuple[str, object]:
+def _subject(result: CallResult) -> tuple[str, object]:
     """Equal for two results if the later one supersedes the earlier."""
-    name, arguments = answer.call["name"], answer.call["input"]
+    name, arguments = result.call["name"], result.call["input"]
     if name == "Read":
-        seen = answer.notes.get("seen")
+        seen = result.notes.seen
         return name, seen[0]["path"] if seen else str(arguments.get("file_path"))
     return name, encode(sorted(arguments.items()))
 
 
-def _enough(answers: list[Answer], tokens: float) -> list[Answer]:
+def _enough(results: list[CallResult], tokens: float) -> list[CallResult]:
     """The first few, which together free that many tokens."""
-    for count, answer in enumerate(answers):
+    for count, result in enumerate(results):
         if tokens <= 0:
-            return answers[:count]
-        tokens -= _gain(answer)
-    return answers
+            return results[:count]
+        tokens -= _gain(result)
+    return results
 
 
-def _gain(answer: Answer) -> float:
-    return (answer.chars - len(_stub(answer))) / CHARS_PER_TOKEN
+def _gain(result: CallResult) -> float:
+    return (result.chars - len(_stub(result))) / CHARS_PER_TOKEN
 
 
-def _entry(answers: list[Answer]) -> list[Json]:
-    return [{"kind": "fade", "stubs": {a.call["id"]: _stub(a) for a in answers}}] if answers else []
+def _entry(results: list[CallResult]) -> list[FadeEntry]:
+    return [FadeEntry({each.call["id"]: _stub(each) for each in results})] if results else []
 
 
-def _stub(answer: Answer) -> str:
-    name, arguments = answer.call["name"], answer.call["input"]
+def _stub(result: CallResult) -> str:
+    name, arguments = result.call["name"], result.call["input"]
     main = next(
         (str(arguments[key]) for key in _MAIN_ARGUMENTS if key in arguments), encode(arguments).decode()
     )
     main = " ".join(main.split())
     main = main if len(main) <= MAX_ARGUMENT_CHARS else main[:MAX_ARGUMENT_CHARS] + "…"
-    size = "an image" if any(images_in(answer.content)) else f"{len(text_of(answer.content))} characters"
-    path = answer.notes.get("overflow_path")
+    size = "an image" if any(images_in(result.content)) else f"{len(text_of(result.content))} characters"
+    path = result.notes.overflow_path
     way_back = f"Read {path} for all of it" if path else f"Call {name} again if you need it"
-    return f"[Faded to save context: {name} {main}, {size}, step {answer.step}. {way_back}.]"
+    return f"[Faded to save context: {name} {main}, {size}, step {result.step}. {way_back}.]"
+
+
+@dataclass(frozen=True)
+class _Streak:
+    """The same call with the same result, in consecutive steps."""
+
+    same: tuple[object, ...]  # The call and its result.
+    length: int
+    last_full_copy: str  # That call's id.
+
+
+class Repeats:
+    """Shortens the results of a model that keeps making the same call."""
+
+    def __init__(self) -> None:
+        self._streaks: list[_Streak] = []
+
+    def shorten(
+        self, calls: list[Json], results: dict[str, Result], transcript: Transcript
+    ) -> dict[str, Result]:
+        """A step's results as the model is to get them."""
+        earlier, self._streaks, shortened = self._streaks, [], dict(results)
+        for call in calls:
+            result = results[call["id"]]
+            same = call["name"], call["input"], _substance(result), result.is_error
+            streak = next((each for each in earlier if each.same == same), _Streak(same, 0, ""))
+            copy = transcript.results.get(streak.last_full_copy)
+            if streak.length >= FULL_COPIES and copy and not copy.faded and result.ran:
+                seen = tuple(view for view in result.seen if "lines" not in view)
+                shortened[call["id"]] = Result(f"{REPEATED} (step {copy.step}).", result.is_error, seen=seen)
+            else:
+                streak = replace(streak, last_full_copy=call["id"])
+            self._streaks.append(replace(streak, length=streak.length + 1))
+        return shortened
+
+
+def _substance(result: Result) -> object:
+    """A shortened result names a file of its own, and what it leaves out may differ."""
+    if path := result.meta.get("overflow_path"):
+        return str(result.content).replace(path, ""), result.meta["checksum"]
+    return result.content

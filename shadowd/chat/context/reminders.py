@@ -1,10 +1,22 @@
-"""The block that opens a turn's message with what changed since the model last looked."""
+"""Reminders: what has changed since the model last looked, such as files, tasks and the time."""
 
+from contextlib import suppress
 from pathlib import Path
 
+import anyio
+
+from shadowd.errors import Failure
+from shadowd.redaction import Redactor
+from shadowd.runtime import Runtime
+from shadowd.store.changes import Edits
 from shadowd.store.transcript import Transcript
+from shadowd.store.versions import DELETED, SeenFile, Versions
+from shadowd.undo.compare import line_counts
+from shadowd.undo.contents import Contents
+from shadowd.undo.current import current_version
 
 WORTH_TELLING_MINUTES = 30
+COUNTING_TIMEOUT_SECONDS = 5.0
 
 
 def changes_text(transcript: Transcript, files: list[str], tasks: list[str], cwd: Path, now_ms: int) -> str:
@@ -22,3 +34,37 @@ def _duration(minutes: float) -> str:
     if minutes < 2 * 60:
         return f"{round(minutes)} minutes"
     return f"{round(minutes / 60)} hours" if minutes < 48 * 60 else f"{round(minutes / (24 * 60))} days"
+
+
+async def changed_files(
+    runtime: Runtime, folder: Path, versions: Versions, redactor: Redactor, edits: Edits
+) -> tuple[list[str], dict[str, str]]:
+    """A line for each change not yet told, and the versions to pass to `Versions.tell` once it is."""
+    files = dict(versions.files)
+    unreported = await anyio.to_thread.run_sync(_unreported, files, abandon_on_cancel=True) if files else {}
+    counts: dict[str, str] = {}
+    if seen := {path: files[path].version for path, now in unreported.items() if now != DELETED}:
+        with suppress(Failure):  # The turn does not wait long, or fail, for the sake of two numbers.
+            contents = Contents(folder, redactor)
+            counts = await runtime.workers.run(line_counts, contents, seen, timeout=COUNTING_TIMEOUT_SECONDS)
+    lines = []
+    for path, now in unreported.items():
+        if now == files[path].version:
+            what = "is again as you last saw it"
+        elif now == DELETED:
+            what = "was deleted"
+        else:
+            what = f"changed ({counts[path]})" if path in counts else "changed"
+        undone = path in edits.restored and (edits.restored[path] or DELETED) == now
+        lines.append(f"{path} {what}{': the user undid your changes' if undone else ''}.")
+    return lines, unreported
+
+
+def _unreported(files: dict[str, SeenFile]) -> dict[str, str]:
+    unreported = {}
+    for path, seen in files.items():
+        with suppress(Failure, OSError):  # Unreadable for now. The next use of it will say so.
+            now = current_version(Path(path)) or DELETED
+            if now != (seen.told or seen.version):
+                unreported[path] = now
+    return unreported

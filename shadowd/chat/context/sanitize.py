@@ -18,15 +18,14 @@ from shadowd.model.blocks import (
     text_block,
     with_usable_ids,
 )
+from shadowd.model.formats.base import ImageLimits
+from shadowd.model.prompt import Message
 from shadowd.protocol.methods import CatchupMessage
 from shadowd.redaction import Redactor
+from shadowd.store.entries import DropImagesEntry, MessageEntry
 from shadowd.store.transcript import Transcript
 from shadowd.tools.base import Result
 
-# The endpoint takes at most 100 images, and past 20 only small ones.
-MAX_IMAGES = 100
-MAX_IMAGES_OF_ANY_SIZE = 20
-SMALL_IMAGE_PIXELS = 2000
 IMAGES_KEPT = 10  # Well under the limit, so that the cached prefix is not broken at every step.
 _NOT_INPUT = (*MISPLACED["user"], "tool_result")
 _TEXT_FIELDS = ("type", "text", "citations")  # An MCP tool's text has more, which the endpoint refuses.
@@ -60,7 +59,9 @@ def clean_result(result: Result, redactor: Redactor) -> Result:
     return replace(result, content=content or "(no output)")
 
 
-def clean_catchup(messages: Sequence[CatchupMessage], taken_ids: set[str], redactor: Redactor) -> list[Json]:
+def clean_catchup(
+    messages: Sequence[CatchupMessage], taken_ids: set[str], redactor: Redactor
+) -> list[MessageEntry]:
     """Log entries for messages from elsewhere. Calls left unanswered count as interrupted."""
     entries, taken = [], set(taken_ids)
     open_calls: list[tuple[str, str]] = []  # The id that each was given, and the one that it has now.
@@ -80,20 +81,20 @@ def clean_catchup(messages: Sequence[CatchupMessage], taken_ids: set[str], redac
             open_calls = [(str(old.get("id")), new["id"]) for old, new in calls]
             taken.update(new_id for _, new_id in open_calls)
             content = blocks[0]["text"] if isinstance(message.content, str) else blocks
-            entries.append({"kind": "message", "message": {"role": message.role, "content": content}})
+            entries.append(MessageEntry(Message.of({"role": message.role, "content": content})))
     return entries
 
 
-def surplus_images(transcript: Transcript) -> list[Json]:
+def surplus_images(transcript: Transcript, limits: ImageLimits) -> list[DropImagesEntry]:
     """The entry, if one is needed, that brings the context's images within the endpoint's limits."""
-    if transcript.images <= MAX_IMAGES_OF_ANY_SIZE:
+    if transcript.images <= limits.most_of_any_size:
         return []
     images = (image for message in transcript.messages for image in images_in(message.content))
-    if transcript.images <= MAX_IMAGES and all(
-        _longest_side(image) <= SMALL_IMAGE_PIXELS for image in images
+    if transcript.images <= limits.most and all(
+        _longest_side(image) <= limits.small_pixels for image in images
     ):
         return []
-    return [{"kind": "drop_images", "count": transcript.images - IMAGES_KEPT}]
+    return [DropImagesEntry(transcript.images - IMAGES_KEPT)]
 
 
 def _scrubbed(content: Content, redactor: Redactor) -> Iterable[Json]:

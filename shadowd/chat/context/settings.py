@@ -9,12 +9,13 @@ from shadowd.chat.context import system_prompt
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json, map_strings, well_formed
 from shadowd.model.blocks import is_blank, text_block, text_of
-from shadowd.model.request import MAX_CACHE_MARKS, cache_mark, own_marks
-from shadowd.protocol.methods import HostTool, ModelCall, TurnStart
+from shadowd.model.prompt import MAX_CACHE_MARKS, cache_mark, own_marks
+from shadowd.protocol.methods import HostTool, TurnStart
+from shadowd.protocol.model import ModelCall
 from shadowd.redaction import Redactor
 from shadowd.service import Caller
+from shadowd.store.entries import SettingsEntry
 from shadowd.store.log import State
-from shadowd.store.transcript import ChatSettings
 from shadowd.tools.base import Tool
 from shadowd.tools.registry import DEFAULT_TOOLS, TOOLS
 
@@ -22,7 +23,8 @@ Offered = Mapping[str, Tool[Any] | HostTool]
 
 
 def offered_tools(params: TurnStart) -> Offered:
-    wanted = [tool.name for tool in DEFAULT_TOOLS] if params.native_tools is None else params.native_tools
+    usual = list(TOOLS) if params.code_tools else [tool.name for tool in DEFAULT_TOOLS]
+    wanted = usual if params.native_tools is None else params.native_tools
     if unknown := [name for name in wanted if name not in TOOLS]:
         raise Failure(f"native_tools: there is no {unknown[0]}. There are {', '.join(TOOLS)}.", "bad_request")
     offered: dict[str, Tool[Any] | HostTool] = {name: tool for name, tool in TOOLS.items() if name in wanted}
@@ -41,12 +43,12 @@ def host_system(params: ModelCall, redactor: Redactor) -> list[Json]:
     return _sendable(system, redactor)
 
 
-def turn_settings(params: TurnStart, offered: Offered, redactor: Redactor) -> ChatSettings:
+def turn_settings(params: TurnStart, offered: Offered, redactor: Redactor) -> SettingsEntry:
     """With the host's system prompt, if it gave one."""
     tools = [
         tool.definition if isinstance(tool, Tool) else _host_definition(tool) for tool in offered.values()
     ]
-    return ChatSettings(
+    return SettingsEntry(
         system=host_system(params, redactor),
         tools=_sendable(tools, redactor) if params.host_tools else tools,
         keep_latest=[tool.name for tool in params.host_tools if tool.keep_latest],
@@ -56,8 +58,8 @@ def turn_settings(params: TurnStart, offered: Offered, redactor: Redactor) -> Ch
 
 
 async def with_built_in_prompt(
-    settings: ChatSettings, params: TurnStart, caller: Caller, state: State, redactor: Redactor, cold: bool
-) -> ChatSettings:
+    settings: SettingsEntry, params: TurnStart, caller: Caller, state: State, redactor: Redactor, cold: bool
+) -> SettingsEntry:
     """Keeps the last prompt while the cache holds it, since a new one costs the whole cached prefix."""
     transcript, made_for = state.transcript, {"cwd": str(params.cwd), "code_intel": params.code_intel}
     last = transcript.settings

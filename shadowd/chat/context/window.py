@@ -1,14 +1,24 @@
-"""The context engine: decides between steps what to fade, when to warn, and when to compact."""
+"""The context window: logs each step's results, and keeps the transcript within the model's limit.
+
+The size of the context is the model's last count plus an estimate of what has been added since. After each
+step the window tries the new results on a copy of the transcript, and acts on the size that it finds:
+
+- at 50, 75 and 90% of the limit, it adds a line that tells the model so;
+- from 60%, old results fade (`fading.py`), if that frees enough to be worth breaking the cache;
+- from 85%, the chat is compacted (`compaction.py`).
+
+If the endpoint rejects a request as too long all the same, `make_room` does the last two at once.
+"""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shadowd.chat.context import fading
 from shadowd.chat.inbox import PendingInput
 from shadowd.chat.run import AgentRun
 from shadowd.errors import Failure
-from shadowd.jsonbytes import Json
-from shadowd.model.blocks import count_chars, result_block, text_block, user_message
+from shadowd.model.blocks import as_blocks, result_block, text_block
+from shadowd.store.entries import FadeEntry, MessageEntry, ResultNotes, user_message
 from shadowd.store.transcript import CHARS_PER_TOKEN, Transcript
 from shadowd.tools.base import Result
 
@@ -18,87 +28,88 @@ COMPACT_AT = 0.85
 
 @dataclass
 class ContextWindow:
-    """With only a thread, as in a branch, it logs results and leaves the context alone."""
+    """The context of one run. Without a `limit`, as in a branch, it only logs results."""
 
-    thread: AgentRun
-    window: int | None = None
+    run: AgentRun
+    limit: int | None = None  # In tokens.
     compact: Callable[[], Awaitable[object]] | None = None  # Set with `auto_compact`.
     late_report: Callable[[], str] = str  # Diagnostics that came after their edit's result.
     _may_compact: bool = True
 
     async def prepare(self) -> None:
-        """Before a turn's first model call. `close_step` does the same for the later ones."""
-        if self.window and self.thread.step == 0:
-            if fade := fading.under_pressure(self.thread.transcript, self.window):
-                self.thread.journal.append(*fade)
-            if self._is_full(self.thread.transcript):
+        """Makes room for a turn's first model call. `close_step` does so for the later ones."""
+        if self.limit and self.run.step == 0:
+            if fade := fading.under_pressure(self.run.transcript, self.limit):
+                self.run.log.append(*fade)
+            if self._is_full(self.run.transcript):
                 await self._try_compaction()
 
-    async def close_step(self, results: dict[str, Result], mail: PendingInput, goes_on: bool) -> None:
-        """Logs a step's results and the mail, and makes room for the next step if there is one."""
-        entry, fade = _results_entry(results), list[Json]()
-        if report := self.late_report():
-            entry["message"]["content"].append(text_block(self.thread.model.redactor.text(report)))
-        if self.window and self._needs_a_look(mail.added_to(entry), self.window):
-            draft = self.thread.transcript.after(mail.added_to(entry))
-            if goes_on and (fade := fading.under_pressure(draft, self.window)):
+    async def close_step(self, results: dict[str, Result], pending: PendingInput, goes_on: bool) -> None:
+        """Logs a step's results and the pending input, and makes room for the next step if there is one."""
+        entry, fade = _results_entry(results, self.late_report()), list[FadeEntry]()
+        if self.limit and self._nears_limit(whole := pending.added_to(entry), self.limit):
+            draft = self.run.transcript.after(whole)
+            if goes_on and (fade := fading.under_pressure(draft, self.limit)):
                 draft = draft.after(*fade)
-            entry = _with_gauge(entry, draft, self.window)
+            entry = _with_gauge(entry, draft, self.limit)
             if goes_on and self._is_full(draft):
-                await self.thread.deliver(PendingInput(), entry, *fade)
-                if not (await self._try_compaction() or self.thread.stop.requested):
-                    await self.thread.deliver(self.thread.inbox.peek(), _results_entry({}))
+                # The pending input follows the summary, so that the model gets it word for word.
+                await self.run.deliver(PendingInput(), entry, *fade)
+                if not (await self._try_compaction() or self.run.stop.requested):
+                    await self.run.deliver(self.run.inbox.peek(), _results_entry({}))
                 return
-        if mail:
-            await self.thread.deliver(mail, entry, *fade)
+        if pending:
+            await self.run.deliver(pending, entry, *fade)
         else:  # Nobody is told that it is safe, so the next model call need not wait for the disk.
-            self.thread.journal.commit_soon(entry, *fade)
+            self.run.log.commit_soon(entry, *fade)
 
     async def make_room(self) -> bool:
-        """After the endpoint refused the context as too long. Says whether it is smaller now."""
+        """After the endpoint rejected the context as too long. Says whether it is smaller now."""
         if self.compact is None:
             return False
-        if fade := fading.after_overflow(self.thread.transcript, self.window):
-            self.thread.journal.append(*fade)
-            if not self._is_full(self.thread.transcript):
+        if fade := fading.after_overflow(self.run.transcript, self.limit):
+            self.run.log.append(*fade)
+            if not self._is_full(self.run.transcript):
                 return True
         return await self._try_compaction() or bool(fade)
 
-    def _needs_a_look(self, entry: Json, window: int) -> bool:
-        """Most steps are far from any limit, and are spared the copying of their context."""
-        tokens = self.thread.transcript.tokens + count_chars(entry["message"]["content"]) / CHARS_PER_TOKEN
-        return 100 * (tokens + 1) >= min(GAUGE_LEVELS) * window
+    def _nears_limit(self, entry: MessageEntry, limit: int) -> bool:
+        """Most steps are far from it, and are spared the copying of their context."""
+        tokens = self.run.transcript.tokens + entry.message.chars / CHARS_PER_TOKEN
+        return 100 * (tokens + 1) >= min(GAUGE_LEVELS) * limit
 
     def _is_full(self, transcript: Transcript) -> bool:
-        return bool(self.window and transcript.tokens >= COMPACT_AT * self.window)
+        return bool(self.limit and transcript.tokens >= COMPACT_AT * self.limit)
 
     async def _try_compaction(self) -> bool:
         """One that fails, or leaves the context full, is this turn's last. So compaction cannot loop."""
-        if self.compact is None or not self._may_compact or len(self.thread.transcript.messages) < 2:
+        if self.compact is None or not self._may_compact or len(self.run.transcript.messages) < 2:
             return False
         try:
             await self.compact()
         except Failure:
             self._may_compact = False
             return False
-        self._may_compact = not self._is_full(self.thread.transcript)
+        self._may_compact = not self._is_full(self.run.transcript)
         return True
 
 
-def _results_entry(results: dict[str, Result]) -> Json:
+def _results_entry(results: dict[str, Result], report: str = "") -> MessageEntry:
     blocks = [result_block(call_id, result.content, result.is_error) for call_id, result in results.items()]
-    notes = {}
-    for call_id, result in results.items():
-        facts = {"seen": result.seen, "overflow_path": result.meta.get("overflow_path")}
-        if known := {name: fact for name, fact in facts.items() if fact}:
-            notes[call_id] = known
-    return {"kind": "message", "message": user_message(blocks)} | ({"notes": notes} if notes else {})
+    notes = {
+        call_id: ResultNotes(result.seen, result.meta.get("overflow_path"))
+        for call_id, result in results.items()
+        if result.seen or "overflow_path" in result.meta
+    }
+    return MessageEntry(user_message([*blocks, text_block(report)] if report else blocks), notes=notes)
 
 
-def _with_gauge(entry: Json, transcript: Transcript, window: int) -> Json:
-    percent = 100 * transcript.tokens // window
+def _with_gauge(entry: MessageEntry, transcript: Transcript, limit: int) -> MessageEntry:
+    percent = 100 * transcript.tokens // limit
     level = next((level for level in GAUGE_LEVELS if transcript.gauge < level <= percent), None)
     if level is None:
         return entry
-    line = f"Context: {percent}% used ({round(transcript.tokens / 1000)}k of {round(window / 1000)}k tokens)."
-    return entry | {"message": user_message([*entry["message"]["content"], text_block(line)]), "gauge": level}
+    line = f"Context: {percent}% used ({round(transcript.tokens / 1000)}k of {round(limit / 1000)}k tokens)."
+    return replace(
+        entry, message=user_message([*as_blocks(entry.message.content), text_block(line)]), gauge=level
+    )

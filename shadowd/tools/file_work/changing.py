@@ -12,7 +12,8 @@ from shadowd.files.document import Document
 from shadowd.files.regular import no_such_file, open_regular, read_up_to, require_writable
 from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.redaction import REDACTED
-from shadowd.store.versions import FileView, SeenFile
+from shadowd.store.entries import FileView
+from shadowd.store.versions import SeenFile
 from shadowd.tools.file_work.job import MAX_INLINE_BYTES, Job, numbered
 from shadowd.tools.file_work.replacing import Replacement, apply_all
 from shadowd.undo.contents import MAX_HASHED_BYTES, version_of

@@ -14,7 +14,7 @@ from shadowd.files.lines import LineIndex
 from shadowd.files.regular import no_such_file, open_regular, read_up_to
 from shadowd.files.text import BINARY_PROBE_BYTES, decode, is_binary, with_newlines
 from shadowd.jsonbytes import Json
-from shadowd.store.versions import FileView
+from shadowd.store.entries import FileView
 from shadowd.tools.file_work.job import MAX_LINE_CHARS, Job, numbered
 from shadowd.undo.contents import MAX_HASHED_BYTES, stamp_of, version_of
 from shadowd.undo.current import is_settled

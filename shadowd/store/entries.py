@@ -1,0 +1,172 @@
+"""The entries of a chat's log, one type for each `kind`. A field at an empty default is not written."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, NotRequired
+
+from pydantic import Field, InstanceOf
+from typing_extensions import TypedDict  # pydantic cannot read the standard one before Python 3.12.
+
+from shadowd.jsonbytes import MAX_NUMBER, Json
+from shadowd.model.prompt import Message
+from shadowd.protocol.methods import TaskState
+
+FORMAT = 1
+
+Number = Annotated[int, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+Real = Number | Annotated[float, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+
+KINDS: dict[str, type["Entry"]] = {}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of the log. A subclass names its `kind` in its `class` statement."""
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind, KINDS[kind] = kind, cls
+
+
+class FileView(TypedDict):
+    """What one result showed or wrote of a file."""
+
+    path: str  # Absolute, with symlinks resolved.
+    version: str
+    whole: NotRequired[bool]  # The model now knows all of this version.
+    lines: NotRequired[
+        Annotated[list[Number], Field(min_length=2, max_length=2)]
+    ]  # A Read's first and last line.
+    total: NotRequired[int]  # How many lines that version has.
+    cut: NotRequired[bool]  # One of those lines was too long to show in full.
+    wrote: NotRequired[bool]
+
+
+@dataclass(frozen=True)
+class ResultNotes:
+    """What is logged beside a call's result, and is not sent to the model."""
+
+    seen: tuple[FileView, ...] = ()
+    overflow_path: str | None = None
+
+
+@dataclass(frozen=True)
+class TurnEntry(Entry, kind="turn"):
+    """The start of a turn."""
+
+    turn: str
+    cwd: str
+    format: Number
+
+
+@dataclass(frozen=True)
+class SettingsEntry(Entry, kind="settings"):
+    """What a request holds beside its messages, and what the context window needs to know of it."""
+
+    system: list[Json] = field(default_factory=list)
+    tools: list[Json] = field(default_factory=list)
+    keep_latest: list[str] = field(default_factory=list)
+    cap: Number = 30_000
+    cache_mark: Json | None = field(default_factory=lambda: {"type": "ephemeral"})
+    built_in: Json | None = None  # What the built-in prompt was made for, if `system` is that.
+
+
+@dataclass(frozen=True)
+class MessageEntry(Entry, kind="message"):
+    """A message, in the bytes that are sent."""
+
+    message: InstanceOf[Message]
+    from_user: Number = 0  # How many of its last blocks the user wrote.
+    notes: dict[str, ResultNotes] = field(default_factory=dict)  # By call id.
+    gauge: Number = 0  # The level of the context's use, in percent, that it warns of.
+    files_told: dict[str, str] = field(default_factory=dict)  # Changed files that it reports, with versions.
+    tasks_told: tuple[str, ...] = ()  # Ended tasks that it reports.
+    maker: str | None = None  # The format, host and model that its opaque blocks can go back to.
+
+
+@dataclass(frozen=True)
+class CompactionEntry(MessageEntry, kind="compaction"):
+    """A message from which the context starts afresh."""
+
+    ledger: Json | None = None
+
+
+@dataclass(frozen=True)
+class ModelCallEntry(Entry, kind="model_call"):
+    """The end of a model call."""
+
+    at: Real  # Epoch milliseconds.
+    tokens: Real | None = None  # The context's size, as the endpoint counted it.
+
+
+@dataclass(frozen=True)
+class CursorEntry(Entry, kind="cursor"):
+    """The host's bookmark."""
+
+    cursor: Any
+
+
+@dataclass(frozen=True)
+class FadeEntry(Entry, kind="fade"):
+    """Results that are sent as one line each from now on."""
+
+    stubs: dict[str, str]  # By call id.
+
+
+@dataclass(frozen=True)
+class DropThinkingEntry(Entry, kind="drop_thinking"):
+    """All thinking so far is left out of requests."""
+
+
+@dataclass(frozen=True)
+class DropImagesEntry(Entry, kind="drop_images"):
+    """The oldest images are left out of requests."""
+
+    count: Number
+
+
+@dataclass(frozen=True)
+class TaskStartEntry(Entry, kind="task_start"):
+    """A command has become a background task."""
+
+    id: str
+    command: str
+    started_at: Number
+
+
+@dataclass(frozen=True)
+class TaskEndEntry(Entry, kind="task_end"):
+    """A background task has ended."""
+
+    id: str
+    state: TaskState
+    exit_code: Number | None
+    told: bool = False  # The model knows, since it stopped the task.
+
+
+@dataclass(frozen=True)
+class ChangeEntry(Entry, kind="change"):
+    """A file is about to be written. `before` and `after` are versions of its content."""
+
+    path: str
+    before: str | None  # None if there was no such file.
+    after: str
+    folders: tuple[str, ...]  # Made for it.
+
+
+@dataclass(frozen=True)
+class ChangeEndEntry(Entry, kind="change_end"):
+    """How the latest `change` ended."""
+
+    written: bool
+
+
+@dataclass(frozen=True)
+class UndoEntry(Entry, kind="undo"):
+    """A turn's files have been restored."""
+
+    turn: str
+
+
+def user_message(blocks: list[Json]) -> Message:
+    return Message.of({"role": "user", "content": blocks})
