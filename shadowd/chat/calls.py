@@ -162,7 +162,8 @@ class Calls:
         if verdict.input is not None and verdict.input != call["input"]:
             call, preview, fault = call | {"input": verdict.input}, None, None
 
-        start = ToolStart(step=self._run.step, call=call, native=True, effect=tool.effect) | _shown(preview)
+        start = ToolStart(step=self._run.step, call=call, native=True, effect=tool.effect)
+        _add_preview(start, preview)
         self._run.events.notify("tool.start", start)
         started, result = time.monotonic(), STOPPED
         try:
@@ -197,7 +198,8 @@ class Calls:
         error: str | None,
         question: Question | None,
     ) -> Decision:
-        check = ToolCheck(step=self._run.step, call=call, effect=tool.effect) | _shown(preview)
+        check = ToolCheck(step=self._run.step, call=call, effect=tool.effect)
+        _add_preview(check, preview)
         if error:
             check["error"] = error
         if question:
@@ -223,11 +225,11 @@ class Calls:
         )
 
 
-def _shown(preview: Preview | None) -> Previewed:
-    shown = Previewed(path=str(preview.path)) if preview else Previewed()
+def _add_preview(event: Previewed, preview: Preview | None) -> None:
+    if preview:
+        event["path"] = str(preview.path)
     if preview and preview.diff is not None:
-        shown["diff"] = preview.diff
-    return shown
+        event["diff"] = preview.diff
 
 
 def _arguments(tool: Tool[Any], call: Call) -> Any:

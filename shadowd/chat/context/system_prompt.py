@@ -12,7 +12,7 @@ from shadowd.errors import Failure, explain
 from shadowd.files.project import project_root
 from shadowd.files.secret import is_secret
 from shadowd.files.text import decode, is_binary, with_newlines
-from shadowd.project.memory import trusted_notes
+from shadowd.project.notes import trusted_notes
 from shadowd.service import Caller
 
 MAX_INSTRUCTION_BYTES = 64 * 1024
