@@ -115,7 +115,7 @@ async def compare(agent: Agent, chat: FileChat, file: str, good: str, bad: str) 
         async with server_for(agent.caller, path, [path]) as client:
             start = time.perf_counter()
             client.documents.change(path, text)
-            await client.verdicts(documents)
+            await client.reports(documents)
             return time.perf_counter() - start
 
     async def ours(name: str) -> float:

@@ -29,7 +29,7 @@ from shadowd.index import chunks
 from shadowd.runtime import open_runtime
 from shadowd.service import Caller, Client
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.semantic.loader import meaning_for
+from shadowd.workspace.services.search import semantic_search_for
 from tests.support.gguf_models import LLAMA_SERVER, embedding_model
 from tests.support.llama import configure
 from tests.support.processes import wait_until
@@ -48,14 +48,14 @@ async def through_shadow(folder: Path) -> tuple[float, list[str]]:
     async with open_runtime(folders) as runtime, anyio.create_task_group() as tasks:
         caller = Caller(runtime, Client("benchmark", os.environ, 0o022, tasks), project)
         model = await install_file(folders, embedding_model(), ())
-        index, meaning = await index_for(caller), await meaning_for(caller)
-        await index.fill()
+        index, semantic = await index_for(caller), await semantic_search_for(caller)
+        await index.build()
         found = await index.read(chunks.load, (await index.read(chunks.listing, MAX_VECTORS)).ids)
-        await meaning.engine.embedder.embed(launch_for(caller), ["warm"])
+        await semantic.engine.embedder.embed(launch_for(caller), ["warm"])
         started = time.perf_counter()
-        await meaning.project(index).start_filling(caller).wait()
+        await semantic.project(index).start_embedding(caller).wait()
         seconds = time.perf_counter() - started
-        assert (await meaning.project(index).coverage(model)).embedded == len(found)
+        assert (await semantic.project(index).coverage(model))[0] == len(found)
     return seconds, [model.input.document(chunk.text) for chunk in found]
 
 
@@ -91,16 +91,17 @@ def embedding() -> None:
     )
 
 
-def ranking(dimensions: int) -> None:
+async def ranking(dimensions: int) -> None:
     matrix = np.random.default_rng(0).standard_normal((MAX_VECTORS, dimensions), np.float32)
     digests, query = [row.to_bytes(chunks.DIGEST_BYTES) for row in range(MAX_VECTORS)], matrix[0].copy()
     with tempfile.TemporaryDirectory() as folder:
         store = VectorStore(Folders.from_env({"SHADOW_PROFILE": folder}))
-        store.add("model", dict(zip(digests, map(bytes, matrix), strict=True)))
+        await store.add("model", dict(zip(digests, map(bytes, matrix), strict=True)))
         table = VectorTable(store, "model")
-        loading = timed(lambda: table.place(digests))
-        rows = table.place(digests)
-        store.close()
+        started = time.perf_counter()
+        rows = await table.place(digests)
+        loading = time.perf_counter() - started
+        await store.aclose()
     assert table.nearest(rows, bytes(query), 50)[0] == 0
     pairs = [
         (timed(lambda: table.nearest(rows, bytes(query), 50)), timed(lambda: matrix @ query))
@@ -121,7 +122,7 @@ def timed(work: Callable[[], object]) -> float:
 
 if __name__ == "__main__":
     if "embedding" not in sys.argv[1:]:
-        ranking(384)
-        ranking(768)
+        anyio.run(ranking, 384)
+        anyio.run(ranking, 768)
     if "ranking" not in sys.argv[1:]:
         embedding()

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from shadowd.embeddings.launch import Launch
-from shadowd.embeddings.server import Server, open_server
+from shadowd.embeddings.launch import LlamaLaunch
+from shadowd.embeddings.server import LlamaServer, open_server
 from shadowd.errors import Failure, explain
 from shadowd.processes.children import Processes
 
@@ -20,22 +20,24 @@ FREE_FAILURES = 1
 
 @dataclass
 class _Request:
-    launch: Launch
+    """Texts waiting for their vectors."""
+
+    launch: LlamaLaunch
     texts: Sequence[str]
     answered: anyio.Event = field(default_factory=anyio.Event)
     outcome: list[bytes] | Failure = field(default_factory=lambda: Failure("llama-server was stopped"))
 
 
 class Embedder:
-    """Requests are carried out by `run`, so a caller that gives up cannot hide a hung server."""
+    """A queue of texts to embed. `run` works it off, so a caller that gives up cannot hide a hung server."""
 
     def __init__(self, processes: Processes, on_idle: Callable[[], None]) -> None:
         self.last_error: str | None = None
         self.gpu_error: str | None = None  # Why the CPU is used, if the start with GPU layers failed.
         self._processes, self._on_idle = processes, on_idle
         self._submit, self._requests = anyio.create_memory_object_stream[_Request]()
-        self._launch: Launch | None = None
-        self._server: Server | None = None
+        self._launch: LlamaLaunch | None = None
+        self._server: LlamaServer | None = None
         self._current: _Request | None = None
         self._busy_since = math.inf
         self._failures, self._paused_until = 0, -math.inf
@@ -50,7 +52,7 @@ class Embedder:
         """How long the request in hand has taken so far."""
         return max(anyio.current_time() - self._busy_since, 0)
 
-    async def embed(self, launch: Launch, texts: Sequence[str]) -> list[bytes]:
+    async def embed(self, launch: LlamaLaunch, texts: Sequence[str]) -> list[bytes]:
         request = _Request(launch, texts)
         await self._submit.send(request)
         await request.answered.wait()
@@ -104,7 +106,7 @@ class Embedder:
         return self._current
 
     @asynccontextmanager
-    async def _start(self, launch: Launch) -> AsyncIterator[Server]:
+    async def _start(self, launch: LlamaLaunch) -> AsyncIterator[LlamaServer]:
         async with AsyncExitStack() as stack:
             gpu_error = None
             try:

@@ -19,8 +19,8 @@ _KEPT_VARIABLES = (
 
 
 @dataclass(frozen=True)
-class Launch:
-    """Launches that are equal share a server, which keeps the PATH and environment of the first."""
+class LlamaLaunch:
+    """How to start llama-server. Equal launches share a server, with the environment of the first."""
 
     model: InstalledModel
     configured_program: str
@@ -28,7 +28,7 @@ class Launch:
     env: Mapping[str, str] = field(compare=False, repr=False)
 
 
-def launch_for(caller: Caller) -> Launch:
+def launch_for(caller: Caller) -> LlamaLaunch:
     """Fails with the reason, and the remedy, if this caller cannot search by meaning."""
     settings = caller.runtime.settings().code_intel
     if not settings.semantic_search:
@@ -39,7 +39,7 @@ def launch_for(caller: Caller) -> Launch:
     path = os.pathsep.join(map(str, trusted_path(env, project)))
     # Threads that spin while they wait would take the cores that a low priority is meant to leave.
     server_env = {"PATH": path, "OMP_WAIT_POLICY": "PASSIVE", **kept}
-    return Launch(model, settings.llama_server, find_llama_server(settings, env, project), server_env)
+    return LlamaLaunch(model, settings.llama_server, find_llama_server(settings, env, project), server_env)
 
 
 def find_llama_server(settings: CodeIntel, env: Mapping[str, str], project: Path) -> Path:

@@ -29,7 +29,7 @@ class InputFormat:
 
 
 @dataclass(frozen=True)
-class Pin:
+class PinnedModel:
     """One exact file on Hugging Face."""
 
     id: str
@@ -44,7 +44,7 @@ class Pin:
 PINS = {
     pin.id: pin
     for pin in (
-        Pin(
+        PinnedModel(
             id="bge-small",
             repository="CompendiumLabs/bge-small-en-v1.5-gguf",
             commit="d32f8c040ea3b516330eeb75b72bcc2d3a780ab7",
@@ -53,7 +53,7 @@ PINS = {
             sha256="ec38e8da142596baa913124ae50550de284b6916bf59577ef2f0cb9660c2f514",
             input=InputFormat(1200, "Represent this sentence for searching relevant passages: "),
         ),
-        Pin(
+        PinnedModel(
             id="nomic",
             repository="nomic-ai/nomic-embed-text-v1.5-GGUF",
             commit="0188c9bf409793f810680a5a431e7b899c46104c",
@@ -68,7 +68,7 @@ PINS = {
 
 @dataclass(frozen=True)
 class InstalledModel:
-    """The file's name holds both fields, so that one rename installs a model."""
+    """A model on disk. The file's name holds its id and fingerprint, so that one rename installs it."""
 
     id: str
     fingerprint: str  # The start of its SHA-256. Vectors are kept by this, since an id can be reused.
@@ -84,7 +84,7 @@ class InstalledModel:
         return pin.input if pin else InputFormat()
 
 
-def pin_with(fingerprint: str) -> Pin | None:
+def pin_with(fingerprint: str) -> PinnedModel | None:
     return next((pin for pin in PINS.values() if pin.sha256.startswith(fingerprint)), None)
 
 

@@ -14,7 +14,7 @@ import anyio
 import httpx
 
 from shadowd import jsonbytes
-from shadowd.embeddings.launch import Launch
+from shadowd.embeddings.launch import LlamaLaunch
 from shadowd.errors import Failure, explain
 from shadowd.processes.children import Child, Processes
 
@@ -38,7 +38,9 @@ _ON_CPU = ["--n-gpu-layers", "0", "--device", "none"]
 _LOG_PREFIX = re.compile(r"^[\d.]+ [A-Z] ")
 
 
-class Server:
+class LlamaServer:
+    """A running llama-server, reached over its socket."""
+
     def __init__(self, child: Child, http: httpx.AsyncClient) -> None:
         self.child = child
         self.ended = anyio.Event()
@@ -48,24 +50,26 @@ class Server:
 
     async def embed(self, texts: Sequence[str]) -> list[bytes]:
         """A unit vector of float32 for each text. What does not fit the model's window is cut off."""
-        async with self._explained(ANSWER_TIMEOUT_SECONDS, "answer"):
-            inputs = [await self._fitted(jsonbytes.well_formed(text)) for text in texts]
-            answer = await self._ask("/v1/embeddings", {"input": inputs, "encoding_format": "base64"})
+        async with self._as_failure(ANSWER_TIMEOUT_SECONDS, "answer"):
+            inputs = [await self._truncated(jsonbytes.well_formed(text)) for text in texts]
+            answer = await self._request("/v1/embeddings", {"input": inputs, "encoding_format": "base64"})
             vectors = {item["index"]: base64.b64decode(item["embedding"]) for item in answer["data"]}
             return [vectors[index] for index in range(len(texts))]
 
-    async def _fitted(self, text: str) -> str | list[int]:
+    async def _truncated(self, text: str) -> str | list[int]:
         if 2 * len(text.encode()) < self._max_tokens:  # Too short to need counting.
             return text
-        tokens: list[int] = (await self._ask("/tokenize", {"content": text, "add_special": True}))["tokens"]
+        tokens: list[int] = (await self._request("/tokenize", {"content": text, "add_special": True}))[
+            "tokens"
+        ]
         # The last token closes the input, and the model needs it.
         return tokens[:-1][: self._max_tokens - 2] + tokens[-1:]
 
     async def wait_until_ready(self) -> None:
-        async with self._explained(START_TIMEOUT_SECONDS, "start"):
+        async with self._as_failure(START_TIMEOUT_SECONDS, "start"):
             while not await self._healthy():
                 await anyio.sleep(START_POLL_SECONDS)
-            window = (await self._ask("/v1/models"))["data"][0]["meta"]["n_ctx_train"]
+            window = (await self._request("/v1/models"))["data"][0]["meta"]["n_ctx_train"]
             self._max_tokens = min(window, MAX_TOKENS)
         await self.embed(["ready"])  # A broken GPU driver may load the model, and fail only here.
 
@@ -77,7 +81,7 @@ class Server:
                 raise
             return False
 
-    async def _ask(self, path: str, body: object = None) -> Any:
+    async def _request(self, path: str, body: object = None) -> Any:
         response = await self._http.request("GET" if body is None else "POST", path, json=body)
         if not response.is_success:
             message = response.json()["error"]["message"]
@@ -87,7 +91,7 @@ class Server:
         return response.json()
 
     @asynccontextmanager
-    async def _explained(self, seconds: float, action: str) -> AsyncIterator[None]:
+    async def _as_failure(self, seconds: float, action: str) -> AsyncIterator[None]:
         """Bounds an exchange, and turns each way that it can go wrong into a `Failure`."""
         try:
             with anyio.fail_after(seconds):
@@ -97,12 +101,12 @@ class Server:
         except httpx.HTTPError as error:
             with anyio.move_on_after(STDERR_TAIL_SECONDS):
                 await self.ended.wait()
-                raise Failure(self._cause_of_death()) from None
+                raise Failure(self._exit_reason()) from None
             raise Failure(f"llama-server could not be reached ({explain(error)})") from None
         except (ValueError, LookupError, TypeError):
             raise Failure("llama-server's answer made no sense; it may need an update") from None
 
-    def _cause_of_death(self) -> str:
+    def _exit_reason(self) -> str:
         lines = self._log.decode(errors="replace").splitlines()
         errors = [_LOG_PREFIX.sub("", line) for line in lines if re.search(r"(?i)\berror\b|assert", line)]
         reason = f" ({errors[0].strip()[:MAX_REASON_CHARS]})" if errors else ""
@@ -117,7 +121,7 @@ class Server:
 
 
 @asynccontextmanager
-async def open_server(processes: Processes, launch: Launch, *, gpu: bool) -> AsyncIterator[Server]:
+async def open_server(processes: Processes, launch: LlamaLaunch, *, gpu: bool) -> AsyncIterator[LlamaServer]:
     """A server that has loaded its model. It listens in a folder that only this user can enter."""
     key = secrets.token_urlsafe()
     async with AsyncExitStack() as stack:
@@ -138,7 +142,7 @@ async def open_server(processes: Processes, launch: Launch, *, gpu: bool) -> Asy
             headers={"Authorization": f"Bearer {key}", "Connection": "close"},
             timeout=None,
         )
-        server = Server(child, await stack.enter_async_context(http))
+        server = LlamaServer(child, await stack.enter_async_context(http))
         tasks = await stack.enter_async_context(anyio.create_task_group())
         stack.callback(tasks.cancel_scope.cancel)
         tasks.start_soon(server.follow)

@@ -1,12 +1,13 @@
-"""One model's vectors in memory, and ranking by cosine. All of it blocks, and numpy releases the GIL."""
+"""One model's vectors in memory, and ranking by cosine."""
 
-import threading
 from collections.abc import Mapping, Sequence
+from itertools import count
 
+import anyio
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowd.embeddings.store import MAX_VECTORS, VectorStore
+from shadowd.embeddings.store import DIGESTS_PER_QUERY, MAX_VECTORS, VectorStore
 
 MAX_ROWS = 2 * MAX_VECTORS  # Room for one project of the largest size, and for its edits or a neighbour.
 
@@ -14,7 +15,7 @@ Rows = NDArray[np.intp]
 
 
 class VectorTable:
-    """Gives each digest a row for good, whether or not it has a vector yet. Projects share rows."""
+    """A matrix with a lasting row for each digest, whether or not it has a vector. Projects share rows."""
 
     def __init__(self, store: VectorStore, model: str) -> None:
         self.model = model
@@ -22,28 +23,26 @@ class VectorTable:
         self._rows: dict[bytes, int] = {}
         self._filled = np.zeros(MAX_ROWS, bool)
         self._matrix: NDArray[np.float32] | None = None
-        self._writing = threading.RLock()
+        self._placing = anyio.Lock()
 
-    def place(self, digests: Sequence[bytes]) -> Rows | None:
+    async def place(self, digests: Sequence[bytes]) -> Rows | None:
         """The row of each digest, with its stored vector loaded. None if the table is too full."""
-        with self._writing:
+        async with self._placing:
             new = [digest for digest in dict.fromkeys(digests) if digest not in self._rows]
             if len(self._rows) + len(new) > MAX_ROWS:
                 return None
-            self._rows.update({digest: row for row, digest in enumerate(new, len(self._rows))})
-            self.load(new)
+            self._rows.update(zip(new, count(len(self._rows))))
+            with anyio.CancelScope(shield=True):  # Nobody else would load these.
+                await self.load(new)
         return np.fromiter(map(self._rows.__getitem__, digests), np.intp, len(digests))
 
-    def load(self, digests: Sequence[bytes]) -> set[bytes]:
-        """Reads placed digests from the store, and tells which of them it had."""
-        found: set[bytes] = set()
-        for vectors in self._store.get(self.model, digests):
-            self._fill(vectors)
-            found.update(vectors)
-        return found
+    async def load(self, digests: Sequence[bytes]) -> None:
+        """Reads placed digests from the store."""
+        for start in range(0, len(digests), DIGESTS_PER_QUERY):
+            self._fill(await self._store.get(self.model, digests[start : start + DIGESTS_PER_QUERY]))
 
-    def add(self, vectors: Mapping[bytes, bytes]) -> None:
-        self._store.add(self.model, vectors)
+    async def add(self, vectors: Mapping[bytes, bytes]) -> None:
+        await self._store.add(self.model, vectors)
         self._fill(vectors)
 
     def has(self, digest: bytes) -> bool:
@@ -54,10 +53,10 @@ class VectorTable:
         return np.flatnonzero(~self._filled[rows])
 
     def nearest(self, rows: Rows, query: bytes, limit: int) -> list[int]:
-        """The positions in `rows` whose vectors are most like the query's, nearest first."""
+        """The positions in `rows` whose vectors are most like the query's, nearest first. It blocks."""
         if self._matrix is None or not len(rows):
             return []
-        filled = self._filled[rows]  # Read first, as another thread may be adding vectors.
+        filled = self._filled[rows]  # Read first, as the event loop may be adding vectors.
         cosines = (self._matrix[: len(self._rows)] @ _numbers(query))[rows]
         cosines[~filled] = -np.inf
         cut = max(len(rows) - limit, 0)
@@ -69,11 +68,10 @@ class VectorTable:
             return
         block = _numbers(b"".join(vectors.values())).reshape(len(vectors), -1)
         rows = [self._rows[digest] for digest in vectors]
-        with self._writing:
-            if self._matrix is None:  # Its pages take no memory until they are written.
-                self._matrix = np.zeros((MAX_ROWS, block.shape[1]), np.float32)
-            self._matrix[rows] = block
-            self._filled[rows] = True
+        if self._matrix is None:  # Its pages take no memory until they are written.
+            self._matrix = np.zeros((MAX_ROWS, block.shape[1]), np.float32)
+        self._matrix[rows] = block
+        self._filled[rows] = True
 
 
 def _numbers(data: bytes) -> NDArray[np.float32]:

@@ -19,6 +19,8 @@ _PARAGRAPH_END = re.compile(rb"\n[^\S\n]*\n(?=[^\S\n]*\S)")
 
 
 class Span(NamedTuple):
+    """Where a chunk lies in its file, in lines and in bytes."""
+
     start_line: int
     end_line: int
     start: int
@@ -26,6 +28,8 @@ class Span(NamedTuple):
 
 
 class Chunk(NamedTuple):
+    """A stored chunk, with its text."""
+
     id: int
     path: str
     start_line: int
@@ -34,7 +38,9 @@ class Chunk(NamedTuple):
     digest: bytes  # Of the text alone, so a rename keeps it.
 
 
-class Listing(NamedTuple):
+class ChunkList(NamedTuple):
+    """Chunks without their text, packed to pass cheaply between processes."""
+
     ids: "array[int]"
     digests: bytes  # One after another, in the order of `ids`.
     total: int
@@ -43,11 +49,11 @@ class Listing(NamedTuple):
 def cut(source: bytes, definition_offsets: Sequence[int]) -> Iterator[Span]:
     """Cuts before definitions, else between paragraphs, and within either only if it is too long."""
     if definition_offsets:
-        seams = sorted(_with_preamble(source, offset) for offset in definition_offsets)
+        boundaries = sorted(_with_preamble(source, offset) for offset in definition_offsets)
     else:
-        seams = [blank.end() for blank in _PARAGRAPH_END.finditer(source)]
+        boundaries = [blank.end() for blank in _PARAGRAPH_END.finditer(source)]
     line = 1
-    for start, end in pairwise(_cuts(source, [*seams, len(source)])):
+    for start, end in pairwise(_cuts(source, [*boundaries, len(source)])):
         last_line = line + source.count(b"\n", start, end - 1)
         if not source[start:end].isspace():
             yield Span(line, last_line, start, end)
@@ -59,15 +65,15 @@ def digest(text: bytes) -> bytes:
     return blake2b(text.rstrip(), digest_size=DIGEST_BYTES).digest()
 
 
-def _cuts(source: bytes, seams: list[int]) -> Iterator[int]:
+def _cuts(source: bytes, boundaries: list[int]) -> Iterator[int]:
     yield (at := 0)
     while at < len(source):
-        nearest, beyond = bisect_right(seams, at), bisect_right(seams, at + CHUNK_BYTES)
+        nearest, beyond = bisect_right(boundaries, at), bisect_right(boundaries, at + CHUNK_BYTES)
         if beyond > nearest:
-            yield (at := seams[beyond - 1])
+            yield (at := boundaries[beyond - 1])
             continue
         # Too long, so it is cut into equal shares. What follows may join the last of them.
-        end = seams[nearest]
+        end = boundaries[nearest]
         share = (end - at - 1) // ((end - at) // CHUNK_BYTES + 1)
         first = at
         while 0 < (row := source.find(b"\n", at + share, end) + 1) < end:
@@ -84,7 +90,7 @@ def _with_preamble(source: bytes, offset: int) -> int:
     return start
 
 
-def listing(db: sqlite3.Connection, limit: int, within: str = "") -> Listing:
+def listing(db: sqlite3.Connection, limit: int, within: str = "") -> ChunkList:
     """The first `limit` chunks, with those of the most important files first."""
     condition, bounds = below(within)
     files = db.execute(
@@ -99,7 +105,7 @@ def listing(db: sqlite3.Connection, limit: int, within: str = "") -> Listing:
             ids.extend(wanted)
             rows = db.execute("SELECT digest FROM chunks WHERE id >= ? AND id < ?", (first, wanted.stop))
             digests += b"".join(digest for (digest,) in rows)
-    return Listing(ids, bytes(digests), total)
+    return ChunkList(ids, bytes(digests), total)
 
 
 def load(db: sqlite3.Connection, ids: Iterable[int]) -> list[Chunk]:

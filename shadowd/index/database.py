@@ -1,4 +1,8 @@
-"""The index's SQLite file. Only workers open it, each for one call, so it can be replaced at any time."""
+"""The index's SQLite file.
+
+Only workers open it, each for one call. A slow query can then be killed, parsing and storing need no trip
+through the event loop, and the file can be replaced at any time.
+"""
 
 import fcntl
 import os
@@ -59,6 +63,8 @@ _NOT_DAMAGE = (
 
 
 class Database(NamedTuple):
+    """Which file a worker is to open."""
+
     path: str
     identity: int  # Random, so that a file made anew in the same place is noticed.
 
@@ -81,7 +87,7 @@ def below(within: str) -> tuple[str, tuple[bytes, ...]]:
 
 def prepare(path: str) -> Database:
     """Keeps the file at `path` if it is an index, and makes an empty one otherwise."""
-    with _turn_to_write(path):
+    with _write_lock(path):
         with suppress(IndexLost), _connection(path, "rw") as db:
             if identity := _identity(db):
                 return Database(path, identity)
@@ -94,7 +100,7 @@ def prepare(path: str) -> Database:
 
 
 def delete(path: str) -> None:
-    with _turn_to_write(path):
+    with _write_lock(path):
         _unlink(path)
 
 
@@ -112,7 +118,7 @@ def writing(database: Database) -> Iterator[sqlite3.Connection]:
     """One transaction. The next writer does not wait for its checkpoint, which syncs the file."""
     with _opened(database) as db:
         db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {MAX_WAL_PAGES}")
-        with _turn_to_write(database.path):
+        with _write_lock(database.path):
             db.execute("BEGIN IMMEDIATE")
             yield db
             db.execute("UPDATE revision SET token = random()")
@@ -146,7 +152,7 @@ def _connection(path: str, mode: str) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def _turn_to_write(path: str) -> Iterator[None]:
+def _write_lock(path: str) -> Iterator[None]:
     """SQLite's own wait for a lock polls, which would leave cores idle."""
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     folder = os.open(os.path.dirname(path), os.O_RDONLY)

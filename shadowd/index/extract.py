@@ -28,6 +28,8 @@ _PRIVATE_KEY = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----[\s\S]{1,200}?[A-Za-z0-9
 
 
 class File(NamedTuple):
+    """A file as it was read."""
+
     path: str
     stamp: Stamp | None  # None if it could not be read, so that it is tried again.
     source: bytes | None = None  # None if its text is not kept.
@@ -35,29 +37,35 @@ class File(NamedTuple):
 
 
 class Names(NamedTuple):
+    """What a file defines and uses."""
+
     definitions: list[Definition]
     uses: bytes  # An array of offsets.
     used: bytes  # An array of hashes.
 
 
-class Piece(NamedTuple):
+class ChunkRow(NamedTuple):
+    """A chunk as it is stored, with its search terms."""
+
     span: chunks.Span
     digest: bytes
     name_terms: str
     body_terms: str
 
 
-class Extract(NamedTuple):
+class ExtractedFile(NamedTuple):
+    """All that the index keeps of one file."""
+
     file: File
     names: Names | None = None  # None for a language that is not parsed.
-    pieces: Sequence[Piece] = ()
+    chunk_rows: Sequence[ChunkRow] = ()
 
 
-def extract(root: str, paths: list[str]) -> list[Extract]:
+def extract(root: str, paths: list[str]) -> list[ExtractedFile]:
     """All files go through one stage before the next, so that its tables stay in the processor's cache."""
     files = [_read(root, path) for path in paths]
     names = list(map(_names, files))
-    return list(map(Extract, files, names, map(_pieces, files, names)))
+    return list(map(ExtractedFile, files, names, map(_chunk_rows, files, names)))
 
 
 def _read(root: str, path: str) -> File:
@@ -90,7 +98,7 @@ def _names(file: File) -> Names | None:
     )
 
 
-def _pieces(file: File, names: Names | None) -> list[Piece]:
+def _chunk_rows(file: File, names: Names | None) -> list[ChunkRow]:
     if not (source := file.source):
         return []
     outer = [each for each in names.definitions if not each.local] if names else []
@@ -101,7 +109,7 @@ def _pieces(file: File, names: Names | None) -> list[Piece]:
             defined[bisect_right(first_lines, each.line) - 1] += f" {each.name}"
         texts = [source[span.start : span.end] for span in spans]
         return [
-            Piece(span, chunks.digest(text), terms(own.encode()), terms(text))
+            ChunkRow(span, chunks.digest(text), terms(own.encode()), terms(text))
             for span, own, text in zip(spans, defined, texts, strict=True)
         ]
 

@@ -20,6 +20,8 @@ ITERATIONS = 12
 
 
 class Graph:
+    """The links from files to the names that they use, and from names to the files that define them."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         rows = db.execute(
             "SELECT id, path, role, family, defined, distinctness, used FROM names JOIN files ON id = file"

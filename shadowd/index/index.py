@@ -5,19 +5,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from sqlite3 import Connection
-from typing import TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 import anyio
 import anyio.to_thread
 
 from shadowd.index import database
-from shadowd.index.chore import Chore
+from shadowd.index.coalesced_task import CoalescedTask
 from shadowd.index.database import IndexLost
-from shadowd.index.filler import PASS_FILES, Filler
+from shadowd.index.indexer import PASS_FILES, Indexer
+from shadowd.index.ingest import NO_TOTALS
 from shadowd.index.languages import language_of
-from shadowd.index.location import Location, delete_orphans
-from shadowd.index.state import State, describe
-from shadowd.index.tree import Tree
+from shadowd.index.location import IndexFolder, delete_orphans
+from shadowd.index.tree import FileTree
 from shadowd.runtime import Runtime
 
 T = TypeVar("T")
@@ -27,127 +27,171 @@ CHECK_WAIT_SECONDS = 1.0
 FIRST_CHECK_WAIT_SECONDS = 5.0  # It lists every folder, and there may be nothing yet to answer from.
 PASS_WAIT_SECONDS = 15.0
 MAX_RECENT_EDITS = 16
+PROBLEMS_IN_A_NOTE = 3
+
+
+class IndexState(NamedTuple):
+    """How far an index has got, with a note that says what is missing."""
+
+    files_found: int
+    files_indexed: int
+    complete: bool
+    size_bytes: int
+    focus: str | None
+    skipped: dict[str, str]  # Each path with the reason.
+    note: str | None
+
+
+def describe(tree: FileTree, indexer: Indexer | None, checked: bool, size_bytes: int) -> IndexState:
+    """`checked` is whether the latest check for changes had time to finish."""
+    totals = indexer.totals if indexer else NO_TOTALS
+    found = max(tree.files - totals.left_out, totals.indexed)
+    # The totals are counted once a pass, and progress is shown more often.
+    backlog = indexer.backlog if indexer and indexer.synced_at else 0
+    indexed = max(found - backlog, 0) if backlog else totals.indexed
+    if tree.oversized:
+        missing = "The project is too large to index whole. Choose a folder with `shadow index --focus DIR`."
+    elif indexer is None or indexer.lost:
+        missing = "There is no index yet. It is built on first use, or by `shadow index`."
+    elif indexer.backlog:
+        missing = f"The index is still filling ({indexed:,} of {found:,} files), so results may be missing."
+    elif not (checked and indexer.synced_at):
+        missing = "The check for changed files has not finished, so recent changes may be missing."
+    else:
+        missing = ""
+    notes = (missing, tree.focus and f"Only {tree.focus}/ is indexed.", _skipped(totals.problems))
+    note = " ".join(filter(None, notes)) or None
+    return IndexState(found, indexed, not missing, size_bytes, tree.focus or None, totals.problems, note)
+
+
+def _skipped(problems: dict[str, str]) -> str:
+    named = [f"{path} ({why})" for path, why in problems.items()][:PROBLEMS_IN_A_NOTE]
+    return f"Skipped: {', '.join(named)}{' and more' * (len(problems) > len(named))}." if named else ""
 
 
 class Index:
+    """One project's index, as services see it. A query first takes in what has changed on disk."""
+
     def __init__(self, runtime: Runtime, root: Path, indexes: Path) -> None:
         self.root = root
         self.recent_edits: list[Path] = []
-        self._runtime, self._indexes, self._location = runtime, indexes, Location(indexes, root)
-        self._tree = Tree(runtime, root, self._location.focus())
-        self._filler: Filler | None = None
+        self._runtime, self._indexes, self._folder = runtime, indexes, IndexFolder(indexes, root)
+        self._tree = FileTree(runtime, root, self._folder.focus())
+        self._indexer: Indexer | None = None
         self._replacing = anyio.Lock(fast_acquire=True)
-        self._survey = Chore(runtime, self._find_changes)
+        self._sync = CoalescedTask(runtime, self._find_changes)
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> FileTree:
         """Follows the remembered focus, which another daemon may have changed."""
-        if (focus := self._location.focus()) != self._tree.focus:
+        if (focus := self._folder.focus()) != self._tree.focus:
             self._tree.close()
-            self._tree = Tree(self._runtime, self.root, focus)
-            self._abandon()
+            self._tree = FileTree(self._runtime, self.root, focus)
+            self._drop_indexer()
         return self._tree
 
     @property
     def generation(self) -> int:
         """Differs whenever what is stored may have changed."""
-        return self._filler.generation if self._filler else 0
+        return self._indexer.generation if self._indexer else 0
 
-    async def ask(
+    async def query(
         self, function: Callable[[Connection, *Arguments], T], *arguments: *Arguments
-    ) -> tuple[T, State]:
+    ) -> tuple[T, IndexState]:
         """`read` after `refresh`, with the state that the answer was given in."""
-        state, filler = await self.refresh(), self._filler
+        state, indexer = await self.refresh(), self._indexer
         answer = await self.read(function, *arguments)
-        return answer, state if self._filler is filler else self.state()
+        return answer, state if self._indexer is indexer else self.state()
 
-    async def refresh(self) -> State:
+    async def refresh(self) -> IndexState:
         """Takes in what changed on disk. Of a large change it waits for one pass, and the rest goes on."""
-        filler = await self._open()
-        checked_before = filler.compared_at is not None
-        still_filling = filler.backlog > PASS_FILES
-        with anyio.move_on_after(CHECK_WAIT_SECONDS if checked_before else FIRST_CHECK_WAIT_SECONDS) as check:
-            await self._survey.run()
-        filler = self._filler or filler
-        if filler.working and not (check.cancelled_caught and checked_before):
-            with anyio.move_on_after(CHECK_WAIT_SECONDS if still_filling else PASS_WAIT_SECONDS):
-                await filler.next_pass.join()
-                while filler.working and filler.backlog <= PASS_FILES:
-                    await filler.next_pass.join()
-        return self.state(checked=not check.cancelled_caught)
+        indexer = await self._open()
+        checked_before = indexer.synced_at is not None
+        still_building = indexer.backlog > PASS_FILES
+        with anyio.move_on_after(
+            CHECK_WAIT_SECONDS if checked_before else FIRST_CHECK_WAIT_SECONDS
+        ) as rescan:
+            await self._sync.run()
+        indexer = self._indexer or indexer
+        if indexer.working and not (rescan.cancelled_caught and checked_before):
+            with anyio.move_on_after(CHECK_WAIT_SECONDS if still_building else PASS_WAIT_SECONDS):
+                await indexer.next_pass.join()
+                while indexer.working and indexer.backlog <= PASS_FILES:
+                    await indexer.next_pass.join()
+        return self.state(checked=not rescan.cancelled_caught)
 
-    async def refresh_but_for(self, path: Path) -> State:
+    async def refresh_but_for(self, path: Path) -> IndexState:
         """For a caller who needs nothing of that file: if it alone has changed, it is not read now."""
-        tree, filler = self.tree, self._filler
-        if filler and filler.compared_at:
-            _, changed = await tree.changes_since(filler.compared_at)
-            idle = not (filler.lost or filler.working or self._survey.busy)
+        tree, indexer = self.tree, self._indexer
+        if indexer and indexer.synced_at:
+            _, changed = await tree.changes_since(indexer.synced_at)
+            idle = not (indexer.lost or indexer.working or self._sync.busy)
             if idle and changed is not None and all(self.root / each == path for each in changed):
                 return self.state()
         return await self.refresh()
 
     async def read(self, function: Callable[[Connection, *Arguments], T], *arguments: *Arguments) -> T:
         """Calls `function` with a connection, in a worker. An index that turns out damaged is rebuilt."""
-        if self._filler and not self._filler.lost:
+        if self._indexer and not self._indexer.lost:
             with suppress(IndexLost):
-                return await self._filler.call(database.read, function, *arguments)
+                return await self._indexer.call(database.read, function, *arguments)
         await self.refresh()
         return await (await self._open()).call(database.read, function, *arguments)
 
-    async def fill(self) -> None:
+    async def build(self) -> None:
         """Returns once every file is in. A project that proves too large gets only one more pass."""
-        await self._survey.run()
-        while (filler := self._filler) and filler.working:
-            await filler.next_pass.join()
+        await self._sync.run()
+        while (indexer := self._indexer) and indexer.working:
+            await indexer.next_pass.join()
             if self._tree.oversized:
                 break
-            if filler.lost and filler is self._filler:
-                await self._survey.run()
+            if indexer.lost and indexer is self._indexer:
+                await self._sync.run()
 
-    async def status(self) -> State:
+    async def status(self) -> IndexState:
         """Builds no index where there is none."""
         with anyio.move_on_after(FIRST_CHECK_WAIT_SECONDS):
-            if os.path.exists(self._location.database):
+            if os.path.exists(self._folder.database):
                 return await self.refresh()
-            self._abandon()
+            self._drop_indexer()
         return self.state(checked=False)
 
-    def state(self, checked: bool = True) -> State:
-        return describe(self._tree, self._filler, checked, self._location.size_bytes())
+    def state(self, checked: bool = True) -> IndexState:
+        return describe(self._tree, self._indexer, checked, self._folder.size_bytes())
 
     def note_edit(self, path: Path) -> None:
         """Has the file indexed now rather than at the next question, and makes it weigh more in the map."""
         self.recent_edits = [path, *(each for each in self.recent_edits if each != path)][:MAX_RECENT_EDITS]
-        if self._filler or language_of(path.name):
-            self._survey.start()
+        if self._indexer or language_of(path.name):
+            self._sync.start()
 
     async def reset(self, focus: str) -> None:
         """Deletes the index. The next one will hold only the folder `focus`, or everything if that is ""."""
         async with self._replacing:
-            self._abandon()
-            self._location.remember(focus)
-            await self.tree.workers.run(database.delete, self._location.database)
+            self._drop_indexer()
+            self._folder.remember(focus)
+            await self.tree.workers.run(database.delete, self._folder.database)
 
     def close(self) -> None:
         self._tree.close()
 
-    def _abandon(self) -> None:
-        if self._filler:
-            self._filler.lost, self._filler = True, None
+    def _drop_indexer(self) -> None:
+        if self._indexer:
+            self._indexer.lost, self._indexer = True, None
 
-    async def _open(self) -> Filler:
+    async def _open(self) -> Indexer:
         async with self._replacing:
             tree = self.tree
-            if self._filler is None or self._filler.lost or not os.path.exists(self._location.database):
-                self._abandon()
-                self._location.remember(tree.focus)
+            if self._indexer is None or self._indexer.lost or not os.path.exists(self._folder.database):
+                self._drop_indexer()
+                self._folder.remember(tree.focus)
                 await anyio.to_thread.run_sync(delete_orphans, self._indexes)
-                file = await self._runtime.workers.run(database.prepare, self._location.database)
-                self._filler = Filler(self._runtime, self.root, tree, file)
-            return self._filler
+                file = await self._runtime.workers.run(database.prepare, self._folder.database)
+                self._indexer = Indexer(self._runtime, self.root, tree, file)
+            return self._indexer
 
     async def _find_changes(self) -> None:
         try:
-            await (await self._open()).survey()
+            await (await self._open()).sync()
         except IndexLost:
-            await (await self._open()).survey()
+            await (await self._open()).sync()

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 
 class Language(NamedTuple):
+    """A language that is parsed."""
+
     name: str  # Also the name of its grammar.
     family: str  # Files of one family can use each other's names.
     suffixes: str

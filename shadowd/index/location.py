@@ -18,7 +18,9 @@ FORMAT = 4
 RECORD = "project.json"
 
 
-class Location:
+class IndexFolder:
+    """The folder of one project's index."""
+
     def __init__(self, indexes: Path, root: Path) -> None:
         label = re.sub(r"[^A-Za-z0-9_-]", "", root.name)[:40]
         self._root = root
@@ -51,8 +53,8 @@ def usable_folder(wanted: Path) -> Path:
             return wanted
     spare = Path(tempfile.gettempdir(), f"shadow-agent-index-{os.getuid()}")
     status = make_private(spare).lstat()
-    ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077
-    return spare if ours else Path(tempfile.mkdtemp(prefix="shadow-agent-index-"))
+    run = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077
+    return spare if run else Path(tempfile.mkdtemp(prefix="shadow-agent-index-"))
 
 
 def delete_orphans(indexes: Path) -> None:

@@ -38,6 +38,8 @@ _ANNOTATIONS = re.compile(r"\s*(?:@(?!interface)[\w.]+(?:\([^()]*\))?\s+)+")
 
 
 class Definition(NamedTuple):
+    """A function, type or variable, where it is defined."""
+
     name: str
     kind: str
     line: int
@@ -49,12 +51,16 @@ class Definition(NamedTuple):
 
 
 class SyntaxProblem(NamedTuple):
+    """A syntax error."""
+
     line: int
     column: int
     message: str
 
 
 class Outline(NamedTuple):
+    """A text's definitions, uses and syntax errors."""
+
     definitions: list[Definition]
     errors: list[SyntaxProblem]
     source: bytes = b""
@@ -62,6 +68,8 @@ class Outline(NamedTuple):
 
 
 class Parsed(NamedTuple):
+    """A syntax tree, with the names in it."""
+
     definitions: list[Definition]
     uses: dict[int, int]  # The start and end of every identifier that is not the name in a definition.
     root: Node

@@ -8,6 +8,8 @@ from shadowd.index.outline import TYPE_KINDS, Definition
 
 
 class Role(NamedTuple):
+    """A kind of file, such as a test, and how much it is demoted."""
+
     name: str
     weight: float
     paths: str

@@ -19,6 +19,8 @@ _ENDING = re.compile(r"(?:(?:iz|is)?(?:ations?|ing|e[drs]?|ers)|ions?|ors?|ments
 
 
 class Term(NamedTuple):
+    """One word to look for."""
+
     word: str
     stem: str
     joined: bool  # From several words, each of which is also a term.
@@ -34,6 +36,8 @@ class Term(NamedTuple):
 
 
 class Query(NamedTuple):
+    """A parsed question."""
+
     terms: list[Term]
     names: dict[str, float]  # What may be the name of a definition, and how surely.
 
@@ -45,8 +49,8 @@ def parse_query(text: str) -> Query:
     compounds = ["".join(word) for word in split if len(word) > 1]
     if 1 < len(split) <= MAX_WORDS_OF_A_NAME:
         compounds.append("".join(parts))
-    telling = [part for part in parts if part not in STOP_WORDS] or parts
-    by_stem = {word: word for word in compounds} | {stem(word): word for word in telling}
+    content_words = [part for part in parts if part not in STOP_WORDS] or parts
+    by_stem = {word: word for word in compounds} | {stem(word): word for word in content_words}
     found = [Term(word, root, word in compounds) for root, word in by_stem.items()]
     return Query(found[:MAX_TERMS], _names(text))
 

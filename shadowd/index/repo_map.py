@@ -28,6 +28,8 @@ OWN, USED, USING = 40.0, 8.0, 4.0  # The lift of such a file and its neighbours.
 
 
 class MapRequest(NamedTuple):
+    """What a map should favour, and its budget."""
+
     task: str
     paths: list[str]  # Files and folders to favour.
     edited: list[str]
@@ -36,12 +38,16 @@ class MapRequest(NamedTuple):
 
 
 class RepoMap(NamedTuple):
+    """A map's text, and the files in it."""
+
     text: str
     files: list[str]
 
 
 class _Line(NamedTuple):
-    worth: float
+    """A definition that may go in the map."""
+
+    relevance: float
     path: str
     number: int
     text: str
@@ -55,17 +61,17 @@ def build(db: sqlite3.Connection, request: MapRequest) -> RepoMap:
     graph = graph_of(db)
     names = _names_in_task(db, graph, request.task)
     interest = _interest(graph, request, names)
-    worth, name_worth = _rank(graph, interest)
+    relevance, name_relevance = _rank(graph, interest)
     room = request.max_tokens * CHARS_PER_TOKEN
     lines: list[_Line] = []
     files = 0
-    for file in map(int, (-worth).argsort(kind="stable")):
-        if not worth[file] or files > room // MIN_FILE_CHARS:
+    for file in map(int, (-relevance).argsort(kind="stable")):
+        if not relevance[file] or files > room // MIN_FILE_CHARS:
             break
         path = os.path.relpath(f"/{graph.paths[file]}", f"/{request.cwd}")
-        ranked = _definitions(db, graph, file, name_worth, names.get(file, {}))
+        ranked = _definitions(db, graph, file, name_relevance, names.get(file, {}))
         files += bool(ranked)
-        lines += _lines(path, worth[file], ranked)
+        lines += _lines(path, relevance[file], ranked)
     return _fit(lines, room)
 
 
@@ -125,10 +131,10 @@ def _best_matches(graph: Graph, files: list[int], word: str) -> list[int]:
 def _rank(graph: Graph, interest: Floats) -> tuple[Floats, Floats]:
     """The worth of each file, and of each name."""
     rank = graph.page_rank(graph.weights)
-    standing = (rank * graph.is_core / rank[graph.is_core].max()) ** 0.5
-    nearby = USED * _scaled(graph.used_by(interest)) + USING * _scaled(graph.using(interest) * standing)
-    worth = standing + OWN * interest * (1 + standing) + min(1.0, interest.max()) * nearby
-    return worth, graph.names_used_by(rank / rank.sum() + interest)
+    centrality = (rank * graph.is_core / rank[graph.is_core].max()) ** 0.5
+    nearby = USED * _scaled(graph.used_by(interest)) + USING * _scaled(graph.using(interest) * centrality)
+    relevance = centrality + OWN * interest * (1 + centrality) + min(1.0, interest.max()) * nearby
+    return relevance, graph.names_used_by(rank / rank.sum() + interest)
 
 
 def _scaled(values: Floats) -> Floats:
@@ -136,7 +142,7 @@ def _scaled(values: Floats) -> Floats:
 
 
 def _definitions(
-    db: sqlite3.Connection, graph: Graph, file: int, name_worth: Floats, named: dict[str, float]
+    db: sqlite3.Connection, graph: Graph, file: int, name_relevance: Floats, named: dict[str, float]
 ) -> list[Definition]:
     """A file's definitions, those most worth showing first."""
     rows = db.execute(
@@ -145,27 +151,27 @@ def _definitions(
         (graph.ids[file],),
     )
     unique = list({(each.parent, each.name): each for each in starmap(Definition, rows)}.values())
-    used = graph.values(name_worth, file, (each.name for each in unique))
-    worth = {
+    used = graph.values(name_relevance, file, (each.name for each in unique))
+    relevance = {
         each: (-named.get(each.name, 0), -distinctness(each) * (use + 1e-9), each.line)
         for each, use in zip(unique, used, strict=True)
     }
-    return sorted(unique, key=worth.__getitem__)
+    return sorted(unique, key=relevance.__getitem__)
 
 
-def _lines(path: str, worth: float, ranked: list[Definition]) -> Iterator[_Line]:
+def _lines(path: str, relevance: float, ranked: list[Definition]) -> Iterator[_Line]:
     for place, each in enumerate(ranked):
         signature = each.signature
         if len(signature) > MAX_SIGNATURE_CHARS:
             signature = signature[: MAX_SIGNATURE_CHARS - 1] + "…"
         minor = 1.0 if not place or distinctness(each) > 5 else 0.2
-        yield _Line(worth * minor / (1 + place) ** 1.2, path, each.line, f"  {each.line}│ {signature}\n")
+        yield _Line(relevance * minor / (1 + place) ** 1.2, path, each.line, f"  {each.line}│ {signature}\n")
 
 
 def _fit(lines: list[_Line], room: int) -> RepoMap:
     """Takes the lines of most worth that fit. It counts bytes, which are never fewer than characters."""
     chosen: dict[str, dict[int, str]] = {}
-    for _, path, number, text in sorted(lines, key=lambda line: -line.worth):
+    for _, path, number, text in sorted(lines, key=lambda line: -line.relevance):
         size = len((text if path in chosen else f"{path}:\n{text}").encode(errors="backslashreplace"))
         if size <= room and number not in chosen.get(path, ()):
             chosen.setdefault(path, {})[number] = text

@@ -16,6 +16,8 @@ MAX_DEPTH = 100
 
 
 class Listing(NamedTuple):
+    """The entries of one folder that are not ignored."""
+
     files: dict[str, Stamp]
     folders: dict[str, int]  # With their inodes, since another folder can take over a name.
     rules: dict[str, Stamp | None]  # What decides which entries are ignored, here and below.

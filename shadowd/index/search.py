@@ -35,12 +35,16 @@ Scores = dict[int, float]
 
 
 class Hit(NamedTuple):
+    """A chunk that matches."""
+
     chunk: Chunk
     score: float
     excerpt: str
 
 
 class _File(NamedTuple):
+    """What ranking needs to know of a file."""
+
     prior: float
     chunks: int
     name: str  # Its words, between spaces.
@@ -52,25 +56,27 @@ def search(db: sqlite3.Connection, text: str, within: str, limit: int) -> list[H
     if not (query.terms and files):
         return []
     defining = _defining_chunks(db, query, files)
-    signs = _sum(
-        _scaled(_spread(db, query, files, "body"), files, THROUGHOUT),
-        _scaled(_spread(db, query, files, "names"), files, IN_NAMES),
+    signals = _sum(
+        _scaled(_file_bm25(db, query, files, "body"), files, THROUGHOUT),
+        _scaled(_file_bm25(db, query, files, "names"), files, IN_NAMES),
         _path_matches(query, files),
         _best_per_file(defining),
     )
     likeliest = heapq.nlargest(
-        max(CANDIDATE_FILES, limit), signs, key=lambda file: signs[file] * files[file].prior
+        max(CANDIDATE_FILES, limit), signals, key=lambda file: signals[file] * files[file].prior
     )
     matching = _bm25(db, query, likeliest)
     best_chunk = _scaled(_best_per_file(matching), files, 1.0)
-    worth = {
-        file: (signs[file] + best_chunk.get(file, 0))
+    relevance = {
+        file: (signals[file] + best_chunk.get(file, 0))
         * files[file].prior
         * files[file].chunks ** SIZE_EXPONENT
         for file in likeliest
     }
     top = max(matching.values(), default=1.0)
-    scores = _share_out(worth, _sum({chunk: score / top for chunk, score in matching.items()}, defining))
+    scores = _chunk_scores(
+        relevance, _sum({chunk: score / top for chunk, score in matching.items()}, defining)
+    )
     found = chunks.load(db, heapq.nlargest(limit, scores, key=scores.__getitem__))
     found.sort(key=lambda chunk: (-scores[chunk.id], chunk.path, chunk.start_line))
     return [Hit(chunk, scores[chunk.id], _excerpt(chunk.text, query)) for chunk in found]
@@ -93,7 +99,7 @@ def _files(db: sqlite3.Connection, text: str, within: str) -> dict[int, _File]:
     }
 
 
-def _spread(db: sqlite3.Connection, query: Query, files: dict[int, _File], column: str) -> Scores:
+def _file_bm25(db: sqlite3.Connection, query: Query, files: dict[int, _File], column: str) -> Scores:
     """BM25 with a file as the document, and the number of its chunks that have a term as the frequency."""
     average = sum(map(itemgetter(1), files.values())) / len(files)
     base, per_chunk = SATURATION * (1 - LENGTH_PENALTY), SATURATION * LENGTH_PENALTY / average
@@ -104,9 +110,9 @@ def _spread(db: sqlite3.Connection, query: Query, files: dict[int, _File], colum
         )
         counts = Counter(map(itemgetter(0), rows))
         having = counts.keys() & files.keys()
-        rarity = _rarity(len(having), len(files))
+        idf = _idf(len(having), len(files))
         for file in having:
-            scores[file] += rarity * counts[file] / (counts[file] + base + per_chunk * files[file].chunks)
+            scores[file] += idf * counts[file] / (counts[file] + base + per_chunk * files[file].chunks)
     return scores
 
 
@@ -123,14 +129,14 @@ def _path_matches(query: Query, files: dict[int, _File]) -> Scores:
                 covered[file] += letters / len(name.replace(" ", ""))
             elif start in folders and _letters_matched(term, folders):
                 found[file] = 0.5
-        rarity = _rarity(len(found), total) / math.log(total + 1)
+        idf = _idf(len(found), total) / math.log(total + 1)
         for file, share in found.items():
-            matched[file] += share * rarity
+            matched[file] += share * idf
     weight = IN_PATH / len(query.terms) ** 0.75
     return {file: weight * count * (1 + min(covered[file], 1)) / 2 for file, count in matched.items()}
 
 
-def _rarity(having: int, total: int) -> float:
+def _idf(having: int, total: int) -> float:
     return math.log((total + 1) / (having + 0.5))
 
 
@@ -146,7 +152,7 @@ def _letters_matched(term: Term, words: str) -> int:
 def _defining_chunks(db: sqlite3.Connection, query: Query, files: dict[int, _File]) -> Scores:
     """Those that define a name in the query. The more files define it, the less each gains."""
     scores: Scores = defaultdict(float)
-    for wanted, sureness in query.names.items():
+    for wanted, confidence in query.names.items():
         found: Scores = defaultdict(float)
         rows = db.execute(
             "SELECT file, chunk, name, kind FROM definitions WHERE folded = ? AND NOT local",
@@ -156,9 +162,9 @@ def _defining_chunks(db: sqlite3.Connection, query: Query, files: dict[int, _Fil
             if file in files:
                 weight = 1.0 if kind in TYPE_KINDS else 0.8 if kind in CALLABLE_KINDS else 0.4
                 found[chunk] = max(found[chunk], weight if name == wanted else weight / 2)
-        rivals = max(1.0, sum(files[file].prior for file in _best_per_file(found)))
+        definers = max(1.0, sum(files[file].prior for file in _best_per_file(found)))
         for chunk, weight in found.items():
-            scores[chunk] += sureness * weight / math.sqrt(rivals)
+            scores[chunk] += confidence * weight / math.sqrt(definers)
     return scores
 
 
@@ -175,13 +181,13 @@ def _bm25(db: sqlite3.Connection, query: Query, files: list[int]) -> Scores:
     )
 
 
-def _share_out(worth: Scores, of_chunks: Scores) -> Scores:
+def _chunk_scores(relevance: Scores, of_chunks: Scores) -> Scores:
     """A file's worth goes to its best chunk, or to its first if only its path matched, and less to others."""
     by_file: dict[int, list[int]] = defaultdict(list)
     for chunk in sorted(of_chunks, key=lambda chunk: -of_chunks[chunk]):
         by_file[chunk // CHUNKS_PER_FILE].append(chunk)
     scores = {}
-    for file, value in worth.items():
+    for file, value in relevance.items():
         best, *others = by_file[file] or [file * CHUNKS_PER_FILE]
         scores[best] = value
         for place, chunk in enumerate(others, 1):

@@ -24,6 +24,8 @@ _LIKELIEST = """local, kind IN ('declaration', 'constructor', 'variable', 'objec
 
 
 class Symbol(NamedTuple):
+    """A definition, with its file."""
+
     name: str
     kind: str
     path: str
@@ -34,6 +36,8 @@ class Symbol(NamedTuple):
 
 
 class Reference(NamedTuple):
+    """A use of a name."""
+
     path: str
     line: int
     column: int

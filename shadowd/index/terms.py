@@ -53,7 +53,7 @@ def _pairs(run: str) -> str:
 
 
 class _WordTerms(dict[bytes, bytes]):
-    """Splitting a word is slow, and most words have been seen before."""
+    """A cache of each word's terms: splitting is slow, and most words have been seen before."""
 
     def __missing__(self, word: bytes) -> bytes:
         text = _plain((word[:MAX_WORD_BYTES] if word.isascii() else word).decode(errors="replace"))

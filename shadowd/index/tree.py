@@ -1,4 +1,4 @@
-"""A project's files as they are on disk. A check lists again only the folders that may have changed."""
+"""A project's files as they are on disk. A rescan lists again only the folders that may have changed."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from pathlib import Path
 from shadowd.files.stamp import stamp_at
 from shadowd.files.watch import Watcher
 from shadowd.index import scan
-from shadowd.index.chore import Chore
+from shadowd.index.coalesced_task import CoalescedTask
 from shadowd.index.languages import language_of
 from shadowd.index.scan import EMPTY, IGNORE_FILES, Listing
 from shadowd.processes.workers import Workers
@@ -23,8 +23,8 @@ MAX_REMEMBERED_CHANGES = 4096
 clock = count(1)  # Shared by all projects, so that a reading from one that was closed is merely old.
 
 
-class Tree:
-    """Folders are relative to the root and end in a slash. The root itself is ""."""
+class FileTree:
+    """A listing of each folder. Folders are relative to the root and end in a slash; the root is ""."""
 
     def __init__(self, runtime: Runtime, root: Path, focus: str) -> None:
         self.focus = focus
@@ -38,11 +38,11 @@ class Tree:
         self._top = focus and f"{focus}/"
         self._watcher = Watcher(self._root)
         self._unlisted: dict[str, None] = {}
-        self._surroundings: list[object] = []
+        self._outside: list[object] = []
         self._oversized_until = 0.0
         self._changes: deque[tuple[int, str]] = deque(maxlen=MAX_REMEMBERED_CHANGES)
         self._remembers_from = next(clock)
-        self.check = Chore(runtime, self._check)
+        self.rescan = CoalescedTask(runtime, self._rescan)
 
     @property
     def oversized(self) -> bool:
@@ -59,7 +59,7 @@ class Tree:
 
     async def changes_since(self, cursor: int | None) -> tuple[int, list[str] | None]:
         """The next cursor, and the files made, changed or deleted since this one: None if too many."""
-        await self.check.run()
+        await self.rescan.run()
         if cursor is None:
             return next(clock), []
         overrun = len(self._changes) == MAX_REMEMBERED_CHANGES and cursor < self._changes[0][0]
@@ -72,14 +72,14 @@ class Tree:
         """It can still be checked afterwards, the slow way."""
         self._watcher.close()
 
-    async def _check(self) -> None:
+    async def _rescan(self) -> None:
         if self.oversized:
             if time.monotonic() < self._oversized_until:
                 return
             self._start_over()
         self._unlisted |= dict.fromkeys(sorted(self._watcher.changed()))
-        if (surroundings := self._look_around()) != self._surroundings:
-            self._surroundings = surroundings
+        if (outside := self._outside_stamps()) != self._outside:
+            self._outside = outside
             self._unlisted |= dict.fromkeys((self._top, *self.listings))
         while self._unlisted and not self.oversized:
             await self._list(list(islice(self._unlisted, FOLDERS_PER_CALL)))
@@ -91,10 +91,10 @@ class Tree:
     def _start_over(self) -> None:
         self.changed_folders |= dict.fromkeys(self.listings)
         self.listings, self.files, self._entries, self.listed_once = {}, 0, 0, False
-        self._unlisted, self._surroundings, self._remembers_from = {}, [], next(clock)
+        self._unlisted, self._outside, self._remembers_from = {}, [], next(clock)
         self._watcher = Watcher(self._root)
 
-    def _look_around(self) -> list[object]:
+    def _outside_stamps(self) -> list[object]:
         """What matters but is not watched: which folder is the top, and the ignore files outside it."""
         top = self._root + self._top
         above = [top[: at + 1] for at, character in enumerate(top[:-1]) if character == "/"]

@@ -12,13 +12,13 @@ import anyio
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
 from shadowd.lsp import messages
-from shadowd.lsp.columns import line_at, to_column, to_units
 from shadowd.lsp.connection import Connection, Handler, brief
-from shadowd.lsp.diagnostics import Diagnostics
+from shadowd.lsp.diagnostics import DiagnosticsReader
 from shadowd.lsp.documents import Document, Documents
-from shadowd.lsp.launch import Choice
-from shadowd.lsp.problems import Verdict
-from shadowd.lsp.recipes.base import Setup
+from shadowd.lsp.launch import ServerProgram
+from shadowd.lsp.messages import line_at, to_column, to_units
+from shadowd.lsp.problems import FileReport
+from shadowd.lsp.recipes.base import ServerOptions
 from shadowd.lsp.sources import read_sources, source_or_none
 from shadowd.processes.children import Child
 
@@ -29,6 +29,8 @@ MAX_QUOTED_CHARS = 200
 
 @dataclass(frozen=True)
 class Location:
+    """A place that a server points to, with the text of its line."""
+
     path: Path
     line: int
     column: int
@@ -36,8 +38,12 @@ class Location:
 
 
 class LanguageClient:
-    def __init__(self, child: Child, root: Path, choice: Choice, setup: Setup, *, trace: bool) -> None:
-        self.recipe = choice.recipe
+    """What can be asked of a running server: a file's errors, and where a name is defined or used."""
+
+    def __init__(
+        self, child: Child, root: Path, chosen: ServerProgram, setup: ServerOptions, *, trace: bool
+    ) -> None:
+        self.recipe = chosen.recipe
         self._root, self._setup = root, setup
         self._loading = self.recipe.reports_loading
         self._load_failed = False
@@ -54,49 +60,49 @@ class LanguageClient:
             "window/workDoneProgress/create": lambda _: None,
             "window/showMessageRequest": lambda _: None,
         }
-        self.connection = Connection(choice.program.name, child, handlers, trace=trace)
+        self.connection = Connection(chosen.program.name, child, handlers, trace=trace)
         self.documents = Documents(self.connection, self.recipe)
-        self._diagnostics: Diagnostics = Diagnostics(self.connection, self.documents, self.recipe)
+        self._diagnostics: DiagnosticsReader = DiagnosticsReader(self.connection, self.documents, self.recipe)
 
     @property
-    def can_be_asked(self) -> bool:
+    def can_pull(self) -> bool:
         return self._diagnostics.can_pull
 
     async def initialize(self) -> None:
-        params = messages.initialize(self._root, self._setup.options, pushes=self.recipe.ask is None)
+        params = messages.initialize(self._root, self._setup.options, pushes=self.recipe.pull is None)
         with self._awaiting_answer():
             offered = (await self.connection.request("initialize", params))["capabilities"]
             self._diagnostics.can_pull |= offered.get("diagnosticProvider") not in (None, False)
         self.connection.notify("initialized", {})
 
-    async def catch_up(
-        self, *, created: list[Path], changed: list[Path], deleted: list[Path], sparing: Collection[Path]
+    async def sync(
+        self, *, created: list[Path], changed: list[Path], deleted: list[Path], excluding: Collection[Path]
     ) -> None:
-        """Brings the server up to date with the disk, but for the texts of the files in `sparing`."""
+        """Brings the server up to date with the disk, but for the texts of the files in `excluding`."""
         documents = self.documents
-        changed = [path for path in changed if path not in sparing]
-        news = [*created, *changed, *deleted]
-        flashed = [
-            path for path in news if self.recipe.rereads_late and path.suffix in self.recipe.language_ids
+        changed = [path for path in changed if path not in excluding]
+        touched = [*created, *changed, *deleted]
+        reread = [
+            path for path in touched if self.recipe.rereads_late and path.suffix in self.recipe.language_ids
         ]
         # Open files are read again whatever is reported, as they may be ignored or outside the project.
-        texts = await read_sources([path for path in {*documents.open, *flashed} if path not in sparing])
+        texts = await read_sources([path for path in {*documents.open, *reread} if path not in excluding])
         for path, text in texts.items():
             if path not in documents.open:
-                documents.flash(path, text or "")
+                documents.open_and_close(path, text or "")
             elif text is None:
                 documents.close(path)
                 documents.invalidate(path)
             else:
                 documents.change(path, text)
-        for path in news:
+        for path in touched:
             documents.invalidate(path)
-        if news:
+        if touched:
             events = messages.files_changed(created, changed, deleted)
             self.connection.notify("workspace/didChangeWatchedFiles", events)
-        if self.recipe.forget:
+        if self.recipe.await_deletion:
             for path in deleted:
-                await self.recipe.forget(self.connection, path)
+                await self.recipe.await_deletion(self.connection, path)
 
     async def open(self, paths: Sequence[Path]) -> list[Document]:
         """Opens those that can be read as source files."""
@@ -106,38 +112,38 @@ class LanguageClient:
         ordered = sorted(paths, key=lambda path: path not in self.documents.open)
         return [self.documents.use(path, text) for path in ordered if (text := texts[path]) is not None]
 
-    async def verdicts(self, documents: Sequence[Document], *, reuse: bool = False) -> dict[Path, Verdict]:
+    async def reports(self, documents: Sequence[Document], *, reuse: bool = False) -> dict[Path, FileReport]:
         """With `reuse`, it does not ask again what the server has answered since the last change."""
-        known = self.documents.verdicts if reuse else {}
+        known = self.documents.reports if reuse else {}
         found = {each.path: known[each.path] for each in documents if each.path in known}
 
-        async def ask(document: Document) -> None:
+        async def pull(document: Document) -> None:
             try:
                 with self._awaiting_answer():
                     await self._loaded()
-                    found[document.path] = await self._diagnostics.verdict(document)
+                    found[document.path] = await self._diagnostics.report(document)
             except Failure as failure:
-                found[document.path] = Verdict(gap=self._with_advice(str(failure)), answered=False)
+                found[document.path] = FileReport(caveat=self._with_advice(str(failure)), answered=False)
 
         async with anyio.create_task_group() as tasks:
             for document in documents:
                 if document.path not in found:
-                    tasks.start_soon(ask, document)
-        if self.connection.lost:
-            raise Failure(self.connection.lost)
+                    tasks.start_soon(pull, document)
+        if self.connection.closed:
+            raise Failure(self.connection.closed)
         return found
 
     async def locate(self, method: str, document: Document, line: int, column: int) -> list[Location]:
         """The answer to `textDocument/definition` or `textDocument/references`."""
         units = to_units(line_at(document.text.split("\n"), line - 1), column)
-        params = messages.at(document.path, messages.Position(line - 1, units))
+        params = messages.at(document.path, messages.LspPosition(line - 1, units))
         with self._awaiting_answer():
             await self._loaded()
             answer = await self.connection.request(
                 method, params | {"context": {"includeDeclaration": False}}
             )
             places = messages.locations(answer, MAX_LOCATIONS)
-        return await anyio.to_thread.run_sync(_quoted, places)
+        return await anyio.to_thread.run_sync(_with_lines, places)
 
     async def _loaded(self) -> None:
         await self.connection.until(lambda: not self._loading)
@@ -150,8 +156,8 @@ class LanguageClient:
             with anyio.fail_after(ANSWER_SECONDS):
                 yield
         except TimeoutError:
-            self.connection.abandon(f"gave no answer in {ANSWER_SECONDS:g} s")
-            raise Failure(str(self.connection.lost)) from None
+            self.connection.abort(f"gave no answer in {ANSWER_SECONDS:g} s")
+            raise Failure(str(self.connection.closed)) from None
         except Failure:
             raise
         except Exception as error:
@@ -167,8 +173,8 @@ class LanguageClient:
         warns = params["health"] == "warning"
         self._diagnostics.warning = self._with_advice(brief(params["message"])) if warns else None
 
-    def _with_advice(self, trouble: str) -> str:
-        return "; ".join(filter(None, (trouble, self.recipe.load_advice)))
+    def _with_advice(self, reason: str) -> str:
+        return "; ".join(filter(None, (reason, self.recipe.load_advice)))
 
     def _setting(self, item: Json) -> Any:
         value: Any = self._setup.settings
@@ -177,7 +183,7 @@ class LanguageClient:
         return value
 
 
-def _quoted(places: list[tuple[Path, messages.Position]]) -> list[Location]:
+def _with_lines(places: list[tuple[Path, messages.LspPosition]]) -> list[Location]:
     """Reads each file once, for the text of the lines and their columns in characters."""
     found = []
     for path, group in itertools.groupby(sorted(set(places)), key=lambda place: place[0]):

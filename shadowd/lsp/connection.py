@@ -36,9 +36,11 @@ log = logging.getLogger(__name__)
 
 
 class Connection:
+    """The requests and notifications that pass over one server's pipes."""
+
     def __init__(self, name: str, child: Child, handlers: Mapping[str, Handler], *, trace: bool) -> None:
         self.name = name
-        self.lost: str | None = None  # Why it can no longer be used.
+        self.closed: str | None = None  # Why it can no longer be used.
         self.fault: str | None = None  # The same, if the server was to blame.
         self._child, self._handlers, self._trace = child, handlers, trace
         self._outbox = bytearray()
@@ -46,31 +48,31 @@ class Connection:
         self._stderr = b""
         self._ids = itertools.count(1)
         self._answers: dict[int, Json | None] = {}
-        self._news = anyio.Event()
+        self._received = anyio.Event()
         self._queued = anyio.Event()
         self._sent = anyio.Event()
         self._stderr_closed = anyio.Event()
-        self._life = anyio.CancelScope()
+        self._scope = anyio.CancelScope()
 
     async def run(self) -> None:
         """Moves messages until the connection is lost."""
         try:
-            with self._life:
+            with self._scope:
                 async with anyio.create_task_group() as tasks:
                     for job in (self._read, self._read_stderr, self._write, self._watch_for_stall):
                         tasks.start_soon(job)
                     await self._child.wait()
-                    await self._mourn("ended")
+                    await self._abort_with_stderr("ended")
         finally:
-            self.lost = self.fault or f"{self.name} was stopped"
-            self._news.set()
+            self.closed = self.fault or f"{self.name} was stopped"
+            self._received.set()
 
-    def abandon(self, reason: str) -> None:
+    def abort(self, reason: str) -> None:
         """Ends `run`, and fails every wait with the first reason given."""
-        if not self.lost:
-            self.lost = self.fault = f"{self.name} {reason}"
-        self._life.cancel()
-        self._news.set()
+        if not self.closed:
+            self.closed = self.fault = f"{self.name} {reason}"
+        self._scope.cancel()
+        self._received.set()
 
     def notify(self, method: str, params: object) -> None:
         self._send({"method": method, "params": params})
@@ -85,10 +87,10 @@ class Connection:
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Waits for what only a message from the server can bring about."""
-        while not self.lost and not condition():
-            await self._news.wait()
-        if self.lost:
-            raise Failure(self.lost)
+        while not self.closed and not condition():
+            await self._received.wait()
+        if self.closed:
+            raise Failure(self.closed)
 
     async def _exchange(self, method: str, params: object) -> Json:
         number = next(self._ids)
@@ -103,8 +105,8 @@ class Connection:
 
     def _send(self, message: Json) -> None:
         if len(self._outbox) > MAX_OUTBOX_BYTES:
-            self.abandon("stopped reading")
-        if not self.lost:
+            self.abort("stopped reading")
+        if not self.closed:
             self._outbox += frame(message)
             self._queued.set()
             self._sent.set()
@@ -121,7 +123,7 @@ class Connection:
                     self._written_bytes += count
                     del self._outbox[:count]
         except anyio.BrokenResourceError:
-            await self._mourn("stopped reading")
+            await self._abort_with_stderr("stopped reading")
 
     async def _watch_for_stall(self) -> None:
         """Counts what the server takes from the pipe, since small messages fit there even if it is frozen."""
@@ -133,7 +135,7 @@ class Connection:
                 if self._written_bytes - unread != taken:
                     taken, deadline = self._written_bytes - unread, anyio.current_time() + STALL_SECONDS
                 elif anyio.current_time() >= deadline:
-                    self.abandon(f"stopped reading, and was ended after {STALL_SECONDS:g} s")
+                    self.abort(f"stopped reading, and was ended after {STALL_SECONDS:g} s")
                 await anyio.sleep(STALL_SECONDS / 20)
 
     async def _read(self) -> None:
@@ -143,11 +145,11 @@ class Connection:
                 for message in parser.feed(chunk):
                     self._receive(message)
             except Failure as failure:
-                self.abandon(str(failure))
+                self.abort(str(failure))
                 return
-            self._news.set()
-            self._news = anyio.Event()
-        await self._mourn("closed its output")
+            self._received.set()
+            self._received = anyio.Event()
+        await self._abort_with_stderr("closed its output")
 
     def _receive(self, message: Json) -> None:
         number, method = message.get("id"), message.get("method")
@@ -184,12 +186,12 @@ class Connection:
                     busy = 0.0
                     await anyio.sleep(REST_SECONDS)
 
-    async def _mourn(self, reason: str) -> None:
+    async def _abort_with_stderr(self, reason: str) -> None:
         with anyio.move_on_after(STDERR_TAIL_SECONDS):
             reason = f"ended with exit code {await self._child.wait()}"
             await self._stderr_closed.wait()
         words = " ".join(self._stderr.decode(errors="replace").split())[-MAX_QUOTED_CHARS:]
-        self.abandon(f"{reason} ({words})" if words else reason)
+        self.abort(f"{reason} ({words})" if words else reason)
 
 
 def brief(text: str) -> str:

@@ -9,10 +9,10 @@ import anyio
 
 from shadowd.jsonbytes import Json, well_formed
 from shadowd.lsp import messages
-from shadowd.lsp.columns import line_at, to_column
 from shadowd.lsp.connection import Connection
 from shadowd.lsp.documents import Document, Documents
-from shadowd.lsp.problems import Problem, Verdict
+from shadowd.lsp.messages import line_at, to_column
+from shadowd.lsp.problems import FileReport, Problem
 from shadowd.lsp.recipes.base import Recipe
 
 MAX_ERRORS_PER_FILE = 200
@@ -20,11 +20,11 @@ MAX_MESSAGE_CHARS = 300
 SETTLE_SECONDS = 0.15  # A push with no version may be only the first part of the answer.
 
 
-class Diagnostics:
-    """Asks where a server can be asked, and otherwise waits for its push."""
+class DiagnosticsReader:
+    """Gets a file's errors: by a pull request where the server takes one, else from its push."""
 
     def __init__(self, connection: Connection, documents: Documents, recipe: Recipe) -> None:
-        self.can_pull = recipe.ask is not None
+        self.can_pull = recipe.pull is not None
         self.warning: str | None = None  # What the server says it could not load.
         self._connection, self._documents, self._recipe = connection, documents, recipe
         self._pushes_have_versions = recipe.preamble is not None
@@ -34,20 +34,20 @@ class Diagnostics:
         version, items = params.get("version"), params["diagnostics"]
         self._pushes_have_versions |= isinstance(version, int)
         if document and (version == document.version or not self._pushes_have_versions):
-            document.pushed = self._worth_keeping(items)
+            document.pushed = self._relevant(items)
             document.unanswered = max(document.unanswered - 1, 0)
 
-    async def verdict(self, document: Document) -> Verdict:
+    async def report(self, document: Document) -> FileReport:
         revision, lines = self._documents.revision, document.text.split("\n")
         items = await self._current(document)
         errors = {self._problem(document.path, lines, item) for item in items if messages.is_error(item)}
-        gap = next(filter(None, map(self._recipe.gap, items)), self.warning)
+        caveat = next(filter(None, map(self._recipe.caveat, items)), self.warning)
         if len(items) >= MAX_ERRORS_PER_FILE:
-            gap = f"only its first {MAX_ERRORS_PER_FILE} errors are looked at"
-        verdict = Verdict(sorted(errors), gap)
+            caveat = f"only its first {MAX_ERRORS_PER_FILE} errors are looked at"
+        report = FileReport(sorted(errors), caveat)
         if revision == self._documents.revision and document.path in self._documents.open:
-            self._documents.verdicts[document.path] = verdict
-        return verdict
+            self._documents.reports[document.path] = report
+        return report
 
     def _problem(self, path: Path, lines: list[str], item: Json) -> Problem:
         start = messages.position(item["range"]["start"])
@@ -66,11 +66,11 @@ class Diagnostics:
                 self._documents.resend(document)
             # A server may announce that it can be asked only after it has started.
             await self._connection.until(lambda: self.can_pull or document.pushed is not None)
-        if self._recipe.ask:
-            return self._worth_keeping(await self._recipe.ask(self._connection, document.path))
+        if self._recipe.pull:
+            return self._relevant(await self._recipe.pull(self._connection, document.path))
         if self.can_pull:
             report = await self._connection.request("textDocument/diagnostic", messages.about(document.path))
-            return self._worth_keeping(report["items"])
+            return self._relevant(report["items"])
         if not self._pushes_have_versions:
             await self._settle(document)
         return document.pushed or []
@@ -81,17 +81,17 @@ class Diagnostics:
         def superseded(pushed: object) -> bool:
             return document.pushed is not pushed
 
-        slowness = anyio.current_time() - document.waiting_since
+        latency = anyio.current_time() - document.waiting_since
         with suppress(TimeoutError):
             while True:
                 # With several versions outstanding, the push that came may be for an earlier one.
-                with anyio.fail_after(SETTLE_SECONDS + (2 * slowness if document.unanswered else 0)):
+                with anyio.fail_after(SETTLE_SECONDS + (2 * latency if document.unanswered else 0)):
                     await self._connection.until(partial(superseded, document.pushed))
         document.unanswered = 0
 
-    def _worth_keeping(self, items: Any) -> list[Any]:
+    def _relevant(self, items: Any) -> list[Any]:
         if not isinstance(items, list):
             raise TypeError("diagnostics must be a list")
-        return [item for item in items if messages.is_error(item) or self._recipe.gap(item)][
+        return [item for item in items if messages.is_error(item) or self._recipe.caveat(item)][
             :MAX_ERRORS_PER_FILE
         ]

@@ -10,15 +10,17 @@ import anyio
 
 from shadowd.lsp import messages
 from shadowd.lsp.connection import Connection
-from shadowd.lsp.problems import Verdict
+from shadowd.lsp.problems import FileReport
 from shadowd.lsp.recipes.base import Recipe
 
 MAX_OPEN_FILES = 48
-MAX_FILES_WITH_VERDICTS = 1024
+MAX_FILES_WITH_REPORTS = 1024
 
 
 @dataclass
 class Document:
+    """A file that is open in a server."""
+
     path: Path
     text: str
     version: int = 0
@@ -30,10 +32,12 @@ class Document:
 
 
 class Documents:
+    """A server's open files, and its reports on them."""
+
     def __init__(self, connection: Connection, recipe: Recipe) -> None:
         self.open: OrderedDict[Path, Document] = OrderedDict()  # The least recently used comes first.
         self.revision = 0  # Counts changes to any file.
-        self.verdicts: dict[Path, Verdict] = {}  # Those given since the last change.
+        self.reports: dict[Path, FileReport] = {}  # Those given since the last change.
         self._closed: dict[Path, int] = {}  # The hashes of their last texts. The oldest comes first.
         self._connection, self._recipe = connection, recipe
         self._versions = itertools.count(1)  # Never reused, even for a file that is opened again.
@@ -42,7 +46,7 @@ class Documents:
         """Opens a file that has not changed, or keeps it open for longer."""
         if path not in self.open:
             if self._closed.pop(path, None) != hash(text):
-                self.verdicts.pop(path, None)
+                self.reports.pop(path, None)
             if len(self.open) >= MAX_OPEN_FILES:
                 self.close(next(iter(self.open)))
             self.open[path] = Document(path, text)
@@ -68,22 +72,22 @@ class Documents:
         self._resend(document, reopen=self._recipe.preamble is not None)
 
     def close(self, path: Path) -> None:
-        """Its verdict is kept, for as long as no file changes."""
+        """Its report is kept, for as long as no file changes."""
         self._closed[path] = hash(self.open.pop(path).text)
-        if len(self._closed) > MAX_FILES_WITH_VERDICTS - MAX_OPEN_FILES:
+        if len(self._closed) > MAX_FILES_WITH_REPORTS - MAX_OPEN_FILES:
             oldest = next(iter(self._closed))
             del self._closed[oldest]
-            self.verdicts.pop(oldest, None)
+            self.reports.pop(oldest, None)
         self._connection.notify("textDocument/didClose", messages.about(path))
 
-    def flash(self, path: Path, text: str) -> None:
+    def open_and_close(self, path: Path, text: str) -> None:
         """Shows the server a file without keeping it open. Unlike its watcher, this takes effect in order."""
         self._send(Document(path, text), opening=True)
         self._connection.notify("textDocument/didClose", messages.about(path))
 
     def invalidate(self, changed: Path) -> None:
         self.revision += 1
-        self.verdicts = {}
+        self.reports = {}
         if self._recipe.affects_others(changed):
             for document in self.open.values():
                 document.outdated |= document.path != changed

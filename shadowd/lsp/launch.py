@@ -9,7 +9,6 @@ from shadowd.config.folders import Folders
 from shadowd.config.settings import Language, ServerCommand
 from shadowd.errors import Failure
 from shadowd.files.project import find_program, supplied_by, trusted_path
-from shadowd.lsp.recipes import generic
 from shadowd.lsp.recipes.base import Recipe
 from shadowd.lsp.recipes.table import RECIPES
 
@@ -27,7 +26,9 @@ _PASSED_ON = frozenset(
 
 
 @dataclass(frozen=True)
-class Choice:
+class ServerProgram:
+    """The program chosen for a language, and the recipe that starts it."""
+
     recipe: Recipe
     program: Path
     args: tuple[str, ...] = ()  # The user's own.
@@ -39,7 +40,7 @@ def managed_folder(folders: Folders, language: str) -> Path:
 
 def choose(
     language: Language, configured: ServerCommand | None, root: Path, env: Mapping[str, str], folders: Folders
-) -> Choice:
+) -> ServerProgram:
     """Raises a `not_found` failure that says how to get the server."""
     recipe = RECIPES[language]
     env = server_environment(env, root)
@@ -50,16 +51,16 @@ def choose(
     if configured is None:
         candidates = (program for folder in search for program in _usable(recipe, folder, root, env))
         if program := next(candidates, None):
-            return Choice(recipe, program)
-        raise Failure(f"no language server for {language} was found; {recipe.remedy}", "not_found")
+            return ServerProgram(recipe, program)
+        raise Failure(f"no language server for {language} was found; {recipe.install_hint}", "not_found")
     command = (
         home / configured.command[2:] if configured.command.startswith("~/") else Path(configured.command)
     )
     if not command.name.startswith(recipe.programs):
-        recipe = generic.in_place_of(recipe)
+        recipe = recipe.generic()
     for folder in [command.parent] if "/" in configured.command else search:
         for program in _usable(recipe, folder, root, env, command.name):
-            return Choice(recipe, program, tuple(configured.args))
+            return ServerProgram(recipe, program, tuple(configured.args))
     raise Failure(
         f"{configured.command} is not a program outside the project; "
         f"correct code_intel.servers.{language} in {folders.config_file}",

@@ -19,8 +19,8 @@ _converter = converters.get_converter()
 
 
 @dataclass(frozen=True, order=True)
-class Position:
-    """As a server counts: from 0, and in UTF-16 code units."""
+class LspPosition:
+    """A position as a server counts it: from 0, and in UTF-16 code units."""
 
     line: int
     character: int
@@ -85,7 +85,7 @@ def about(path: Path) -> Json:
     return {"textDocument": _json(lsp.TextDocumentIdentifier(path.as_uri()))}
 
 
-def at(path: Path, place: Position) -> Json:
+def at(path: Path, place: LspPosition) -> Json:
     return about(path) | {"position": _json(lsp.Position(place.line, place.character))}
 
 
@@ -104,12 +104,12 @@ def is_error(diagnostic: Json) -> bool:
     return diagnostic.get("severity") in (lsp.DiagnosticSeverity.Error, None)
 
 
-def position(value: Any) -> Position:
+def position(value: Any) -> LspPosition:
     checked = _converter.structure(value, lsp.Position)
-    return Position(checked.line, checked.character)
+    return LspPosition(checked.line, checked.character)
 
 
-def locations(result: Any, limit: int) -> list[tuple[Path, Position]]:
+def locations(result: Any, limit: int) -> list[tuple[Path, LspPosition]]:
     """The files' places in an answer, which may be nothing, one location, or a list of them or of links."""
     found = []
     for item in [result] if isinstance(result, dict) else (result or [])[:limit]:
@@ -117,3 +117,18 @@ def locations(result: Any, limit: int) -> list[tuple[Path, Position]]:
         if uri.startswith("file:"):
             found.append((path_of(uri), position(span["start"])))
     return found
+
+
+def to_units(line: str, column: int) -> int:
+    """Our columns count characters from 1."""
+    return len(line[: column - 1].encode("utf-16-le", "surrogatepass")) // 2
+
+
+def to_column(line: str, units: int) -> int:
+    before = line[:units].encode("utf-16-le", "surrogatepass")[: units * 2]
+    return len(before.decode("utf-16-le", "replace")) + 1
+
+
+def line_at(lines: list[str], index: int) -> str:
+    """A server may point past the last line."""
+    return lines[index] if index < len(lines) else ""

@@ -1,4 +1,10 @@
-"""The daemon's language servers: one for each project and language, started on demand."""
+"""The daemon's language servers: one for each project and language, started on demand.
+
+`use` lends a server to one caller at a time, after telling it what has changed on disk. If it cannot take
+that in, as when a manifest has changed, it is replaced. A server stops when it has been idle for long
+enough, or to make room for another. One that crashes may start again after a pause, which doubles with
+each crash.
+"""
 
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
@@ -14,7 +20,7 @@ from shadowd.config.settings import CodeIntel, Language, ServerCommand
 from shadowd.errors import Failure
 from shadowd.files.project import project_root
 from shadowd.lsp.launch import choose
-from shadowd.lsp.server import ChangeFeed, Server
+from shadowd.lsp.server import ChangeFeed, LanguageServer
 from shadowd.runtime import Runtime
 from shadowd.service import Caller
 
@@ -33,17 +39,21 @@ Key = tuple[Path, Language]
 
 @dataclass
 class Slot:
-    server: Server
+    """A server in the pool, with its users."""
+
+    server: LanguageServer
     configured: ServerCommand | None
     idle_seconds: float
     last_used: float = field(default_factory=anyio.current_time)
     users: int = 0
     replaced: bool = False
-    turn: anyio.Lock = field(default_factory=anyio.Lock)
+    lock: anyio.Lock = field(default_factory=anyio.Lock)
 
 
 @dataclass(frozen=True)
 class Crash:
+    """Why a server ended, and when it may start again."""
+
     reason: str
     configured: ServerCommand | None
     pause: float
@@ -51,6 +61,8 @@ class Crash:
 
 
 class Pool:
+    """All running servers, by project and language."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.slots: dict[Key, Slot] = {}
         self.crashes: OrderedDict[Key, Crash] = OrderedDict()
@@ -68,8 +80,8 @@ class Pool:
             slot = await self._slot(key, caller.client.env, changes)
             slot.users += 1
             try:
-                async with slot.turn:
-                    if not slot.replaced and await slot.server.catch_up(edited):
+                async with slot.lock:
+                    if not slot.replaced and await slot.server.sync(edited):
                         yield await slot.server.client()
                         return
                     slot.replaced = True
@@ -117,11 +129,11 @@ class Pool:
         crash = self.crashes.get(key)
         if crash and crash.configured == configured and (wait := crash.retry_at - anyio.current_time()) > 0:
             raise Failure(f"{crash.reason}; it can start again in {ceil(wait)} s")
-        choice = choose(language, configured, root, env, self._runtime.folders)
+        chosen = choose(language, configured, root, env, self._runtime.folders)
         await self._make_room(settings.max_servers)
         idle_seconds = settings.lsp_idle_minutes * SECONDS_PER_MINUTE
-        slot = self.slots[key] = Slot(Server(root, choice, changes), configured, idle_seconds)
-        self._runtime.start_soon(self._keep, key, slot, env)
+        slot = self.slots[key] = Slot(LanguageServer(root, chosen, changes), configured, idle_seconds)
+        self._runtime.start_soon(self._supervise, key, slot, env)
         self._runtime.start_soon(self._stop_when_idle, slot)
         return slot
 
@@ -136,14 +148,14 @@ class Pool:
                     self.slots.values(), key=lambda slot: (slot.users > 0, slot.last_used)
                 ).server.stop()
 
-    async def _keep(self, key: Key, slot: Slot, env: Mapping[str, str]) -> None:
-        born = anyio.current_time()
+    async def _supervise(self, key: Key, slot: Slot, env: Mapping[str, str]) -> None:
+        started = anyio.current_time()
         await slot.server.run(self._runtime, env)
         del self.slots[key]
         if failure := slot.server.failure:
             now, earlier = anyio.current_time(), self.crashes.pop(key, None)
             pause = FIRST_RETRY_SECONDS
-            if earlier and earlier.configured == slot.configured and now - born < MAX_RETRY_SECONDS:
+            if earlier and earlier.configured == slot.configured and now - started < MAX_RETRY_SECONDS:
                 pause = min(2 * earlier.pause, MAX_RETRY_SECONDS)
             # What is merely missing may be there by the next try.
             retry_at = now if failure.code == "not_found" else now + pause

@@ -14,6 +14,8 @@ _CITED_POSITION = re.compile(r"(?<=\bline )\d+|(?<=\w):\d+(?::\d+)?")
 
 @dataclass(frozen=True, order=True)
 class Problem:
+    """An error in a file. Lines and columns count from 1."""
+
     path: Path
     line: int
     column: int
@@ -21,11 +23,11 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FileReport:
     """A server's answer about one file."""
 
     errors: Sequence[Problem] = ()
-    gap: str | None = None  # Why there may be errors that it does not list.
+    caveat: str | None = None  # Why there may be errors that it does not list.
     answered: bool = True
 
 
@@ -44,15 +46,15 @@ def introduced(before: Sequence[Problem], old: str, after: Sequence[Problem], ne
         return tuple(line.strip() for line in lines[max(first - 1, 0) : last])
 
     # From the surest evidence that two errors are the same one to the weakest.
-    likenesses: list[Callable[[list[str], int], Hashable]] = [
+    matchers: list[Callable[[list[str], int], Hashable]] = [
         lambda lines, line: (place(lines, line), text(lines, line - 1, line + 1)),
         lambda lines, line: (place(lines, line), text(lines, line, line)),
         lambda lines, line: text(lines, line, line),
         place,
     ]
-    for likeness in likenesses:
-        old_keys = [(_wording(error), likeness(old_lines, error.line)) for error in before]
-        new_keys = [(_wording(error), likeness(new_lines, error.line)) for error in after]
+    for matcher in matchers:
+        old_keys = [(_normalized(error), matcher(old_lines, error.line)) for error in before]
+        new_keys = [(_normalized(error), matcher(new_lines, error.line)) for error in after]
         before, after = _unmatched(before, old_keys, new_keys), _unmatched(after, new_keys, old_keys)
     return list(after)
 
@@ -67,7 +69,7 @@ def unchanged_ends(old: list[str], new: list[str]) -> tuple[int, int]:
     return head, shared(old[head:][::-1], new[head:][::-1])
 
 
-def _wording(error: Problem) -> str:
+def _normalized(error: Problem) -> str:
     return _CITED_POSITION.sub("", error.message)
 
 

@@ -1,8 +1,13 @@
 """The life of one server process: its start, keeping it in step with the disk, and its end."""
 
+import fcntl
 import importlib
 import os
-from collections.abc import Collection, Mapping
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,78 +16,83 @@ import anyio
 from shadowd.errors import Failure, explain
 from shadowd.files.ripgrep import find_ripgrep
 from shadowd.files.stamp import Stamp, stamp_at
-from shadowd.lsp.launch import Choice, server_environment
-from shadowd.lsp.recipes.base import Setup, Site
-from shadowd.lsp.scratch import scratch_folder
-from shadowd.lsp.sources import survey
-from shadowd.lsp.unwatched import Unwatched, is_outlying
+from shadowd.lsp.launch import ServerProgram, server_environment
+from shadowd.lsp.polling import Poller, is_external
+from shadowd.lsp.recipes.base import LaunchContext, ServerOptions
+from shadowd.lsp.sources import list_sources
 from shadowd.processes.children import Child
 from shadowd.runtime import Runtime
 
 if TYPE_CHECKING:
     from shadowd.lsp.client import LanguageClient
 
-SURVEY_SECONDS = 30
+LIST_SECONDS = 30
 MAX_MANIFESTS = 64
 MAX_CHANGES = 300  # After more, as from a checkout, a new server is as quick as a refreshed one.
 STOP_GRACE_SECONDS = 0.5
 TRACE_VARIABLES = ("SHADOW_LSP_TRACE", "SHADOWCODE_LSP_TRACE")
+SCRATCH_PREFIX = "shadow-lsp-"
+MIN_SCRATCH_AGE_SECONDS = 60  # A younger folder may not have been locked yet.
 
 
 class ChangeFeed(Protocol):
+    """The source of news about changed files."""
+
     async def __call__(self, cursor: Any, /) -> tuple[Any, Collection[str] | None]:
         """The next cursor, and the files changed since this one, or None for too many. Start with None."""
 
 
-class Server:
-    def __init__(self, root: Path, choice: Choice, changes: ChangeFeed) -> None:
-        self.root, self.choice = root, choice
+class LanguageServer:
+    """One server process, for one project."""
+
+    def __init__(self, root: Path, chosen: ServerProgram, changes: ChangeFeed) -> None:
+        self.root, self.chosen = root, chosen
         self.pid: int | None = None
         self.failure: Failure | None = None  # Why it ended, unless it was told to.
         self.ended = anyio.Event()
-        self._recipe, self._changes = choice.recipe, changes
+        self._recipe, self._changes = chosen.recipe, changes
         self._endings = (*self._recipe.language_ids, *self._recipe.manifests, *self._recipe.watched)
         self._client: LanguageClient | None = None
         self._started = anyio.Event()
-        self._life = anyio.CancelScope()
+        self._scope = anyio.CancelScope()
         self._cursor: Any = None
         self._files: set[str] = set()
         self._dependencies: dict[Path, Stamp | None] = {}  # With their stamps, as are these:
         self._polled: dict[str, Stamp | None] = {}
-        self._unwatched: Unwatched | None = None
+        self._poller: Poller | None = None
 
     async def run(self, runtime: Runtime, user_env: Mapping[str, str]) -> None:
         """Returns once the process, and all that it started, is gone."""
         try:
-            with self._life:
+            with self._scope:
                 async with scratch_folder() as scratch:
                     await self._run(runtime, user_env, scratch)
             if self._client and self._client.connection.fault:
                 self.failure = Failure(self._client.connection.fault)
         except Exception as error:
             code = error.code if isinstance(error, Failure) else "failed"
-            self.failure = Failure(f"{self.choice.program.name} could not start: {explain(error)}", code)
+            self.failure = Failure(f"{self.chosen.program.name} could not start: {explain(error)}", code)
         finally:
             self._started.set()
             self.ended.set()
 
     @property
     def usable(self) -> bool:
-        lost = self._client is not None and self._client.connection.lost
-        return not (lost or self._life.cancel_called or self.ended.is_set())
+        closed = self._client is not None and self._client.connection.closed
+        return not (closed or self._scope.cancel_called or self.ended.is_set())
 
     async def stop(self) -> None:
-        self._life.cancel()
+        self._scope.cancel()
         await self.ended.wait()
 
     async def client(self) -> "LanguageClient":
         await self._started.wait()
         if self._client is None or not self.usable:
             await self.ended.wait()
-            raise self.failure or Failure(f"{self.choice.program.name} was stopped")
+            raise self.failure or Failure(f"{self.chosen.program.name} was stopped")
         return self._client
 
-    async def catch_up(self, edited: Collection[Path]) -> bool:
+    async def sync(self, edited: Collection[Path]) -> bool:
         """Passes on all changes but the texts of `edited`. False if only a new server can take them in."""
         client = await self.client()
         cursor, changed = await self._changes(self._cursor)
@@ -96,11 +106,11 @@ class Server:
         if len(relevant) > MAX_CHANGES or any(map(self._is_manifest, relevant)):
             return False
         known = {file for file in relevant if file in self._files or file in self._polled}
-        await client.catch_up(
+        await client.sync(
             created=[self.root / file for file in relevant if relevant[file] and file not in known],
             changed=[self.root / file for file in relevant if relevant[file] and file in known],
             deleted=[self.root / file for file in relevant if not relevant[file] and file in known],
-            sparing=edited,
+            excluding=edited,
         )
         self._cursor, self._polled = cursor, polled
         for file, exists in relevant.items():
@@ -110,12 +120,12 @@ class Server:
     async def _run(self, runtime: Runtime, user_env: Mapping[str, str], scratch: Path) -> None:
         self._cursor, _ = await self._changes(None)
         env = server_environment(user_env, self.root) | {"TMPDIR": str(scratch), "RUSTUP_AUTO_INSTALL": "0"}
-        manifests = await self._survey(runtime, user_env)
-        program, processes = self.choice.program, runtime.processes
-        site = Site(self.root, program, env, user_env, scratch, self._files, manifests, processes)
-        setup = await self._recipe.set_up(site)
+        manifests = await self._list_files(runtime, user_env)
+        program, processes = self.chosen.program, runtime.processes
+        context = LaunchContext(self.root, program, env, user_env, scratch, self._files, manifests, processes)
+        setup = await self._recipe.set_up(context)
         self._dependencies = {path: stamp_at(path) for path in setup.depends_on}
-        argv = [str(program), *self.choice.args]
+        argv = [str(program), *self.chosen.args]
         argv += [arg for arg in setup.args if arg not in argv]
         trace = any(each.get(name) == "1" for name in TRACE_VARIABLES for each in (user_env, os.environ))
         # In `/`, because Python, pyenv and rustup all take orders from the current folder.
@@ -127,36 +137,71 @@ class Server:
             finally:
                 await child.stop(STOP_GRACE_SECONDS)
 
-    async def _survey(self, runtime: Runtime, user_env: Mapping[str, str]) -> list[Path]:
+    async def _list_files(self, runtime: Runtime, user_env: Mapping[str, str]) -> list[Path]:
         """Notes which files there are, and returns the manifests among them."""
         ripgrep = find_ripgrep(user_env, self.root)
         self._files = await runtime.workers.run(
-            survey, self.root, ripgrep, self._endings, timeout=SURVEY_SECONDS
+            list_sources, self.root, ripgrep, self._endings, timeout=LIST_SECONDS
         )
         if not self._recipe.watches_disk:
             endings = (*self._recipe.language_ids, *self._recipe.watched)
-            self._unwatched = Unwatched(self.root, endings, self._files)
+            self._poller = Poller(self.root, endings, self._files)
         self._polled = await self._poll()
-        self._files |= {file for file in self._polled if not is_outlying(file)}
+        self._files |= {file for file in self._polled if not is_external(file)}
         manifests = sorted(filter(self._is_manifest, self._files), key=lambda file: (file.count("/"), file))
         return [self.root / file for file in manifests[:MAX_MANIFESTS]]
 
     def _is_manifest(self, file: str) -> bool:
-        return file.rpartition("/")[2] in self._recipe.manifests and not is_outlying(file)
+        return file.rpartition("/")[2] in self._recipe.manifests and not is_external(file)
 
     async def _poll(self) -> dict[str, Stamp | None]:
-        return await anyio.to_thread.run_sync(self._unwatched.stamps) if self._unwatched else {}
+        return await anyio.to_thread.run_sync(self._poller.stamps) if self._poller else {}
 
-    async def _serve(self, child: Child, setup: Setup, trace: bool) -> None:
+    async def _serve(self, child: Child, setup: ServerOptions, trace: bool) -> None:
         await anyio.to_thread.run_sync(importlib.import_module, "shadowd.lsp.client", abandon_on_cancel=True)
         from shadowd.lsp.client import LanguageClient
 
-        client = LanguageClient(child, self.root, self.choice, setup, trace=trace)
+        client = LanguageClient(child, self.root, self.chosen, setup, trace=trace)
         self._client = client
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(client.connection.run)
             try:
                 await client.initialize()
             except Failure as failure:
-                client.connection.abandon(f"could not start: {failure}")
+                client.connection.abort(f"could not start: {failure}")
             self._started.set()
+
+
+@asynccontextmanager
+async def scratch_folder() -> AsyncIterator[Path]:
+    """A server's temporary folder, which can grow large: clangd keeps its compiled headers there.
+
+    It is locked while in use, so one that a killed daemon left behind can be told and deleted.
+    """
+    await anyio.to_thread.run_sync(_delete_abandoned)
+    folder = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
+    try:
+        with _locked(folder):
+            yield folder
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
+
+
+def _delete_abandoned() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
+        with suppress(OSError):
+            status = folder.lstat()
+            if status.st_uid == os.getuid() and status.st_mtime < time.time() - MIN_SCRATCH_AGE_SECONDS:
+                with _locked(folder):
+                    shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

@@ -12,7 +12,7 @@ from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.files.walk import walk
 
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
-MAX_SURVEYED_FILES = 250_000
+MAX_LISTED_FILES = 250_000
 
 
 def read_source(path: Path) -> str:
@@ -35,14 +35,14 @@ def source_or_none(path: Path) -> str | None:
 
 
 async def read_sources(paths: Sequence[Path]) -> dict[Path, str | None]:
-    import anyio  # Not at the top, since workers import this module for `survey`.
+    import anyio  # Not at the top, since workers import this module for `list_sources`.
 
     if not paths:
         return {}
     return await anyio.to_thread.run_sync(lambda: {path: source_or_none(path) for path in paths})
 
 
-def survey(root: Path, ripgrep: Path | None, endings: tuple[str, ...]) -> set[str]:
+def list_sources(root: Path, ripgrep: Path | None, endings: tuple[str, ...]) -> set[str]:
     """The project's files whose names end in one of these ways. Runs in a worker."""
     files = walk(root, ripgrep, SKIPPED_FOLDERS, hidden_folders=False)
-    return {file for file in islice(files, MAX_SURVEYED_FILES) if file.endswith(endings)}
+    return {file for file in islice(files, MAX_LISTED_FILES) if file.endswith(endings)}

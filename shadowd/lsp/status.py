@@ -9,6 +9,8 @@ from shadowd.validation import OsText, Schema
 
 
 class ServerStatus(Schema):
+    """One language's server."""
+
     language: str
     name: OsText
     path: OsText | None = None  # None if it was not found.
@@ -31,8 +33,8 @@ async def server_status(caller: Caller) -> list[ServerStatus]:
         slot, crash = pool.slots.get((root, language)), pool.crashes.get((root, language))
         configured = settings.servers.get(language)
         try:
-            choice = (
-                slot.server.choice
+            chosen = (
+                slot.server.chosen
                 if slot
                 else choose(language, configured, root, caller.client.env, runtime.folders)
             )
@@ -43,8 +45,8 @@ async def server_status(caller: Caller) -> list[ServerStatus]:
         statuses.append(
             ServerStatus(
                 language=language,
-                name=choice.program.name,
-                path=str(choice.program),
+                name=chosen.program.name,
+                path=str(chosen.program),
                 running=slot is not None,
                 pid=slot.server.pid if slot else None,
                 last_error=crash.reason if crash else None,

@@ -6,7 +6,7 @@ from pathlib import Path
 from shadowd.errors import Failure
 
 
-def shown(root: Path, path: str, cwd: Path) -> str:
+def display_path(root: Path, path: str, cwd: Path) -> str:
     return os.path.relpath(os.path.join(root, path), os.path.realpath(cwd))
 
 
@@ -16,7 +16,7 @@ def relative(root: Path, path: Path) -> str | None:
     return "/".join(real.relative_to(root).parts) if real.is_relative_to(root) else None
 
 
-def inside(root: Path, cwd: Path, argument: str) -> str:
+def project_path(root: Path, cwd: Path, argument: str) -> str:
     """A caller's path, which must exist in the project."""
     found = relative(root, cwd / argument)
     if found is None:

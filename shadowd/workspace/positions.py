@@ -28,14 +28,18 @@ Question = Literal["definition", "references"]
 
 
 @dataclass(frozen=True)
-class Spot:
+class Position:
+    """A place in a file, with the name that is there."""
+
     path: Path
     line: int
     column: int
     name: str  # Empty if there is none, as on an operator.
 
 
-async def find_spot(caller: Caller, path: Path, line: int, column: int | None, symbol: str | None) -> Spot:
+async def find_position(
+    caller: Caller, path: Path, line: int, column: int | None, symbol: str | None
+) -> Position:
     """With no column: the symbol's place on the line, else that of the name which the line is about."""
     lines = (await anyio.to_thread.run_sync(read_source, path)).split("\n")
     if line > len(lines):
@@ -43,37 +47,39 @@ async def find_spot(caller: Caller, path: Path, line: int, column: int | None, s
     words = [(word.start() + 1, word[0]) for word in _WORD.finditer(lines[line - 1][:MAX_LINE_CHARS])]
     if column:
         name = next((word for start, word in words if start <= column <= start + len(word)), "")
-        return Spot(path, line, column, name)
+        return Position(path, line, column, name)
     if symbol:
         wanted: str | None = symbols.split_qualified(symbol)[1]
     else:
         index = await index_for(caller)
-        wanted, _ = await index.ask(symbols.name_at, relative(index.root, path) or "", line, None)
+        wanted, _ = await index.query(symbols.name_at, relative(index.root, path) or "", line, None)
     for start, word in words:
         if word == wanted:
-            return Spot(path, line, start, word)
+            return Position(path, line, start, word)
     raise Failure("the name is not on that line")
 
 
-async def ask_server(caller: Caller, question: Question, spot: Spot) -> list["Location"]:
+async def ask_server(caller: Caller, question: Question, position: Position) -> list["Location"]:
     """Raises a failure that says why, if no server answers in time."""
     with anyio.move_on_after(WAIT_SECONDS):
-        async with server_for(caller, spot.path) as client:
+        async with server_for(caller, position.path) as client:
             # Some servers search only the files that are open, and only once they have read them.
             if question == "references" and client.recipe.searches_open_files:
-                users = await client.open(await _users(caller, spot))
-                if not client.can_be_asked:
-                    await client.verdicts(users)
-            documents = await client.open([spot.path])
+                users = await client.open(await _users(caller, position))
+                if not client.can_pull:
+                    await client.reports(users)
+            documents = await client.open([position.path])
             if not documents:
                 raise Failure("the file could not be read")
-            if not client.can_be_asked:
-                await client.verdicts(documents)
-            return await client.locate(f"textDocument/{question}", documents[0], spot.line, spot.column)
+            if not client.can_pull:
+                await client.reports(documents)
+            return await client.locate(
+                f"textDocument/{question}", documents[0], position.line, position.column
+            )
     raise Failure(f"the language server had not answered after {WAIT_SECONDS} s")
 
 
-async def _users(caller: Caller, spot: Spot) -> list[Path]:
+async def _users(caller: Caller, position: Position) -> list[Path]:
     index = await index_for(caller)
-    files, _ = await index.ask(symbols.files_using, [spot.name], MAX_USERS_OPENED)
-    return [index.root / file for file in files if recipe_for(Path(file)) is recipe_for(spot.path)]
+    files, _ = await index.query(symbols.files_using, [position.name], MAX_USERS_OPENED)
+    return [index.root / file for file in files if recipe_for(Path(file)) is recipe_for(position.path)]

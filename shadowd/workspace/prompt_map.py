@@ -15,10 +15,10 @@ async def map_for_prompt(caller: Caller, task: str, max_tokens: int, edited: Seq
     """None if it is not ready. Cancelling this leaves the index to fill in the background."""
     index = await index_for(caller)
     tree = index.tree
-    await tree.check.run()
+    await tree.rescan.run()
     if not tree.has_code or tree.oversized:  # Neither is worth an index that nobody has asked for.
         return ""
-    await index.fill()
+    await index.build()
     request = map_request(index, caller.cwd, task, (), edited[-MAX_EDITED_FILES:], max_tokens)
     built = await index.read(repo_map.build, request)
     return built.text if index.state().complete else None

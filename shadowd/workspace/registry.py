@@ -14,6 +14,8 @@ MAX_OPEN_PROJECTS = 16
 
 
 class Registry:
+    """The open indexes, by project."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._folder = usable_folder(runtime.folders.index)

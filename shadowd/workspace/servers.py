@@ -47,5 +47,5 @@ async def open_files(caller: Caller, paths: list[Path]) -> None:
     async with server_for(caller, paths[0]) as client:
         documents = await client.open(paths)
     # Others may use the server meanwhile. One that only pushes has set to work unasked.
-    if client.can_be_asked:
-        await client.verdicts(documents[-BATCH_FILES:], reuse=True)
+    if client.can_pull:
+        await client.reports(documents[-BATCH_FILES:], reuse=True)

@@ -27,7 +27,7 @@ async def test_code_is_cut_along_definitions_and_listed_core_first(index, projec
         project,
         {"README.md": "Hello.\n", "tests/test_a.py": "x = 1\n", "z.py": function("a") + function("b")},
     )
-    listing, _ = await index.ask(chunks.listing, 3)
+    listing, _ = await index.query(chunks.listing, 3)
     loaded = await index.read(chunks.load, listing.ids)
     assert [(chunk.path, chunk.start_line) for chunk in loaded] == [
         ("z.py", 1),
@@ -41,11 +41,11 @@ async def test_code_is_cut_along_definitions_and_listed_core_first(index, projec
 @pytest.mark.anyio
 async def test_a_rename_changes_the_generation_and_keeps_the_digests(index, project):
     make_files(project, {"a.py": function("a")})
-    before, _ = await index.ask(chunks.listing, 10)
+    before, _ = await index.query(chunks.listing, 10)
     generation = index.generation
     await index.refresh()
     assert index.generation == generation
     (project / "a.py").rename(project / "b.py")
-    after, _ = await index.ask(chunks.listing, 10)
+    after, _ = await index.query(chunks.listing, 10)
     assert index.generation != generation
     assert after.digests == before.digests

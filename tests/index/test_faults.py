@@ -4,8 +4,8 @@ import shutil
 import anyio
 import pytest
 
-from shadowd.index import backlog, filler, ingest, location, tree
 from shadowd.index import index as index_module
+from shadowd.index import indexer, ingest, location, tree
 from shadowd.index.index import Index
 from tests.support.indexing import found
 from tests.support.projects import make_files, snapshot
@@ -96,8 +96,8 @@ async def test_two_daemons_share_an_index(index, project, runtime):
     other = Index(runtime, project, runtime.folders.index)
     make_files(project, {f"f{n}.py": "needle" for n in range(40)})
     async with anyio.create_task_group() as both:
-        both.start_soon(index.fill)
-        both.start_soon(other.fill)
+        both.start_soon(index.build)
+        both.start_soon(other.build)
     (project / "f0.py").unlink()
     assert len(await found(index, "needle")) == len(await found(other, "needle")) == 39
     await other.reset("")
@@ -105,17 +105,16 @@ async def test_two_daemons_share_an_index(index, project, runtime):
 
 
 async def test_an_index_that_is_still_filling_answers_and_says_so(index, project, monkeypatch):
-    for module in (filler, index_module):
+    for module in (indexer, index_module):
         monkeypatch.setattr(module, "PASS_FILES", 5)
-    for module in (filler, backlog):
-        monkeypatch.setattr(module, "BATCH_FILES", 2)
+    monkeypatch.setattr(indexer, "BATCH_FILES", 2)
     make_files(project, {f"docs/{n}.md": "needle" for n in range(200)} | {"z/core.py": "needle"})
     assert "z/core.py" in await found(index, "needle")
     state = index.state()
     assert not state.complete and "still filling" in state.note
     while not index.state().complete:
         await anyio.sleep(0.02)
-    await index.fill()
+    await index.build()
     assert index.state()[:2] == (201, 201)
 
 
@@ -144,10 +143,10 @@ async def test_a_project_that_is_too_large_asks_for_a_focus_and_reuses_its_scan(
 
 async def test_a_project_that_is_too_large_gets_one_whole_pass(index, project, monkeypatch):
     monkeypatch.setattr(tree, "MAX_FILES", 10)
-    monkeypatch.setattr(filler, "PASS_FILES", 40)
-    monkeypatch.setattr(backlog, "BATCH_FILES", 30)
+    monkeypatch.setattr(indexer, "PASS_FILES", 40)
+    monkeypatch.setattr(indexer, "BATCH_FILES", 30)
     make_files(project, {f"{n}.py": "needle" for n in range(100)})
-    await index.fill()
+    await index.build()
     assert (await index.read(ingest.totals)).indexed == 40
 
 

@@ -17,7 +17,7 @@ FILES = {
 
 
 async def mapped(index, task="", *, paths=(), edited=(), tokens=1024, cwd=""):
-    built, _ = await index.ask(repo_map.build, repo_map.MapRequest(task, [*paths], [*edited], tokens, cwd))
+    built, _ = await index.query(repo_map.build, repo_map.MapRequest(task, [*paths], [*edited], tokens, cwd))
     return built
 
 

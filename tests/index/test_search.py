@@ -79,7 +79,7 @@ async def test_a_definition_beats_many_uses(index, project):
     make_files(
         project, {"a.py": "load_user(load_user(load_user))\n", "b.py": padding + "def load_user(): ...\n"}
     )
-    (best, *_), _ = await index.ask(search.search, "load_user", "", 5)
+    (best, *_), _ = await index.query(search.search, "load_user", "", 5)
     assert (best.chunk.path, best.chunk.end_line) == ("b.py", 454)
     assert "def load_user" in best.excerpt
 
@@ -108,7 +108,7 @@ async def test_tests_come_last_unless_asked_for(index, project):
 
 async def test_one_file_does_not_fill_the_first_hits(index, project):
     make_files(project, {"a.py": ("cache.get()\n" * 100 + "\n") * 8, "b.py": "cache.get()\n" * 50})
-    hits, _ = await index.ask(search.search, "cache", "", 3)
+    hits, _ = await index.query(search.search, "cache", "", 3)
     assert {hit.chunk.path for hit in hits} == {"a.py", "b.py"}
 
 
@@ -120,7 +120,7 @@ async def test_a_search_can_be_kept_to_a_folder_or_file(index, project):
 
 async def test_an_excerpt_shows_the_match_in_a_long_line(index, project):
     make_files(project, {"a.md": "word " * 200 + "needle " + "word " * 200})
-    (hit,), _ = await index.ask(search.search, "needle", "", 5)
+    (hit,), _ = await index.query(search.search, "needle", "", 5)
     assert "needle" in hit.excerpt and len(hit.excerpt) < 200
 
 

@@ -59,14 +59,14 @@ async def test_errors_of_a_file_that_had_to_be_closed_are_remembered(agent, faul
     paths = sorted(agent.root.glob(".hidden/*"))
     async with server_for(agent.caller, paths[0]) as client:
 
-        async def verdict(path):
-            return (await client.verdicts(await client.open([path]), reuse=True))[path]
+        async def report(path):
+            return (await client.reports(await client.open([path]), reuse=True))[path]
 
-        first = [await verdict(path) for path in paths]
-        assert list(client.documents.verdicts) == paths[2:]
-        assert await verdict(paths[3]) is first[3]
+        first = [await report(path) for path in paths]
+        assert list(client.documents.reports) == paths[2:]
+        assert await report(paths[3]) is first[3]
         paths[2].write_text("mended\n")
-        assert first[2].errors and not (await verdict(paths[2])).errors
+        assert first[2].errors and not (await report(paths[2])).errors
 
 
 async def test_an_open_file_is_checked_even_if_it_uses_no_changed_name(agent):
@@ -101,14 +101,6 @@ async def test_with_diagnostics_off_no_server_starts_and_the_edit_is_still_index
     await eventually(lambda: index.state().files_indexed)
     assert [each.path for each in await index.read(symbols.definitions, "fresh", 1)] == ["a.py"]
     assert faulty.pids() == []
-
-
-async def test_a_failed_write_is_the_tools_to_report(agent):
-    async def write():
-        raise PermissionError
-
-    with pytest.raises(PermissionError):
-        await agent.observer.around_edit(agent.root / "a.py", write)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])

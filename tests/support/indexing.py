@@ -52,5 +52,5 @@ def compare_with_ctags(language: str, folder: Path | None = None) -> tuple[set, 
 
 async def found(index, query: str, within: str = "") -> list[str]:
     """The files that a search finds, best first."""
-    hits, _ = await index.ask(search.search, query, within, 50)
+    hits, _ = await index.query(search.search, query, within, 50)
     return list(dict.fromkeys(hit.chunk.path for hit in hits))

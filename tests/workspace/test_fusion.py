@@ -3,16 +3,16 @@ from hypothesis import strategies as st
 
 from shadowd.index.chunks import Chunk
 from shadowd.index.search import Hit
-from shadowd.workspace.semantic.fusion import Nearest, fuse
+from shadowd.workspace.semantic.fusion import NearestChunks, fuse
 
 
 def chunk(path, text="parse config", line=1):
     return Chunk(0, path, line, line, text, f"{path}:{line}".encode())
 
 
-def fused(query, by_keywords, by_meaning, total=None):
-    digests = {each.digest for each in by_meaning}
-    nearest = Nearest(by_meaning, digests.__contains__, len(by_meaning), total or len(by_meaning))
+def fused(query, by_keywords, by_vectors, total=None):
+    digests = {each.digest for each in by_vectors}
+    nearest = NearestChunks(by_vectors, digests.__contains__, len(by_vectors), total or len(by_vectors))
     return [hit.chunk for hit in fuse(query, [Hit(each, 1, "") for each in by_keywords], nearest, 100)]
 
 
@@ -38,5 +38,5 @@ def test_tests_rank_below_code_unless_they_are_asked_for():
 @given(st.integers(1, 40), st.integers(0, 40), st.sampled_from(["parse config", "unrelated words"]))
 def test_while_half_is_embedded_no_vector_outranks_the_best_keyword_hits(embedded, more, query):
     by_keywords = [chunk(f"keyword{number}.py") for number in range(9)]
-    by_meaning = [chunk(f"near{number}.py") for number in range(embedded)]
-    assert fused(query, by_keywords, by_meaning, total=2 * embedded + more)[:9] == by_keywords
+    by_vectors = [chunk(f"near{number}.py") for number in range(embedded)]
+    assert fused(query, by_keywords, by_vectors, total=2 * embedded + more)[:9] == by_keywords

@@ -16,8 +16,8 @@ MAX_PROBE_BYTES = 4 * 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where a server is about to start."""
+class LaunchContext:
+    """What a recipe may know when its server is about to start."""
 
     root: Path
     program: Path
@@ -39,7 +39,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Setup:
+class ServerOptions:
     """How to start a server so that it neither runs the project's code, nor writes, nor downloads."""
 
     args: Sequence[str] = ()  # Added to the user's own.
@@ -50,16 +50,20 @@ class Setup:
 
 
 class Requests(Protocol):
+    """A connection, as a recipe may use it."""
+
     async def request(self, method: str, params: object) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """What is particular to one language server: how to find and start it, and its quirks."""
+
     language: Language
     programs: tuple[str, ...]  # The preferred one comes first.
     language_ids: Mapping[str, str]  # By file suffix.
-    remedy: str  # For when it is not found.
-    set_up: Callable[[Site], Awaitable[Setup]]
+    install_hint: str  # For when it is not found.
+    set_up: Callable[[LaunchContext], Awaitable[ServerOptions]]
     home_folders: tuple[str, ...] = ()  # Looked in after PATH.
     # The program that really runs when the one found is started, if any does.
     resolve: Callable[[Path, Mapping[str, str]], Path | None] = lambda program, _: program
@@ -71,13 +75,22 @@ class Recipe:
     terse: bool = False  # Its messages leave out the name that they are about.
 
     # The rest is about knowing that an answer is current.
-    ask: Callable[[Requests, Path], Awaitable[list[Json]]] | None = None  # Its own way to give diagnostics.
+    pull: Callable[[Requests, Path], Awaitable[list[Json]]] | None = None  # Its own way to give diagnostics.
     reports_loading: bool = False  # Its answers are empty until `serverStatus` says that it is ready.
     rereads_late: bool = False  # It may answer before it has reread a file that changed on disk.
     # Waits until it has noticed that a file is gone.
-    forget: Callable[[Requests, Path], Awaitable[None]] | None = None
+    await_deletion: Callable[[Requests, Path], Awaitable[None]] | None = None
     # The part of a text that it caches. The file is opened afresh when that, or another file, changes.
     preamble: Callable[[str], object] | None = None
     change_flags: Json = field(default_factory=dict)  # Its extensions to `didChange`.
     affects_others: Callable[[Path], bool] = lambda _: True
-    gap: Callable[[Json], str | None] = lambda _: None  # Whether a diagnostic admits to an unchecked file.
+    caveat: Callable[[Json], str | None] = lambda _: None  # Whether a diagnostic admits to an unchecked file.
+
+    def generic(self) -> "Recipe":
+        """For another server that `config.yaml` names: only what the protocol promises is relied on."""
+        watched = self.watched + self.manifests
+        return Recipe(self.language, (), self.language_ids, self.install_hint, _no_set_up, watched=watched)
+
+
+async def _no_set_up(_: LaunchContext) -> ServerOptions:
+    return ServerOptions()

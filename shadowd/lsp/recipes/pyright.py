@@ -10,31 +10,31 @@ from pathlib import Path
 import anyio
 
 from shadowd.files.project import find_program
-from shadowd.lsp.recipes.base import Recipe, Setup, Site
+from shadowd.lsp.recipes.base import LaunchContext, Recipe, ServerOptions
 
 VENV_NAMES = (".venv", "venv", "env")
 
 
-async def _set_up(site: Site) -> Setup:
-    packages = list(dict.fromkeys([site.root, *(manifest.parent for manifest in site.manifests)]))
+async def _set_up(context: LaunchContext) -> ServerOptions:
+    packages = list(dict.fromkeys([context.root, *(manifest.parent for manifest in context.manifests)]))
     venvs = [package / name for package in packages for name in VENV_NAMES]
-    if active := site.user_env.get("VIRTUAL_ENV"):
+    if active := context.user_env.get("VIRTUAL_ENV"):
         venvs.insert(0, Path(active).absolute())
     sources, libraries = await anyio.to_thread.run_sync(_import_roots, packages, venvs)
     base_install = Path(sys.base_prefix) / "bin"
-    interpreter = find_program("python3", site.env, site.root, [base_install])
+    interpreter = find_program("python3", context.env, context.root, [base_install])
     analysis = {
         "diagnosticMode": "openFilesOnly",
         "typeCheckingMode": "standard",
         "extraPaths": [str(folder) for folder in (*sources, *libraries)],
         "baselineMode": "discard",  # Otherwise basedpyright updates a file in the project.
     }
-    return Setup(
+    return ServerOptions(
         args=["--stdio"],
         env={"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"},  # PyPI's wrapper would look for a newer release.
         settings={
             # Given no path at all, basedpyright takes the project's `.venv`.
-            "python": {"pythonPath": str(interpreter or site.scratch / "python3"), "analysis": analysis},
+            "python": {"pythonPath": str(interpreter or context.scratch / "python3"), "analysis": analysis},
             "basedpyright": {"analysis": analysis},
         },
         depends_on=[*venvs, *libraries],
@@ -50,7 +50,7 @@ RECIPE = Recipe(
     language="python",
     programs=("basedpyright-langserver", "pyright-langserver"),
     language_ids={".py": "python", ".pyi": "python"},
-    remedy="run `shadow install python`",
+    install_hint="run `shadow install python`",
     set_up=_set_up,
     home_folders=(".local/bin",),
     manifests=("pyproject.toml", "pyrightconfig.json", "setup.py", "setup.cfg"),

@@ -14,25 +14,27 @@ import anyio
 from shadowd.errors import Failure
 from shadowd.files.project import find_program
 from shadowd.jsonbytes import Json
-from shadowd.lsp.recipes.base import Recipe, Requests, Setup, Site
+from shadowd.lsp.recipes.base import LaunchContext, Recipe, Requests, ServerOptions
 from shadowd.lsp.sources import source_or_none
 
 MAX_WORKSPACES = 12
-FORGET_SECONDS = 10
-FORGET_POLL_SECONDS = 0.005
+DELETION_SECONDS = 10
+DELETION_POLL_SECONDS = 0.005
 MOVABLE_LOCKFILE_SINCE = (1, 94)
 _LIBRARY = "lib/rustlib/src/rust/library"
 _DEFAULT_TOOLCHAIN = re.compile(r'^default_toolchain = "(.+)"', re.MULTILINE)
 
 
-async def _set_up(site: Site) -> Setup:
-    if not site.manifests:
+async def _set_up(context: LaunchContext) -> ServerOptions:
+    if not context.manifests:
         raise Failure("the project has no Cargo.toml", "not_found")
-    rustc = find_program("rustc", site.env, site.root, [site.program.parent, _cargo_home(site.env) / "bin"])
+    rustc = find_program(
+        "rustc", context.env, context.root, [context.program.parent, _cargo_home(context.env) / "bin"]
+    )
     if rustc is None:
         raise Failure("rustc was not found; install a Rust toolchain", "not_found")
-    sysroot = Path(await site.output_of(rustc, "--print=sysroot"))
-    cargo = find_program("cargo", {"PATH": str(sysroot / "bin")}, site.root, [rustc.parent])
+    sysroot = Path(await context.output_of(rustc, "--print=sysroot"))
+    cargo = find_program("cargo", {"PATH": str(sysroot / "bin")}, context.root, [rustc.parent])
     if cargo is None:
         raise Failure("cargo was not found; install a Rust toolchain", "not_found")
     env = {
@@ -44,16 +46,16 @@ async def _set_up(site: Site) -> Setup:
         "RUSTC_WORKSPACE_WRAPPER": "",
         "CARGO_ENCODED_RUSTFLAGS": "",  # A flag can name a code generator to load.
         "CARGO_NET_OFFLINE": "true",
-        "CARGO_TARGET_DIR": str(site.scratch / "target"),
+        "CARGO_TARGET_DIR": str(context.scratch / "target"),
     }
     # cargo writes a lock file if there is none. Where it cannot be sent elsewhere, it is forbidden.
-    version = tuple(map(int, re.findall(r"\d+", await site.output_of(cargo, "--version"))[:2]))
+    version = tuple(map(int, re.findall(r"\d+", await context.output_of(cargo, "--version"))[:2]))
     movable = version >= MOVABLE_LOCKFILE_SINCE
     if movable:
-        env["CARGO_RESOLVER_LOCKFILE_PATH"] = str(site.scratch / "Cargo.lock")
+        env["CARGO_RESOLVER_LOCKFILE_PATH"] = str(context.scratch / "Cargo.lock")
         env |= {"CARGO_UNSTABLE_LOCKFILE_PATH": "true", "RUSTC_BOOTSTRAP": "1"}
-    library = _standard_library(site, sysroot)
-    workspaces = await anyio.to_thread.run_sync(_workspaces, site.manifests)
+    library = _standard_library(context, sysroot)
+    workspaces = await anyio.to_thread.run_sync(_workspaces, context.manifests)
     options = {
         # Left to search, it would obey a `rust-project.json`, which names programs to run.
         "linkedProjects": list(map(str, workspaces)),
@@ -72,24 +74,24 @@ async def _set_up(site: Site) -> Setup:
         "diagnostics": {"experimental": {"enable": library is not None}},
     }
     fetched = [
-        *_cargo_home(site.env).glob("registry/cache/*"),
+        *_cargo_home(context.env).glob("registry/cache/*"),
         *(each.with_suffix(".lock") for each in workspaces),
     ]
-    return Setup(env=env, options=options, settings={"rust-analyzer": options}, depends_on=fetched)
+    return ServerOptions(env=env, options=options, settings={"rust-analyzer": options}, depends_on=fetched)
 
 
-def _standard_library(site: Site, sysroot: Path) -> Path | None:
+def _standard_library(context: LaunchContext, sysroot: Path) -> Path | None:
     """Links to its crates, without the workspace's manifest.
 
     Given that, the server asks cargo how the crates depend on each other, which fails offline. Then not even
     `Some` resolves. Without it, the server links them up itself.
     """
-    for library in (sysroot / _LIBRARY, site.program.resolve().parent.parent / _LIBRARY):
+    for library in (sysroot / _LIBRARY, context.program.resolve().parent.parent / _LIBRARY):
         if os.path.isdir(library):
-            (site.scratch / "library").mkdir()
+            (context.scratch / "library").mkdir()
             for crate in filter(Path.is_dir, library.iterdir()):
-                (site.scratch / "library" / crate.name).symlink_to(crate)
-            return site.scratch / "library"
+                (context.scratch / "library" / crate.name).symlink_to(crate)
+            return context.scratch / "library"
     return None
 
 
@@ -125,15 +127,15 @@ def _resolve(program: Path, env: Mapping[str, str]) -> Path | None:
     return next(filter(os.path.isfile, (each / "bin/rust-analyzer" for each in sorted(found))), None)
 
 
-async def _forget(server: Requests, path: Path) -> None:
+async def _await_deletion(server: Requests, path: Path) -> None:
     """It looks at the disk on another thread. Questions about the file fail once it has."""
     about = {"textDocument": {"uri": path.as_uri()}}
-    with anyio.move_on_after(FORGET_SECONDS), suppress(Failure):
+    with anyio.move_on_after(DELETION_SECONDS), suppress(Failure):
         while await server.request("textDocument/documentSymbol", about) is not None:
-            await anyio.sleep(FORGET_POLL_SECONDS)
+            await anyio.sleep(DELETION_POLL_SECONDS)
 
 
-def _gap(diagnostic: Json) -> str | None:
+def _caveat(diagnostic: Json) -> str | None:
     return "it is not a module of any crate" if diagnostic.get("code") == "unlinked-file" else None
 
 
@@ -141,7 +143,7 @@ RECIPE = Recipe(
     language="rust",
     programs=("rust-analyzer",),
     language_ids={".rs": "rust"},
-    remedy="run `rustup component add rust-analyzer rust-src`",
+    install_hint="run `rustup component add rust-analyzer rust-src`",
     set_up=_set_up,
     home_folders=(".cargo/bin",),
     resolve=_resolve,
@@ -150,6 +152,6 @@ RECIPE = Recipe(
     terse=True,
     reports_loading=True,
     rereads_late=True,
-    forget=_forget,
-    gap=_gap,
+    await_deletion=_await_deletion,
+    caveat=_caveat,
 )

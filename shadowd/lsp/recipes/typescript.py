@@ -9,30 +9,30 @@ from pathlib import Path
 from shadowd.errors import Failure
 from shadowd.files.project import supplied_by
 from shadowd.jsonbytes import Json
-from shadowd.lsp.recipes.base import Recipe, Requests, Setup, Site
+from shadowd.lsp.recipes.base import LaunchContext, Recipe, Requests, ServerOptions
 
-REMEDY = "run `shadow install typescript`"
+INSTALL_HINT = "run `shadow install typescript`"
 
 
-async def _set_up(site: Site) -> Setup:
-    tsserver = {"path": str(_tsserver_beside(site)), "useSyntaxServer": "never"}
-    return Setup(
+async def _set_up(context: LaunchContext) -> ServerOptions:
+    tsserver = {"path": str(_tsserver_beside(context)), "useSyntaxServer": "never"}
+    return ServerOptions(
         args=["--stdio"],
         options={"tsserver": tsserver, "disableAutomaticTypingAcquisition": True},
-        depends_on=[site.root / "node_modules"],
+        depends_on=[context.root / "node_modules"],
     )
 
 
-def _tsserver_beside(site: Site) -> Path:
+def _tsserver_beside(context: LaunchContext) -> Path:
     """Without a path that exists, the server would run the project's copy."""
-    for folder in site.program.resolve().parents:
+    for folder in context.program.resolve().parents:
         tsserver = folder / "node_modules/typescript/lib/tsserver.js"
-        if os.path.isfile(tsserver) and not supplied_by(site.root, tsserver, site.env):
+        if os.path.isfile(tsserver) and not supplied_by(context.root, tsserver, context.env):
             return tsserver
-    raise Failure(f"TypeScript is not installed beside it; {REMEDY}", "not_found")
+    raise Failure(f"TypeScript is not installed beside it; {INSTALL_HINT}", "not_found")
 
 
-async def _ask(server: Requests, path: Path) -> list[Json]:
+async def _pull(server: Requests, path: Path) -> list[Json]:
     found = []
     for command in ("syntacticDiagnosticsSync", "semanticDiagnosticsSync"):
         call = {"command": "typescript.tsserverRequest", "arguments": [command, {"file": path.as_uri()}]}
@@ -56,11 +56,11 @@ RECIPE = Recipe(
         ".tsx": "typescriptreact",
         ".jsx": "javascriptreact",
     },
-    remedy=REMEDY,
+    install_hint=INSTALL_HINT,
     set_up=_set_up,
     manifests=("tsconfig.json", "tsconfig.base.json", "jsconfig.json", "package.json"),
     watches_disk=True,
     searches_open_files=True,  # Where there is no `tsconfig.json`, or several.
-    ask=_ask,
+    pull=_pull,
     rereads_late=True,
 )

@@ -20,6 +20,8 @@ MAX_CANDIDATES = 1000
 
 @dataclass(frozen=True)
 class Call:
+    """A line that calls a function."""
+
     path: Path
     line: int
     text: str
@@ -27,9 +29,11 @@ class Call:
 
 @dataclass(frozen=True)
 class Users:
+    """The files that use what an edit changed."""
+
     files: Sequence[Path] = ()  # The likeliest first.
     calls: Mapping[str, Sequence[Call]] | None = None  # Of the functions whose signature changed.
-    gap: str | None = None
+    caveat: str | None = None
 
 
 async def users_of(caller: Caller, impacts: Mapping[Path, Impact], latest: Path) -> Users:
@@ -42,7 +46,7 @@ async def users_of(caller: Caller, impacts: Mapping[Path, Impact], latest: Path)
     state = await index.refresh_but_for(latest)
     if not (state.complete or index.tree.oversized):  # The edit does not wait for this, so we can.
         with anyio.move_on_after(INDEX_SECONDS) as waiting:
-            await index.fill()
+            await index.build()
         state = index.state(checked=not waiting.cancelled_caught)
 
     async def using(names: list[str]) -> list[Path]:
@@ -71,9 +75,11 @@ async def users_of(caller: Caller, impacts: Mapping[Path, Impact], latest: Path)
         ]
         alike = dict.fromkeys(call for call in found if recipe_for(call.path) is recipe_for(latest))
         calls[name] = sorted(alike, key=lambda call: distance(call.path))
-    gap = None
+    caveat = None
     if len(direct) > MAX_USERS_CHECKED:
-        gap = f"Only {MAX_USERS_CHECKED} of the {len(direct)} files that use the changed names are checked."
+        caveat = (
+            f"Only {MAX_USERS_CHECKED} of the {len(direct)} files that use the changed names are checked."
+        )
     elif exposed and not state.complete:
-        gap = "The index is not complete, so some callers may not have been checked."
-    return Users([*direct[:MAX_USERS_CHECKED], *indirect[:MAX_INFERRING_USERS]], calls, gap)
+        caveat = "The index is not complete, so some callers may not have been checked."
+    return Users([*direct[:MAX_USERS_CHECKED], *indirect[:MAX_INFERRING_USERS]], calls, caveat)

@@ -20,12 +20,14 @@ FILES_ASKED_AHEAD = 8  # While the index is still finding the users of what chan
 
 
 class EditCheck:
+    """The check of one or more edits in one language."""
+
     def __init__(self, caller: Caller, old: Mapping[Path, str]) -> None:
         """`old` has the earlier text of each edited file. They share a language, and the latest is last."""
         self.old = old
         self.latest = list(old)[-1]
         self.errors: list[Problem] = []
-        self.gaps: dict[Path, str] = {}
+        self.caveats: dict[Path, str] = {}
         self.unchecked: str | None = None  # Completes "could not be checked".
         self.users = Users()
         self.edited_files_done = False
@@ -35,16 +37,16 @@ class EditCheck:
         self._parsed = anyio.Event()
         self._users_known = anyio.Event()
         self._stamps: dict[Path, Stamp | None] = {}
-        self._life = anyio.move_on_after(MAX_CHECK_SECONDS)
+        self._scope = anyio.move_on_after(MAX_CHECK_SECONDS)
 
     async def run(self) -> None:
         self._stamp(self.old)
         try:
-            with self._life:
+            with self._scope:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._find_users)
                     await self._check()
-            if self._life.cancelled_caught:
+            if self._scope.cancelled_caught:
                 self.unchecked = f": the check took more than {MAX_CHECK_SECONDS} s"
         except Exception as error:
             self.unchecked = f": {explain(error)}"
@@ -52,9 +54,9 @@ class EditCheck:
             self.done.set()
 
     def cancel(self) -> None:
-        self._life.cancel()
+        self._scope.cancel()
 
-    def overtaken(self) -> bool:
+    def is_stale(self) -> bool:
         """Whether a file that the findings are about has changed since it was checked."""
         about = {*self.old, *(error.path for error in self.errors)}
         return any(stamp_at(path) != self._stamps.get(path) for path in about)
@@ -89,11 +91,11 @@ class EditCheck:
 
     async def _compare(self, comparison: Comparison, paths: list[Path]) -> None:
         self._stamp(paths)
-        for path, verdict in (await comparison.new_errors(paths)).items():
-            self.errors += verdict.errors if verdict.answered else await self._syntax_errors([path])
+        for path, report in (await comparison.new_errors(paths)).items():
+            self.errors += report.errors if report.answered else await self._syntax_errors([path])
             # That some other file is outside the build is no news about this edit.
-            if verdict.gap and (path in self.old or not verdict.answered):
-                self.gaps[path] = verdict.gap
+            if report.caveat and (path in self.old or not report.answered):
+                self.caveats[path] = report.caveat
 
     async def _syntax_errors(self, paths: Collection[Path]) -> list[Problem]:
         await self._parsed.wait()
@@ -106,7 +108,7 @@ class EditCheck:
             await self._parse()
             self.users = await users_of(self._caller, self._impacts, self.latest)
         except Exception as error:
-            self.users = Users(gap=f"Callers could not be checked: {explain(error)}")
+            self.users = Users(caveat=f"Callers could not be checked: {explain(error)}")
         self._parsed.set()
         self._users_known.set()
 
@@ -116,7 +118,7 @@ class EditCheck:
             try:
                 new = await anyio.to_thread.run_sync(read_source, path)
             except (Failure, OSError) as error:
-                self.gaps[path] = explain(error)
+                self.caveats[path] = explain(error)
             else:
                 self._impacts[path] = await workers.run(impact_of, path, old, new, timeout=PARSE_SECONDS)
         self._parsed.set()

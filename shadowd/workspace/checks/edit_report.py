@@ -14,7 +14,9 @@ MAX_FILES_NAMED = 4
 MAX_CALL_CHARS = 120
 
 
-class Wording:
+class ReportFormatter:
+    """Words a check's findings, with paths relative to the working folder."""
+
     def __init__(self, cwd: Path) -> None:
         self._cwd = cwd.resolve()
 
@@ -38,11 +40,11 @@ class Wording:
         """What the check has not covered."""
         edited = self.files(check.old)
         lines = [f"{edited} could not be checked{check.unchecked.rstrip('.')}."] if check.unchecked else []
-        for gap in list(dict.fromkeys(check.gaps.values()))[:MAX_FILES_NAMED]:
-            files = self.files(path for path in check.gaps if check.gaps[path] == gap)
-            lines.append(f"{files} could not be checked in full: {gap.rstrip('.')}.")
-        if check.users.gap and not check.unchecked:
-            lines.append(check.users.gap)
+        for caveat in list(dict.fromkeys(check.caveats.values()))[:MAX_FILES_NAMED]:
+            files = self.files(path for path in check.caveats if check.caveats[path] == caveat)
+            lines.append(f"{files} could not be checked in full: {caveat.rstrip('.')}.")
+        if check.users.caveat and not check.unchecked:
+            lines.append(check.users.caveat)
         if not check.done.is_set():
             subject = f"files that use {edited}" if check.edited_files_done else edited
             lines.append(

@@ -9,9 +9,9 @@ import anyio
 from shadowd.errors import Failure, explain
 from shadowd.files.ripgrep import find_ripgrep
 from shadowd.index.languages import language_of
-from shadowd.lsp.problems import Verdict
+from shadowd.lsp.problems import FileReport
 from shadowd.lsp.recipes.table import recipe_for
-from shadowd.lsp.sources import read_source, survey
+from shadowd.lsp.sources import list_sources, read_source
 from shadowd.service import Caller
 from shadowd.workspace.checks.syntax_check import PARSE_SECONDS, syntax_errors
 from shadowd.workspace.servers import batches, server_for
@@ -20,7 +20,7 @@ MAX_FILES = 2000
 BATCH_SECONDS = 90
 
 
-async def check_paths(caller: Caller, names: Sequence[str]) -> dict[str, Verdict]:
+async def check_paths(caller: Caller, names: Sequence[str]) -> dict[str, FileReport]:
     """By path, relative to the caller's folder. A folder stands for the source files in it."""
     paths = list(dict.fromkeys([path for name in names for path in await _files(caller, name)]))
     if len(paths) > MAX_FILES:
@@ -29,22 +29,22 @@ async def check_paths(caller: Caller, names: Sequence[str]) -> dict[str, Verdict
     for path in paths:
         recipe = recipe_for(path)
         by_language.setdefault(recipe.language if recipe else None, []).append(path)
-    verdicts: dict[Path, Verdict] = {}
+    reports: dict[Path, FileReport] = {}
     for alike in by_language.values():
         try:
             for batch in batches(alike):
                 if len(paths) > len(batch):
-                    await caller.progress("Checking", done=len(verdicts), total=len(paths))
-                verdicts |= await _ask_server(caller, batch)
+                    await caller.progress("Checking", done=len(reports), total=len(paths))
+                reports |= await _ask_server(caller, batch)
             fault = Failure("it could not be read")
         except Failure as failure:
             fault = failure
         for path in alike:
-            if path not in verdicts:
-                verdicts[path] = await _check_syntax(caller, path, fault)
-            elif not verdicts[path].answered:
-                verdicts[path] = await _check_syntax(caller, path, Failure(str(verdicts[path].gap)))
-    return {os.path.relpath(path, caller.cwd.resolve()): verdicts[path] for path in paths}
+            if path not in reports:
+                reports[path] = await _check_syntax(caller, path, fault)
+            elif not reports[path].answered:
+                reports[path] = await _check_syntax(caller, path, Failure(str(reports[path].caveat)))
+    return {os.path.relpath(path, caller.cwd.resolve()): reports[path] for path in paths}
 
 
 async def _files(caller: Caller, name: str) -> list[Path]:
@@ -53,25 +53,27 @@ async def _files(caller: Caller, name: str) -> list[Path]:
         raise Failure(f"{name} does not exist. Give a file or folder, relative to {caller.cwd}.", "not_found")
     if not path.is_dir():
         return [path]
-    found = await caller.runtime.workers.run(survey, path, find_ripgrep(caller.client.env, caller.cwd), ("",))
+    found = await caller.runtime.workers.run(
+        list_sources, path, find_ripgrep(caller.client.env, caller.cwd), ("",)
+    )
     if sources := await anyio.to_thread.run_sync(lambda: [path / f for f in sorted(found) if language_of(f)]):
         return sources
     raise Failure(f"{name} holds no source file that can be checked.", "not_found")
 
 
-async def _ask_server(caller: Caller, paths: list[Path]) -> dict[Path, Verdict]:
+async def _ask_server(caller: Caller, paths: list[Path]) -> dict[Path, FileReport]:
     with anyio.move_on_after(BATCH_SECONDS):
         async with server_for(caller, paths[0]) as client:
-            return await client.verdicts(await client.open(paths))
+            return await client.reports(await client.open(paths))
     raise Failure(f"its language server had not answered after {BATCH_SECONDS} s; try again")
 
 
-async def _check_syntax(caller: Caller, path: Path, fault: Failure) -> Verdict:
+async def _check_syntax(caller: Caller, path: Path, fault: Failure) -> FileReport:
     if not language_of(path.name):
-        return Verdict(gap="there is no checker for this kind of file")
+        return FileReport(caveat="there is no checker for this kind of file")
     try:
         text = await anyio.to_thread.run_sync(read_source, path)
         errors = await caller.runtime.workers.run(syntax_errors, path, text, timeout=PARSE_SECONDS)
     except (Failure, OSError) as error:
-        return Verdict(gap=explain(error), answered=False)
-    return Verdict(errors, f"only syntax was, as {fault}", answered=fault.code == "not_found")
+        return FileReport(caveat=explain(error), answered=False)
+    return FileReport(errors, f"only syntax was, as {fault}", answered=fault.code == "not_found")

@@ -15,12 +15,12 @@ from shadowd.service import Caller
 from shadowd.workspace.checks.warm_up import WarmUp
 
 if TYPE_CHECKING:
-    from shadowd.workspace.checks.turn_checks import Followed, TurnChecks
+    from shadowd.workspace.checks.turn_checks import TurnChecks
 
 log = logging.getLogger(__name__)
 
 Before = str | Exception | None  # A file's text, or why it could not be read. None if it is not code.
-PendingChecks = dict[tuple[Path, str], "Followed"]  # By working folder and language.
+PendingChecks = dict[tuple[Path, str], "PendingCheck"]  # By working folder and language.
 
 
 class Observer:

@@ -27,6 +27,8 @@ _WORD = re.compile(r"[^\W\d]\w+")
 
 @dataclass(frozen=True)
 class Impact:
+    """What an edit did to a file's syntax and names."""
+
     syntax_errors: Sequence[Problem]
     exposed: Sequence[str]  # Names whose users may have broken.
     inferred: Sequence[str]  # Functions with a new body, from which types are inferred.
@@ -34,6 +36,8 @@ class Impact:
 
 
 class _Version:
+    """One text of a file, parsed."""
+
     def __init__(self, path: Path, text: str) -> None:
         parsed = outline(path.name, text) or Outline([], [])
         self._source, self._uses = parsed.source, parsed.uses
@@ -76,8 +80,8 @@ def impact_of(path: Path, old: str, new: str) -> Impact:
     headers, texts = set(map(_header, after.definitions)), {text for _, text in after.texts()}
     gone = [each for each in before.definitions if _header(each) not in headers]
     altered = [each for each, text in before.texts() if text not in texts]
-    resigned = [_called_as(each) for each in gone if each.kind in _CALLED]
-    exposed = [*resigned, *(each.name for each in (*gone, *altered) if each.kind not in _CALLED)]
+    signature_changed = [_called_as(each) for each in gone if each.kind in _CALLED]
+    exposed = [*signature_changed, *(each.name for each in (*gone, *altered) if each.kind not in _CALLED)]
     # A new method is a new duty for whatever implements the type.
     members = {(each.parent, each.name) for each in before.definitions}
     exposed += [
@@ -92,7 +96,7 @@ def impact_of(path: Path, old: str, new: str) -> Impact:
         and (each.name in _CONSTRUCTORS or not _RETURN_TYPE.search(each.signature))
     ]
     errors = introduced(before.errors, old, after.errors, new)
-    own_calls = {name: after.calls(name) for name in _first(resigned, MAX_FUNCTIONS_LISTED)}
+    own_calls = {name: after.calls(name) for name in _first(signature_changed, MAX_FUNCTIONS_LISTED)}
     return Impact(errors, _first(exposed, MAX_NAMES), _first(inferred, MAX_NAMES), own_calls)
 
 

@@ -13,7 +13,7 @@ MAX_WAITING_FILES = 48
 
 
 class WarmUp:
-    """A read only leaves a note. The work is done once the reads pause, so that no step waits for it."""
+    """Opens the files that were read, once the reads pause, so that no step waits for it."""
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller

@@ -11,34 +11,36 @@ from shadowd.index.search import FURTHER_CHUNK, Hit, excerpt
 from shadowd.index.terms import terms
 
 RANK_OFFSET = 2  # The customary 60 suits many rankings. With two, it lets two poor ranks beat a first place.
-MIN_MEANING_WEIGHT = 0.25
+MIN_VECTOR_WEIGHT = 0.25
 
 
-class Nearest(NamedTuple):
+class NearestChunks(NamedTuple):
+    """The chunks nearest to a query, and how many of all have a vector."""
+
     chunks: Sequence[Chunk]  # Nearest first.
     has_vector: Callable[[bytes], bool]  # By a chunk's digest.
     embedded: int
     total: int
 
 
-def fuse(query: str, hits: Sequence[Hit], nearest: Nearest, limit: int) -> list[Hit]:
+def fuse(query: str, hits: Sequence[Hit], nearest: NearestChunks, limit: int) -> list[Hit]:
     """Files are fused before chunks, since the two rankings often like one file for different parts."""
-    by_keywords, by_meaning = [hit.chunk for hit in hits], _with_priors(query, nearest.chunks)
-    weight = max(_share_unmatched(query, by_keywords), MIN_MEANING_WEIGHT)
+    by_keywords, by_vectors = [hit.chunk for hit in hits], _with_priors(query, nearest.chunks)
+    weight = max(_share_unmatched(query, by_keywords), MIN_VECTOR_WEIGHT)
     # Meaning orders two files fairly only if the best chunk of each has a vector. This is the chance of that.
     fair = (nearest.embedded / nearest.total) ** 2
-    worth = {path: weight * fair * _vote(rank) for rank, path in enumerate(_best_by_file(by_meaning))}
+    file_scores = {path: weight * fair * _vote(rank) for rank, path in enumerate(_best_by_file(by_vectors))}
     for rank, (path, chunk) in enumerate(_best_by_file(by_keywords).items()):
         # Keywords cast the rest of its vote, and all of it for a hit that has no vector yet.
         rest = 1 - fair if nearest.has_vector(chunk.digest) else 1
-        worth[path] = worth.get(path, 0) + (1 + weight * rest) * _vote(rank)
+        file_scores[path] = file_scores.get(path, 0) + (1 + weight * rest) * _vote(rank)
 
     votes = {chunk: _vote(rank) for rank, chunk in enumerate(by_keywords)}
-    for rank, chunk in enumerate(by_meaning):
+    for rank, chunk in enumerate(by_vectors):
         votes[chunk] = votes.get(chunk, 0) + weight * fair * _vote(rank)
     scores, taken = {}, Counter[str]()
     for chunk in _best_first(votes):
-        scores[chunk] = worth[chunk.path] * FURTHER_CHUNK ** taken[chunk.path]
+        scores[chunk] = file_scores[chunk.path] * FURTHER_CHUNK ** taken[chunk.path]
         taken[chunk.path] += 1
     return [Hit(chunk, scores[chunk], excerpt(chunk.text, query)) for chunk in _best_first(scores)[:limit]]
 

@@ -11,6 +11,8 @@ MaxHits = Annotated[int, Field(ge=1, le=500)]
 
 
 class Answer(Schema):
+    """An answer from the index, with how far it can be trusted."""
+
     complete: bool = True  # False while the index is filling, or has not finished checking for changes.
     note: OsText | None = None
 
@@ -23,6 +25,6 @@ def notes(*parts: str | None) -> str | None:
     return " ".join(filter(None, parts)) or None
 
 
-def cut_short(found: int, limit: int) -> str | None:
+def truncation_note(found: int, limit: int) -> str | None:
     """For a list that was fetched with one more than its limit."""
     return f"Only the first {limit} are shown." if found > limit else None

@@ -12,19 +12,23 @@ from shadowd.files.project import project_root
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.semantic.loader import meaning_for
+from shadowd.workspace.services.search import semantic_search_for
 
 
 class Component(Schema):
+    """What to install or remove."""
+
     name: OsText
 
 
-class Outcome(Schema):
+class ComponentResult(Schema):
+    """What was installed or removed."""
+
     id: OsText
     message: OsText
 
 
-async def _install(arguments: Component, caller: Caller) -> Outcome:
+async def _install(arguments: Component, caller: Caller) -> ComponentResult:
     from shadowd.embeddings import install as models
     from shadowd.lsp import install as servers
 
@@ -32,7 +36,7 @@ async def _install(arguments: Component, caller: Caller) -> Outcome:
     if runtime.settings().code_intel.offline:
         raise Failure(f"Nothing is installed while `offline` is true in {runtime.config.path}.")
     if name in servers.PACKAGES:
-        return Outcome(id=name, message=await servers.install(caller, name))
+        return ComponentResult(id=name, message=await servers.install(caller, name))
     if name not in PINS and not name.lower().endswith(".gguf"):
         known = ", ".join([*PINS, *servers.PACKAGES])
         raise Failure(f"{name!r} cannot be installed. Choose {known}, or a FILE.gguf.", "bad_request")
@@ -42,10 +46,10 @@ async def _install(arguments: Component, caller: Caller) -> Outcome:
         model = await models.install_file(runtime.folders, caller.cwd / name, reserved=servers.PACKAGES)
     with suppress(Failure):  # The model is in place, and a search will say what is wrong with the store.
         await _drop_unused_vectors(caller)
-    return Outcome(id=model.id, message=f"Installed {model.id}. {await _put_to_use(model, caller)}")
+    return ComponentResult(id=model.id, message=f"Installed {model.id}. {await _activate(model, caller)}")
 
 
-async def _put_to_use(model: InstalledModel, caller: Caller) -> str:
+async def _activate(model: InstalledModel, caller: Caller) -> str:
     """Starts to embed the caller's project if it can, and says what happens next."""
     try:
         launch = launch_for(caller)
@@ -53,47 +57,47 @@ async def _put_to_use(model: InstalledModel, caller: Caller) -> str:
         return f"It is not in use yet: {failure}."
     if launch.model != model:
         return f"{launch.model.id} stays in use; to switch, set code_intel.embedding_model to {model.id}."
-    meaning = await meaning_for(caller)
-    await meaning.engine.embedder.stop()  # It may hold the file that was replaced, or be pausing over it.
+    semantic = await semantic_search_for(caller)
+    await semantic.engine.embedder.stop()  # It may hold the file that was replaced, or be pausing over it.
     try:
-        await meaning.engine.embedder.embed(launch, [model.input.query("does this model work")])
+        await semantic.engine.embedder.embed(launch, [model.input.query("does this model work")])
     except Failure as failure:
         return f"It does not run, so search stays on keywords: {failure}."
     if Path(caller.client.env.get("HOME") or "/").resolve().is_relative_to(project_root(caller.cwd)):
         return "Each project is embedded when it is first searched."  # The home folder is not one.
-    meaning.project(await index_for(caller)).start_filling(caller)
+    semantic.project(await index_for(caller)).start_embedding(caller)
     return "This project is being embedded in the background; `shadow status` shows how far."
 
 
-async def _remove(arguments: Component, caller: Caller) -> Outcome:
+async def _remove(arguments: Component, caller: Caller) -> ComponentResult:
     from shadowd.embeddings.install import discard_download
     from shadowd.lsp import install as servers
 
     name, folders = arguments.name, caller.runtime.folders
     if name in servers.PACKAGES:
-        return Outcome(id=name, message=await servers.remove(caller, name))
+        return ComponentResult(id=name, message=await servers.remove(caller, name))
     models = {model.id: model for model in installed_models(folders)}
     if model := models.get(name) or models.get(name.removesuffix(".gguf")):
         await to_thread.run_sync(model.path.unlink)
-        await (await meaning_for(caller)).stop()
+        await (await semantic_search_for(caller)).stop()
         await _drop_unused_vectors(caller)
-        return Outcome(id=model.id, message=f"Removed {model.id}.")
+        return ComponentResult(id=model.id, message=f"Removed {model.id}.")
     if name in PINS and discard_download(folders, PINS[name]):
-        return Outcome(id=name, message=f"Removed the unfinished download of {name}.")
+        return ComponentResult(id=name, message=f"Removed the unfinished download of {name}.")
     raise Failure(f"{name!r} is not installed. Installed models: {', '.join(models) or 'none'}.", "not_found")
 
 
 async def _drop_unused_vectors(caller: Caller) -> None:
     """Those of a model that was removed, or replaced by another file of its name."""
     in_use = [model.fingerprint for model in installed_models(caller.runtime.folders)]
-    await to_thread.run_sync((await meaning_for(caller)).engine.store.keep_only, in_use)
+    await (await semantic_search_for(caller)).engine.store.keep_only(in_use)
 
 
 INSTALL = Service(
     method="code.install",
     description="Install an embedding model (bge-small, nomic, FILE.gguf) or a server (python, typescript).",
     arguments=Component,
-    result=Outcome,
+    result=ComponentResult,
     run=_install,
     render=lambda outcome: outcome.message,
 )
@@ -101,7 +105,7 @@ REMOVE = Service(
     method="code.remove",
     description="Delete an installed embedding model, with its vectors, or a language server.",
     arguments=Component,
-    result=Outcome,
+    result=ComponentResult,
     run=_remove,
     render=lambda outcome: outcome.message,
 )

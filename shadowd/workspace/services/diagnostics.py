@@ -9,11 +9,15 @@ from shadowd.validation import OsText, Schema
 
 
 class Arguments(Schema):
+    """The files or folders to check."""
+
     # A model is offered the simple form. `shadow check` sends a list.
     path: Annotated[OsText | list[OsText], WithJsonSchema({"type": "string"})]
 
 
 class Error(Schema):
+    """An error in a file."""
+
     path: OsText
     line: int
     column: int
@@ -21,11 +25,15 @@ class Error(Schema):
 
 
 class Unchecked(Schema):
+    """A file that may have more errors."""
+
     path: OsText
     reason: OsText
 
 
 class Report(Schema):
+    """All errors in the files that were checked."""
+
     errors: list[Error]
     unchecked: list[Unchecked] | None = None  # Files that may have more errors.
     failed: bool | None = None  # A server that should have answered did not.
@@ -36,11 +44,11 @@ async def _run(arguments: Arguments, caller: Caller) -> Report:
 
     names = [arguments.path] if isinstance(arguments.path, str) else arguments.path
     errors, unchecked, failed = [], [], False
-    for path, verdict in (await check_paths(caller, names)).items():
-        errors += [Error(path=path, line=e.line, column=e.column, message=e.message) for e in verdict.errors]
-        if verdict.gap:
-            unchecked.append(Unchecked(path=path, reason=verdict.gap))
-        failed |= not verdict.answered
+    for path, report in (await check_paths(caller, names)).items():
+        errors += [Error(path=path, line=e.line, column=e.column, message=e.message) for e in report.errors]
+        if report.caveat:
+            unchecked.append(Unchecked(path=path, reason=report.caveat))
+        failed |= not report.answered
     return Report(errors=errors, unchecked=unchecked or None, failed=failed or None)
 
 

@@ -3,11 +3,10 @@
 import anyio
 
 from shadowd.errors import Failure
-from shadowd.index.index import Index
-from shadowd.index.state import State
+from shadowd.index.index import Index, IndexState
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
-from shadowd.workspace.paths import inside
+from shadowd.workspace.paths import project_path
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.services.answers import Answer, with_note
 
@@ -16,11 +15,15 @@ PROGRESS_SECONDS = 0.25
 
 
 class IndexArguments(Schema):
+    """What to do with the index."""
+
     focus: OsText | None = None  # The project's root lifts a focus.
     clear: bool = False
 
 
 class IndexResult(Answer):
+    """How far the index has got."""
+
     files_found: int
     files_indexed: int
     size_bytes: int
@@ -28,13 +31,13 @@ class IndexResult(Answer):
     skipped: list[OsText]
 
     @classmethod
-    def of(cls, state: State) -> "IndexResult":
+    def of(cls, state: IndexState) -> "IndexResult":
         return cls.model_validate(state._asdict() | {"skipped": list(state.skipped)})
 
 
 async def _index(arguments: IndexArguments, caller: Caller) -> IndexResult:
     index = await index_for(caller)
-    focus = None if arguments.focus is None else inside(index.root, caller.cwd, arguments.focus)
+    focus = None if arguments.focus is None else project_path(index.root, caller.cwd, arguments.focus)
     if focus and not (index.root / focus).is_dir():
         raise Failure(f"{arguments.focus} is a file. The focus must be a folder.", "bad_request")
     if arguments.clear or focus not in (None, index.tree.focus):
@@ -44,7 +47,7 @@ async def _index(arguments: IndexArguments, caller: Caller) -> IndexResult:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_report_progress, index, caller)
         with anyio.move_on_after(WORK_SECONDS):
-            await index.fill()
+            await index.build()
         tasks.cancel_scope.cancel()
     return IndexResult.of(index.state())
 

@@ -12,9 +12,9 @@ from shadowd.files.project import project_root
 from shadowd.index import symbols
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
-from shadowd.workspace.paths import inside, shown
+from shadowd.workspace.paths import display_path, project_path
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.services.answers import Answer, cut_short, notes, with_note
+from shadowd.workspace.services.answers import Answer, notes, truncation_note, with_note
 
 MAX_DEFINITIONS = 30
 MAX_REFERENCES = 200
@@ -24,6 +24,8 @@ BY_SYNTAX = (
 
 
 class Target(Schema):
+    """A name, or a position in a file."""
+
     symbol: OsText | None = Field(None, description="name or Type.name")
     path: OsText | None = None
     line: int | None = Field(None, ge=1)
@@ -31,6 +33,8 @@ class Target(Schema):
 
 
 class Place(Schema):
+    """A definition or a use."""
+
     path: OsText
     line: int
     column: int
@@ -39,6 +43,8 @@ class Place(Schema):
 
 
 class Places(Answer):
+    """The definitions or uses found, and who found them."""
+
     hits: list[Place]
     source: Literal["lsp", "index"]
 
@@ -60,12 +66,12 @@ async def _find(
 ) -> Places:
     if not (target.path and target.line):
         return await by_name(target, caller)
-    from shadowd.workspace.positions import ask_server, find_spot
+    from shadowd.workspace.positions import ask_server, find_position
 
     path, why = Path(os.path.realpath(caller.cwd / target.path)), "the language server found nothing"
     try:
-        spot = await find_spot(caller, path, target.line, target.column, target.symbol)
-        found = await ask_server(caller, question, spot)
+        position = await find_position(caller, path, target.line, target.column, target.symbol)
+        found = await ask_server(caller, question, position)
     except (Failure, OSError) as error:
         found, why = [], explain(error).rstrip(".")
     if not found:
@@ -74,19 +80,19 @@ async def _find(
     root = project_root(caller.cwd)
 
     def name_of(path: Path) -> str:
-        return shown(root, str(path), caller.cwd) if path.is_relative_to(root) else str(path)
+        return display_path(root, str(path), caller.cwd) if path.is_relative_to(root) else str(path)
 
     hits = [Place(path=name_of(e.path), line=e.line, column=e.column, text=e.text) for e in found[:limit]]
-    return Places(hits=hits, source="lsp", note=cut_short(len(found), limit))
+    return Places(hits=hits, source="lsp", note=truncation_note(len(found), limit))
 
 
 async def _definition_by_name(target: Target, caller: Caller) -> Places:
     index = await index_for(caller)
     name, near = await _name(target, caller)
-    found, state = await index.ask(symbols.definitions, name, MAX_DEFINITIONS + 1, near)
+    found, state = await index.query(symbols.definitions, name, MAX_DEFINITIONS + 1, near)
     hits = [
         Place(
-            path=shown(index.root, each.path, caller.cwd),
+            path=display_path(index.root, each.path, caller.cwd),
             line=each.line,
             column=each.column,
             text=each.signature,
@@ -94,17 +100,17 @@ async def _definition_by_name(target: Target, caller: Caller) -> Places:
         )
         for each in found[:MAX_DEFINITIONS]
     ]
-    note = notes(cut_short(len(found), MAX_DEFINITIONS), state.note)
+    note = notes(truncation_note(len(found), MAX_DEFINITIONS), state.note)
     return Places(hits=hits, source="index", complete=state.complete, note=note)
 
 
 async def _references_by_name(target: Target, caller: Caller) -> Places:
     index = await index_for(caller)
     name, _ = await _name(target, caller)
-    found, state = await index.ask(symbols.references, name, MAX_REFERENCES + 1)
+    found, state = await index.query(symbols.references, name, MAX_REFERENCES + 1)
     hits = [
         Place(
-            path=shown(index.root, each.path, caller.cwd),
+            path=display_path(index.root, each.path, caller.cwd),
             line=each.line,
             column=each.column,
             text=each.text,
@@ -112,19 +118,19 @@ async def _references_by_name(target: Target, caller: Caller) -> Places:
         )
         for each in found[:MAX_REFERENCES]
     ]
-    note = notes(cut_short(len(found), MAX_REFERENCES), BY_SYNTAX if hits else None, state.note)
+    note = notes(truncation_note(len(found), MAX_REFERENCES), BY_SYNTAX if hits else None, state.note)
     return Places(hits=hits, source="index", complete=state.complete, note=note)
 
 
 async def _name(target: Target, caller: Caller) -> tuple[str, str]:
     """The name that is asked about, and the path in the project that it was asked from."""
     index = await index_for(caller)
-    path = inside(index.root, caller.cwd, target.path) if target.path else ""
+    path = project_path(index.root, caller.cwd, target.path) if target.path else ""
     if target.symbol:
         return target.symbol, path
     if not (path and target.line):
         raise Failure("Give a symbol, or a path and a line.", "bad_request")
-    name, _ = await index.ask(symbols.name_at, path, target.line, target.column)
+    name, _ = await index.query(symbols.name_at, path, target.line, target.column)
     if name is None:
         raise Failure(
             f"The index has no name at {target.path}:{target.line}. Give a symbol instead.", "not_found"

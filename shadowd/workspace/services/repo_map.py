@@ -9,7 +9,7 @@ from shadowd.index import repo_map
 from shadowd.index.index import Index
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
-from shadowd.workspace.paths import inside, relative
+from shadowd.workspace.paths import project_path, relative
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.services.answers import Answer, with_note
 
@@ -19,6 +19,8 @@ MAX_PATHS = 100
 
 
 class MapArguments(Schema):
+    """What the map should favour, and its budget."""
+
     query: OsText | None = Field(None, description="Task, names or files to favour")
     paths: list[OsText] | None = Field(
         None, max_length=MAX_PATHS, description="Files or folders to centre on"
@@ -27,6 +29,8 @@ class MapArguments(Schema):
 
 
 class MapResult(Answer):
+    """The map, and the files in it."""
+
     text: OsText
     files: list[OsText]
 
@@ -36,7 +40,7 @@ def map_request(
 ) -> repo_map.MapRequest:
     return repo_map.MapRequest(
         task[: repo_map.MAX_TASK_CHARS],
-        [inside(index.root, cwd, path) for path in paths],
+        [project_path(index.root, cwd, path) for path in paths],
         [found for path in edited if (found := relative(index.root, path))],
         max_tokens,
         relative(index.root, cwd) or "",
@@ -51,7 +55,7 @@ async def _map(arguments: MapArguments, caller: Caller) -> MapResult:
     request = map_request(
         index, caller.cwd, arguments.query or "", arguments.paths or (), index.recent_edits, tokens
     )
-    built, state = await index.ask(repo_map.build, request)
+    built, state = await index.query(repo_map.build, request)
     return MapResult(text=built.text, files=built.files, complete=state.complete, note=state.note)
 
 

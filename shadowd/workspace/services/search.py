@@ -1,6 +1,7 @@
 """`search_code`: ranked search over a project's code and text."""
 
-from typing import Literal, NamedTuple
+import importlib
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from anyio import to_thread
 from pydantic import Field
@@ -8,27 +9,32 @@ from pydantic import Field
 from shadowd.embeddings.launch import launch_for
 from shadowd.errors import Failure
 from shadowd.index import search
-from shadowd.index.index import Index
-from shadowd.index.state import State
+from shadowd.index.index import Index, IndexState
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
-from shadowd.workspace.paths import inside, shown
+from shadowd.workspace.paths import display_path, project_path
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.semantic.fusion import fuse
-from shadowd.workspace.semantic.loader import Coverage, meaning_for
 from shadowd.workspace.services.answers import Answer, MaxHits, notes, with_note
+
+if TYPE_CHECKING:
+    from shadowd.workspace.semantic.search import SemanticSearch
 
 DEFAULT_HITS = 10
 FUSION_CANDIDATES = 50
 
 
 class SearchArguments(Schema):
+    """What to search for, and where."""
+
     query: OsText
     path: OsText | None = Field(None, description="Only this file or folder")
     max_hits: MaxHits | None = None
 
 
 class SearchHit(Schema):
+    """A piece of a file that matches."""
+
     path: OsText
     start_line: int
     end_line: int
@@ -36,26 +42,48 @@ class SearchHit(Schema):
     excerpt: str
 
 
+class Coverage(Schema):
+    """How many chunks have a vector."""
+
+    embedded: int
+    chunks: int
+
+    def __str__(self) -> str:
+        return f"{self.embedded:,} of {self.chunks:,} chunks have a vector"
+
+
 class SearchResult(Answer):
+    """The hits, best first."""
+
     hits: list[SearchHit]
     mode: Literal["keyword", "hybrid"]
     vectors: Coverage | None = None  # Of the chunks that were searched.
 
 
 class _Ranking(NamedTuple):
+    """The hits, before their paths are made relative."""
+
     hits: list[search.Hit]
-    state: State
-    remark: str | None
+    state: IndexState
+    note: str | None
     vectors: Coverage | None = None
+
+
+async def semantic_search_for(caller: Caller) -> "SemanticSearch":
+    """Its code, and numpy with it, is loaded only once a model is installed, and off the event loop."""
+    await to_thread.run_sync(importlib.import_module, "shadowd.workspace.semantic.search")
+    from shadowd.workspace.semantic.search import open_semantic_search
+
+    return await caller.runtime.shared(open_semantic_search)
 
 
 async def _search(arguments: SearchArguments, caller: Caller) -> SearchResult:
     index = await index_for(caller)
-    within = inside(index.root, caller.cwd, arguments.path) if arguments.path else ""
+    within = project_path(index.root, caller.cwd, arguments.path) if arguments.path else ""
     ranking = await _rank(caller, index, arguments.query, within, arguments.max_hits or DEFAULT_HITS)
     hits = [
         SearchHit(
-            path=shown(index.root, chunk.path, caller.cwd),
+            path=display_path(index.root, chunk.path, caller.cwd),
             start_line=chunk.start_line,
             end_line=chunk.end_line,
             score=round(score, 4),
@@ -68,7 +96,7 @@ async def _search(arguments: SearchArguments, caller: Caller) -> SearchResult:
         mode="hybrid" if ranking.vectors and ranking.vectors.embedded else "keyword",
         vectors=ranking.vectors,
         complete=ranking.state.complete,
-        note=notes(ranking.state.note, ranking.remark),
+        note=notes(ranking.state.note, ranking.note),
     )
 
 
@@ -79,19 +107,19 @@ async def _rank(caller: Caller, index: Index, query: str, within: str, limit: in
     except Failure as failure:
         if failure.code == "bad_config":
             raise
-        return _Ranking(*await index.ask(search.search, query, within, limit), f"Keywords only: {failure}.")
+        return _Ranking(*await index.query(search.search, query, within, limit), f"Keywords only: {failure}.")
     candidates = max(limit, FUSION_CANDIDATES)
-    hits, state = await index.ask(search.search, query, within, candidates)
+    hits, state = await index.query(search.search, query, within, candidates)
     if not any(map(str.isalnum, query)):  # Something is nearest even to a query that means nothing.
         return _Ranking(hits[:limit], state, None)
-    meaning = await meaning_for(caller)
+    semantic = await semantic_search_for(caller)
     try:
-        nearest = await meaning.nearest(caller, launch, index, query, within, candidates)
+        nearest = await semantic.nearest(caller, launch, index, query, within, candidates)
     except Failure as failure:
         return _Ranking(hits[:limit], state, f"Keywords only: {failure}.")
     if nearest.embedded:
         hits = await to_thread.run_sync(fuse, query, hits, nearest, limit)
-    vectors, error = Coverage(embedded=nearest.embedded, chunks=nearest.total), meaning.project(index).error
+    vectors, error = Coverage(embedded=nearest.embedded, chunks=nearest.total), semantic.project(index).error
     return _Ranking(
         hits[:limit], state, notes(f"{vectors}.", error and f"Embedding stopped: {error}."), vectors
     )

@@ -3,8 +3,6 @@
 import textwrap
 from contextlib import suppress
 
-from anyio import to_thread
-
 from shadowd.embeddings.launch import find_llama_server, launch_for
 from shadowd.embeddings.models import InstalledModel, chosen_model, installed_models
 from shadowd.errors import Failure
@@ -13,15 +11,19 @@ from shadowd.lsp.status import ServerStatus, render_servers, server_status, stop
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.semantic.loader import Coverage, meaning_for
 from shadowd.workspace.services.indexing import IndexResult, render_index
+from shadowd.workspace.services.search import Coverage, semantic_search_for
 
 
 class StatusArguments(Schema):
+    """Whether to stop the project's servers first."""
+
     stop_servers: bool = False
 
 
 class ModelStatus(Schema):
+    """An installed embedding model."""
+
     id: OsText
     path: OsText
     size_bytes: int
@@ -30,6 +32,8 @@ class ModelStatus(Schema):
 
 
 class EmbeddingStatus(Schema):
+    """The state of llama-server."""
+
     path: OsText | None = None  # Of llama-server. None if it was not found.
     running: bool = False
     pid: int | None = None
@@ -40,6 +44,8 @@ class EmbeddingStatus(Schema):
 
 
 class Status(Schema):
+    """The state of a project's code intelligence."""
+
     project: OsText
     index: IndexResult
     servers: list[ServerStatus]
@@ -56,13 +62,16 @@ async def _status(arguments: StatusArguments, caller: Caller) -> Status:
         chosen = chosen_model(runtime.folders, runtime.settings().code_intel.embedding_model)
     stopped = None
     if arguments.stop_servers:
-        stopped = await stop_servers(caller) + (await (await meaning_for(caller)).stop() if models else 0)
+        stopped = await stop_servers(caller) + (
+            await (await semantic_search_for(caller)).stop() if models else 0
+        )
     state, server, vectors = await index.status(), _server_setup(caller, index), None
     if models:
         server = await _with_activity(server, caller, index)
     if chosen and state.files_indexed:
         try:
-            vectors = await (await meaning_for(caller)).project(index).coverage(chosen)
+            embedded, chunks = await (await semantic_search_for(caller)).project(index).coverage(chosen)
+            vectors = Coverage(embedded=embedded, chunks=chunks)
         except Failure as failure:
             server = server.model_copy(update={"last_error": str(failure)})
     return Status(
@@ -90,12 +99,12 @@ def _server_setup(caller: Caller, index: Index) -> EmbeddingStatus:
 
 
 async def _with_activity(server: EmbeddingStatus, caller: Caller, index: Index) -> EmbeddingStatus:
-    meaning = await meaning_for(caller)
-    embedder, project = meaning.engine.embedder, meaning.project(index)
+    semantic = await semantic_search_for(caller)
+    embedder, project = semantic.engine.embedder, semantic.project(index)
     activity = {
         "running": embedder.pid is not None,
         "pid": embedder.pid,
-        "embedding": project.filling,
+        "embedding": project.embedding,
         "gpu_error": embedder.gpu_error,
         "last_error": embedder.last_error or project.error,
     }
@@ -103,9 +112,9 @@ async def _with_activity(server: EmbeddingStatus, caller: Caller, index: Index) 
 
 
 async def _model_status(model: InstalledModel, chosen: bool, caller: Caller) -> ModelStatus:
-    store, vectors = (await meaning_for(caller)).engine.store, None
+    store, vectors = (await semantic_search_for(caller)).engine.store, None
     with suppress(Failure):
-        vectors = await to_thread.run_sync(store.count, model.fingerprint)
+        vectors = await store.count(model.fingerprint)
     size = model.path.stat().st_size
     return ModelStatus(id=model.id, path=str(model.path), size_bytes=size, chosen=chosen, vectors=vectors)
 
@@ -114,13 +123,13 @@ def _render(status: Status) -> str:
     sections = {
         f"Index of {status.project}": render_index(status.index),
         "Language servers": render_servers(status.servers),
-        "Search by meaning": "\n".join(filter(None, _meaning_lines(status))),
+        "Search by meaning": "\n".join(filter(None, _semantic_lines(status))),
     }
     text = "\n".join(f"{title}\n{textwrap.indent(body, '  ')}" for title, body in sections.items())
     return text if status.stopped is None else f"Servers stopped: {status.stopped}\n{text}"
 
 
-def _meaning_lines(status: Status) -> list[str | None]:
+def _semantic_lines(status: Status) -> list[str | None]:
     server = status.embedding_server
     return [
         *(

@@ -3,28 +3,33 @@
 from pydantic import Field
 
 from shadowd.index import symbols
-from shadowd.index.index import Index
-from shadowd.index.state import State
+from shadowd.index.index import Index, IndexState
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
-from shadowd.workspace.paths import shown
+from shadowd.workspace.paths import display_path
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.services.answers import Answer, MaxHits, cut_short, notes, with_note
+from shadowd.workspace.services.answers import Answer, MaxHits, notes, truncation_note, with_note
 
 DEFAULT_HITS = 30
 MAX_SIGNATURES = 10
 
 
 class SymbolsArguments(Schema):
+    """Part of a name."""
+
     query: OsText
     max_hits: MaxHits | None = None
 
 
 class SignatureArguments(Schema):
+    """A whole name."""
+
     symbol: OsText = Field(description="name or Type.name")
 
 
 class SymbolHit(Schema):
+    """A definition."""
+
     name: str
     kind: str
     path: OsText
@@ -34,27 +39,29 @@ class SymbolHit(Schema):
 
 
 class SymbolsResult(Answer):
+    """The definitions found."""
+
     hits: list[SymbolHit]
 
 
 async def _symbols(arguments: SymbolsArguments, caller: Caller) -> SymbolsResult:
     index, limit = await index_for(caller), arguments.max_hits or DEFAULT_HITS
-    return _result(index, caller, limit, *await index.ask(symbols.matching, arguments.query, limit + 1))
+    return _result(index, caller, limit, *await index.query(symbols.matching, arguments.query, limit + 1))
 
 
 async def _signature(arguments: SignatureArguments, caller: Caller) -> SymbolsResult:
     index, limit = await index_for(caller), MAX_SIGNATURES
-    return _result(index, caller, limit, *await index.ask(symbols.definitions, arguments.symbol, limit + 1))
+    return _result(index, caller, limit, *await index.query(symbols.definitions, arguments.symbol, limit + 1))
 
 
 def _result(
-    index: Index, caller: Caller, limit: int, found: list[symbols.Symbol], state: State
+    index: Index, caller: Caller, limit: int, found: list[symbols.Symbol], state: IndexState
 ) -> SymbolsResult:
     hits = [
         SymbolHit(
             name=each.name,
             kind=each.kind,
-            path=shown(index.root, each.path, caller.cwd),
+            path=display_path(index.root, each.path, caller.cwd),
             line=each.line,
             signature=each.signature,
             parent=each.parent or None,
@@ -62,7 +69,7 @@ def _result(
         for each in found[:limit]
     ]
     return SymbolsResult(
-        hits=hits, complete=state.complete, note=notes(cut_short(len(found), limit), state.note)
+        hits=hits, complete=state.complete, note=notes(truncation_note(len(found), limit), state.note)
     )
 
 

@@ -1,10 +1,10 @@
-from shadowd.lsp import unwatched
-from shadowd.lsp.unwatched import Unwatched
+from shadowd.lsp import polling
+from shadowd.lsp.polling import Poller
 from tests.support.projects import make_files
 
 
 def polled(root):
-    return sorted(Unwatched(root, (".c",), watched={"watched.c"}).stamps())
+    return sorted(Poller(root, (".c",), watched={"watched.c"}).stamps())
 
 
 def test_environments_caches_and_other_checkouts_are_not_polled(tmp_path):
@@ -17,6 +17,6 @@ def test_environments_caches_and_other_checkouts_are_not_polled(tmp_path):
 
 
 def test_vendored_files_do_not_crowd_out_generated_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(unwatched, "MAX_FILES", 2)
+    monkeypatch.setattr(polling, "MAX_FILES", 2)
     make_files(tmp_path, dict.fromkeys([*(f"vendor/{n}.c" for n in range(5)), "build/deep/made.c"], ""))
     assert [path.partition("/")[0] for path in polled(tmp_path)] == ["build", "vendor", "vendor"]

@@ -11,7 +11,7 @@ from pathlib import Path
 from shadowd.files.skip import INSTALLED_FOLDERS, VERSION_CONTROL_FOLDERS
 from shadowd.files.stamp import Stamp, stamp_at
 
-# For the project's own folders, and again for the outlying ones, so that neither crowds out the other.
+# For the project's own folders, and again for the external ones, so that neither crowds out the other.
 MAX_FOLDERS = 1000
 MAX_FILES = 1000
 MAX_ENTRIES_PER_FOLDER = 5000
@@ -20,21 +20,23 @@ _NEVER_POLLED = VERSION_CONTROL_FOLDERS | INSTALLED_FOLDERS
 _OUTLYING = re.compile(r"(?:^|/)(?:\.[^/]*|vendor|target)/")
 
 
-def is_outlying(path: str) -> bool:
+def is_external(path: str) -> bool:
     """Whether it is under a hidden folder, `vendor` or `target`, which are seldom the project's own."""
     return _OUTLYING.search(path) is not None
 
 
 @dataclass
 class _Listing:
+    """A folder's entries, as of its stamp."""
+
     stamp: Stamp | None
     folders: list[str] = field(default_factory=list)
-    outlying: list[str] = field(default_factory=list)  # Subfolders where the outlying part begins.
+    external: list[str] = field(default_factory=list)  # Subfolders where the external part begins.
     files: list[str] = field(default_factory=list)
 
 
-class Unwatched:
-    """Polls them, the shallowest first. Paths are relative to the root, and a folder's ends in a slash."""
+class Poller:
+    """Stamps those files, the shallowest first. Paths are relative, and a folder's ends in a slash."""
 
     def __init__(self, root: Path, endings: tuple[str, ...], watched: Collection[str]) -> None:
         self._root, self._endings, self._watched = f"{root}/", endings, frozenset(watched)
@@ -43,9 +45,9 @@ class Unwatched:
     def stamps(self) -> dict[str, Stamp | None]:
         """Runs in a thread. Only folders that have changed are listed again."""
         own = self._walk([""])
-        outlying = self._walk([folder for listing in own.values() for folder in listing.outlying])
-        self._listings = own | outlying
-        return self._stamps(own) | self._stamps(outlying)
+        external = self._walk([folder for listing in own.values() for folder in listing.external])
+        self._listings = own | external
+        return self._stamps(own) | self._stamps(external)
 
     def _walk(self, folders: list[str]) -> dict[str, _Listing]:
         listings = {}
@@ -60,26 +62,26 @@ class Unwatched:
         return {file: stamp_at(self._root + file) for file in islice(files, MAX_FILES)}
 
     def _list(self, folder: str, stamp: Stamp | None) -> _Listing:
-        listing, marks = _Listing(stamp), _marks_of_no_sources(folder)
+        listing, markers = _Listing(stamp), _non_source_markers(folder)
         with suppress(OSError), os.scandir(self._root + folder) as entries:
             for entry in islice(entries, MAX_ENTRIES_PER_FOLDER):
                 name, path = entry.name, folder + entry.name
-                if name in marks:
+                if name in markers:
                     return _Listing(stamp)
                 if not entry.is_dir(follow_symlinks=False):
                     if name.endswith(self._endings) and path not in self._watched:
                         listing.files.append(path)
                 elif name not in _NEVER_POLLED:
-                    becomes_outlying = is_outlying(f"{name}/") and not is_outlying(folder)
-                    (listing.outlying if becomes_outlying else listing.folders).append(f"{path}/")
+                    becomes_external = is_external(f"{name}/") and not is_external(folder)
+                    (listing.external if becomes_external else listing.folders).append(f"{path}/")
         return listing
 
 
-def _marks_of_no_sources(folder: str) -> list[str]:
+def _non_source_markers(folder: str) -> list[str]:
     """Entries that show this folder to be an environment, a cache such as Cargo's, or another checkout."""
-    marks = ["pyvenv.cfg", "conda-meta"] if folder else []
-    if is_outlying(folder):
-        marks.append("CACHEDIR.TAG")
+    markers = ["pyvenv.cfg", "conda-meta"] if folder else []
+    if is_external(folder):
+        markers.append("CACHEDIR.TAG")
     if "/." in f"/{folder}":  # Elsewhere it may be a submodule.
-        marks.append(".git")
-    return marks
+        markers.append(".git")
+    return markers

@@ -1,6 +1,17 @@
-"""Keeps one database in step with one tree, for as long as that database lasts."""
+"""The indexer keeps a project's database in step with its files.
 
-from collections.abc import Callable
+1. `sync` has the `FileTree` list the folders that changed, and a worker compares their stamps with the
+   stored ones. Deleted files leave the database at once. New and changed ones join the `Backlog`.
+2. Workers take batches from the backlog, the project's own code first. Each parses its files and stores
+   them in one transaction. A batch that kills its worker is tried again file by file, to skip the culprit.
+3. A *pass* is `PASS_FILES` files. A question waits for one pass at most, and the work goes on behind it.
+
+An indexer lasts as long as its database. If that is damaged or replaced, it is `lost`, and `Index` makes
+a new one.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
@@ -9,11 +20,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from shadowd.index import database, ingest
-from shadowd.index.backlog import BATCH_FILES, FEW_FILES, Backlog, Batch
-from shadowd.index.chore import Chore
+from shadowd.index.coalesced_task import CoalescedTask
 from shadowd.index.database import Database, IndexLost
+from shadowd.index.ingest import StaleFile
 from shadowd.index.scan import EMPTY
-from shadowd.index.tree import FOLDERS_PER_CALL, Tree, clock
+from shadowd.index.tree import FOLDERS_PER_CALL, FileTree, clock
 from shadowd.processes.workers import WorkerLost, Workers
 from shadowd.runtime import Runtime
 
@@ -22,15 +33,68 @@ Arguments = TypeVarTuple("Arguments")
 
 PASS_FILES = 2000
 HEAD_START_SECONDS = 0.1
+FEW_FILES = 16
+MIN_BATCH_FILES = 64  # Fewer take less time than a further worker takes to start.
+BATCH_FILES = 500
+BATCH_BYTES = 3 * 1024 * 1024
+
+Batch = list[StaleFile]
 
 
-class Filler:
-    def __init__(self, runtime: Runtime, root: Path, tree: Tree, file: Database) -> None:
+class Backlog:
+    """The files waiting to be indexed: the project's own code first, and a fresh change before older ones."""
+
+    def __init__(self) -> None:
+        self.all_found = False  # Until then the rest is held back, since more of the core may turn up.
+        self.in_progress: list[Batch] = []
+        self._core: OrderedDict[str, StaleFile] = OrderedDict()
+        self._rest: OrderedDict[str, StaleFile] = OrderedDict()
+
+    def __len__(self) -> int:
+        return self.waiting + sum(map(len, self.in_progress))
+
+    @property
+    def waiting(self) -> int:
+        return len(self._core) + (len(self._rest) if self.all_found else 0)
+
+    def add(self, files: Sequence[StaleFile]) -> None:
+        for file in files:
+            (self._core if file.is_core else self._rest)[file.path] = file
+
+    def add_fresh(self, files: Sequence[StaleFile]) -> None:
+        """A few files, as after an edit, go before all others."""
+        for file in reversed(files):
+            self._rest.pop(file.path, None)
+            queue = self._core if file.is_core or len(files) <= FEW_FILES else self._rest
+            queue[file.path] = file
+            queue.move_to_end(file.path, last=False)
+
+    def take(self, allowance: int, workers: int) -> Batch:
+        """A large batch is cheaper to store, but every worker should get a part of the allowance."""
+        count = min(allowance, max(MIN_BATCH_FILES, allowance // workers), BATCH_FILES)
+        batch: Batch = []
+        size = 0
+        while len(batch) < count and size < BATCH_BYTES:
+            _, file = (self._core or self._rest).popitem(last=False)
+            batch.append(file)
+            size += file.size
+        self.in_progress.append(batch)
+        return batch
+
+    def put_back_unfinished(self) -> None:
+        while self.in_progress:
+            self.add_fresh(self.in_progress.pop())
+
+
+class Indexer:
+    """Brings one database up to date with one tree."""
+
+    def __init__(self, runtime: Runtime, root: Path, tree: FileTree, file: Database) -> None:
         self.lost = False
-        self.compared_at: int | None = None  # By the tree's clock. All earlier changes are read or queued.
+        self.synced_at: int | None = None  # By the tree's clock. All earlier changes are read or queued.
         self.generation = next(clock)
         self.totals = ingest.NO_TOTALS
-        self.next_pass = Chore(runtime, self._read_backlog)
+        self.next_pass = CoalescedTask(runtime, self._read_backlog)
         self._runtime, self._root, self._tree, self._file = runtime, str(root), tree, file
         self._backlog = Backlog()
         self._counting = anyio.Lock(fast_acquire=True)
@@ -52,26 +116,26 @@ class Filler:
             self.lost = True
             raise
 
-    async def survey(self) -> None:
+    async def sync(self) -> None:
         """Has the tree checked, finds out which of its files must be read, and starts on them."""
-        tree, first = self._tree, not self.compared_at
-        await (self._first_check() if first else tree.check.run())
+        tree, first = self._tree, not self.synced_at
+        await (self._first_scan() if first else tree.rescan.run())
         now = next(clock)
         if first or tree.changed_folders:
             queue = self._backlog.add if first else self._backlog.add_fresh
             while folders := list(islice(tree.changed_folders, FOLDERS_PER_CALL)):
                 queue(await self._compare(folders))
             await self._count()
-        self.compared_at, self._backlog.all_found = now, True
+        self.synced_at, self._backlog.all_found = now, True
         if self._backlog.waiting:
             self.next_pass.start()
 
-    async def _first_check(self) -> None:
+    async def _first_scan(self) -> None:
         """Listing keeps one processor busy, so the others start on what has been listed."""
         tree = self._tree
         tree.changed_folders |= dict.fromkeys(tree.listings)
-        check = tree.check.start()
-        while not await check.ends_within(HEAD_START_SECONDS):
+        rescan = tree.rescan.start()
+        while not await rescan.ends_within(HEAD_START_SECONDS):
             listed = [folder for folder in tree.changed_folders if folder in tree.listings]
             for at in range(0, len(listed), FOLDERS_PER_CALL):
                 self._backlog.add(await self._compare(listed[at : at + FOLDERS_PER_CALL]))
@@ -80,7 +144,7 @@ class Filler:
         stored = await self.call(database.read, ingest.stored_folders)
         tree.changed_folders |= {folder: None for folder in stored if folder not in tree.listings}
 
-    async def _compare(self, folders: list[str]) -> list[ingest.Stale]:
+    async def _compare(self, folders: list[str]) -> list[StaleFile]:
         tree = self._tree
         listed = {folder: tree.listings.get(folder, EMPTY).files for folder in folders}
         stale = await self.call(ingest.compare, listed)
@@ -101,7 +165,7 @@ class Filler:
 
         def start_batches(group: TaskGroup) -> None:
             nonlocal taken
-            while len(backlog.being_read) < bulk.size and (allowance := self._allowance(taken)):
+            while len(backlog.in_progress) < bulk.size and (allowance := self._allowance(taken)):
                 batch = backlog.take(allowance, bulk.size)
                 taken += len(batch)
                 # A few files, as after an edit, do not queue behind the indexing of another project.
@@ -110,10 +174,10 @@ class Filler:
         async def read(group: TaskGroup, batch: Batch, workers: Workers) -> None:
             nonlocal in_this_pass
             await self._add_listed(batch, workers)
-            backlog.being_read.remove(batch)
+            backlog.in_progress.remove(batch)
             start_batches(group)
             in_this_pass += len(batch)
-            if backlog.being_read and not self._tree.oversized and in_this_pass + BATCH_FILES > PASS_FILES:
+            if backlog.in_progress and not self._tree.oversized and in_this_pass + BATCH_FILES > PASS_FILES:
                 in_this_pass = 0
                 await self._count()
                 self.next_pass.release_waiters()

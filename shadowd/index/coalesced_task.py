@@ -9,7 +9,9 @@ from shadowd.runtime import Runtime
 
 
 @dataclass
-class _Round:
+class Run:
+    """One run of the work, which can be waited for."""
+
     done: anyio.Event = field(default_factory=anyio.Event)
     error: Exception | None = None
 
@@ -25,23 +27,23 @@ class _Round:
         return False
 
 
-class Chore:
-    """Runs one round at a time, as a task of the daemon: a caller who stops waiting does not cancel it."""
+class CoalescedTask:
+    """Background work whose requests are merged, one run at a time. Ceasing to wait does not cancel it."""
 
     def __init__(self, runtime: Runtime, work: Callable[[], Awaitable[None]]) -> None:
         self._runtime, self._work = runtime, work
         self._running = anyio.Lock(fast_acquire=True)
-        self._current: _Round | None = None
-        self._next: _Round | None = None
+        self._current: Run | None = None
+        self._next: Run | None = None
 
     @property
     def busy(self) -> bool:
         return bool(self._current or self._next)
 
-    def start(self) -> _Round:
-        """Asks for a round that begins after this call. Callers who come before it begins share it."""
+    def start(self) -> Run:
+        """Asks for a run that begins after this call. Callers who come before it begins share it."""
         if self._next is None:
-            self._next = _Round()
+            self._next = Run()
             self._runtime.start_soon(self._perform, self._next)
         return self._next
 
@@ -49,18 +51,18 @@ class Chore:
         await self.start().wait()
 
     async def join(self) -> None:
-        """Waits for the round under way if there is one, and else for a new one."""
+        """Waits for the run under way if there is one, and else for a new one."""
         await (self._current or self.start()).wait()
 
     def release_waiters(self) -> None:
-        """For a long round that has got somewhere: those who wait for it go on, as if it had ended."""
+        """For a long run that has got somewhere: those who wait for it go on, as if it had ended."""
         if self._current:
             self._current.done.set()
-            self._current = _Round()
+            self._current = Run()
 
-    async def _perform(self, ours: _Round) -> None:
+    async def _perform(self, run: Run) -> None:
         async with self._running:
-            self._current, self._next = ours, None
+            self._current, self._next = run, None
             try:
                 await self._work()
             except Exception as error:

@@ -11,13 +11,11 @@ import anyio
 import pytest
 
 from shadowd.embeddings.install import install_file
-from shadowd.embeddings.server import Server
+from shadowd.embeddings.server import LlamaServer
 from shadowd.errors import Failure
 from shadowd.runtime import open_runtime
-from shadowd.workspace.semantic import project_vectors
-from shadowd.workspace.semantic import search as meaning_module
-from shadowd.workspace.semantic.loader import meaning_for
-from shadowd.workspace.services.search import SEARCH, SearchArguments
+from shadowd.workspace.semantic import search as semantic_module
+from shadowd.workspace.services.search import SEARCH, SearchArguments, semantic_search_for
 from tests.support.gguf_models import embedding_model
 from tests.support.llama import FAIL_WITH_GPU_LAYERS, configure, starts, wrapped_server
 from tests.support.processes import alive, wait_until
@@ -168,14 +166,14 @@ def test_projects_share_a_server_which_can_be_stopped(shadow, tmp_path):
 async def embedded(runtime, monkeypatch):
     """Installs the model, and lists each chunk that is then sent to the real server."""
     await install_file(runtime.folders, embedding_model(), ())
-    monkeypatch.setattr(meaning_module, "SEARCH_WAIT_SECONDS", 120)
-    sent, embed = [], Server.embed
+    monkeypatch.setattr(semantic_module, "SEARCH_WAIT_SECONDS", 120)
+    sent, embed = [], LlamaServer.embed
 
     async def noting(server, texts):
         sent.extend(text for text in texts if text.startswith("def "))
         return await embed(server, texts)
 
-    monkeypatch.setattr(Server, "embed", noting)
+    monkeypatch.setattr(LlamaServer, "embed", noting)
     return sent
 
 
@@ -203,20 +201,20 @@ async def test_unchanged_code_is_never_embedded_twice(embedded, caller, project,
 
 
 async def test_a_project_over_the_limit_gets_vectors_for_its_core(embedded, caller, monkeypatch):
-    monkeypatch.setattr(project_vectors, "MAX_VECTORS", 5)
+    monkeypatch.setattr(semantic_module, "MAX_VECTORS", 5)
     assert (await search(caller)).note == "5 of 6 chunks have a vector."
     assert not any("test_area" in text for text in embedded)
 
 
 async def test_chunks_that_break_the_server_do_not_hold_up_the_others(embedded, caller, monkeypatch):
-    embed = Server.embed
+    embed = LlamaServer.embed
 
     async def choking(server, texts):
         if any("invoice_total" in text or "bcrypt" in text for text in texts):
             raise Failure("llama-server choked")
         return await embed(server, texts)
 
-    monkeypatch.setattr(Server, "embed", choking)
+    monkeypatch.setattr(LlamaServer, "embed", choking)
     assert "Embedding stopped: llama-server choked." in (await search(caller)).note
     for _ in range(2 * len(FILES)):  # Each search takes the work up again.
         if (count := (await search(caller)).vectors.embedded) == len(FILES) - 2:
@@ -226,8 +224,8 @@ async def test_chunks_that_break_the_server_do_not_hold_up_the_others(embedded, 
 
 async def test_a_hung_server_costs_a_search_only_its_wait(embedded, caller, monkeypatch):
     await search(caller)
-    os.kill((await meaning_for(caller)).engine.embedder.pid, signal.SIGSTOP)
-    monkeypatch.setattr(meaning_module, "SEARCH_WAIT_SECONDS", 0.2)
+    os.kill((await semantic_search_for(caller)).engine.embedder.pid, signal.SIGSTOP)
+    monkeypatch.setattr(semantic_module, "SEARCH_WAIT_SECONDS", 0.2)
     result = await search(caller, "invoice")
     assert (result.mode, result.hits[0].path) == ("keyword", "billing.py")
     assert "hung" in result.note
