@@ -163,7 +163,7 @@ async def measure(case: Case, folder: Path) -> None:
         agent.configure(diagnostics_wait_ms=30_000)
         chat = FileChat(agent.caller, folder / "chat")
         chat.set(observer=agent.observer)
-        await (await index_for(agent.caller)).fill()
+        await (await index_for(agent.caller)).build()
         await chat.call(read.TOOL, {"file_path": case.file})
         await agent.check(case.file)
         for kind, change in (("own file", case.local), ("signature", case.signature)):

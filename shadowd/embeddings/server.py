@@ -46,6 +46,7 @@ class LlamaServer:
         self.ended = anyio.Event()
         self._http = http
         self._log = b""
+        self._ready = False
         self._max_tokens = MAX_TOKENS
 
     async def embed(self, texts: Sequence[str]) -> list[bytes]:
@@ -72,6 +73,7 @@ class LlamaServer:
             window = (await self._request("/v1/models"))["data"][0]["meta"]["n_ctx_train"]
             self._max_tokens = min(window, MAX_TOKENS)
         await self.embed(["ready"])  # A broken GPU driver may load the model, and fail only here.
+        self._ready = True
 
     async def _healthy(self) -> bool:
         try:
@@ -109,6 +111,8 @@ class LlamaServer:
     def _exit_reason(self) -> str:
         lines = self._log.decode(errors="replace").splitlines()
         errors = [_LOG_PREFIX.sub("", line) for line in lines if re.search(r"(?i)\berror\b|assert", line)]
+        if not (errors or self._ready):  # It logs from a thread, and may exit before that has written why.
+            errors = ["it gave no reason; the model's file may be corrupted or incomplete"]
         reason = f" ({errors[0].strip()[:MAX_REASON_CHARS]})" if errors else ""
         return f"llama-server ended with code {self.child.exit_code}{reason}"
 

@@ -134,6 +134,16 @@ async def test_a_corrupt_model_is_named_and_not_retried_at_every_request(
     assert len(starts(script)) == tries
 
 
+@pytest.mark.parametrize(
+    ("log", "reason"), [("0.1 E error: bad tensor", "(error: bad tensor)"), ("", "may be corrupted")]
+)
+async def test_a_failed_start_is_explained_with_or_without_a_log(embedder, caller, profile, tmp_path, log, reason):
+    configure(profile, llama_server=wrapped_server(tmp_path, f'echo "{log}" >&2; exit 1'))
+    with pytest.raises(Failure) as failure:
+        await vectors(embedder, caller, "hello")
+    assert reason in str(failure.value)
+
+
 async def test_a_model_without_pooling_is_called_no_embedding_model(embedder, caller, profile, tmp_path):
     configure(profile, llama_server=wrapped_server(tmp_path, 'set -- "$@" --pooling none'))
     with pytest.raises(Failure, match="not an embedding model"):

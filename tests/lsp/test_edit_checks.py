@@ -44,7 +44,7 @@ async def test_a_language_without_a_server_gets_syntax_errors_and_callers(agent)
 async def test_callers_are_listed_where_they_are_now(agent, newcomer):
     library = "class A {\n  static int area(int w) { return w; }\n  int s = area(1); // area(0)\n}\n"
     write_files(agent.root, {"A.java": library, "B.java": "class B { int s = A.area(2); }\n"})
-    await (await index_for(agent.caller)).fill()
+    await (await index_for(agent.caller)).build()
     write_files(agent.root, newcomer)
     report = await agent.replace("A.java", "(int w)", "(int w,\n    int h)")
     listed = re.findall(r"^  (\w+\.java:\d+): ", report, re.MULTILINE)

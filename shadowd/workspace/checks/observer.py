@@ -15,7 +15,7 @@ from shadowd.service import Caller
 from shadowd.workspace.checks.warm_up import WarmUp
 
 if TYPE_CHECKING:
-    from shadowd.workspace.checks.turn_checks import TurnChecks
+    from shadowd.workspace.checks.turn_checks import PendingCheck, TurnChecks
 
 log = logging.getLogger(__name__)
 
