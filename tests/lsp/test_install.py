@@ -1,11 +1,11 @@
 import os
-import shutil
 
 import pytest
 
 from shadowd.errors import Failure
 from shadowd.lsp.install import install, remove
 from shadowd.service import Caller, Client
+from tests.support.components import program
 from tests.support.language_servers import Agent, new_errors, write_files
 from tests.support.processes import alive
 
@@ -14,7 +14,8 @@ from tests.support.processes import alive
     ("name", "file", "text"), [("python", "a.py", "absent\n"), ("typescript", "a.ts", "absent;\n")]
 )
 async def test_an_installed_server_is_used_at_once_and_gone_when_removed(caller, name, file, text):
-    agent = Agent(caller.runtime, caller.cwd, PATH=os.path.dirname(shutil.which("node")))
+    program("npm")
+    agent = Agent(caller.runtime, caller.cwd, PATH=os.path.dirname(program("node")))
     agent.configure(diagnostics_wait_ms=30_000)
     folder = caller.runtime.folders.code_intel / "language-servers"
     await install(caller, name)

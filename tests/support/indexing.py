@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shadowd.index import search
 from shadowd.index.outline import outline
-from tests.support.components import COMPONENTS
+from tests.support.components import component
 
 # Ctags's name for each language: a project, its files, and the kinds that are functions, methods or types.
 CTAGS_CASES = {
@@ -22,9 +22,7 @@ CTAGS_CASES = {
 
 
 def real_project(name: str) -> Path:
-    folder = COMPONENTS / "indexed-projects" / name
-    assert folder.is_dir(), f"{folder} is missing: run scripts/components/indexed-projects.sh"
-    return folder
+    return component(f"indexed-projects/{name}")
 
 
 def compare_with_ctags(language: str, folder: Path | None = None) -> tuple[set, set]:

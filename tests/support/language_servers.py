@@ -12,7 +12,7 @@ from shadowd.lsp.status import server_status
 from shadowd.service import Caller, Client
 from shadowd.workspace.checks.observer import Observer
 from shadowd.workspace.services import diagnostics
-from tests.support.components import COMPONENTS
+from tests.support.components import COMPONENTS, component
 
 FAULTY_SERVER = Path(__file__).with_name("faulty_server.py")
 INSTALLED = COMPONENTS / "language-servers"
@@ -23,7 +23,7 @@ PYLSP = INSTALLED / "pylsp/bin/pylsp"
 def server_path() -> str:
     """A PATH on which all five servers are found."""
     folders = ["python/node_modules/.bin", "typescript/node_modules/.bin", "go/bin", "clang/bin"]
-    assert INSTALLED.is_dir(), "run scripts/components/language-servers.sh"
+    component("language-servers/done")
     return os.pathsep.join([os.environ["PATH"], *(str(INSTALLED / folder) for folder in folders)])
 
 
