@@ -137,7 +137,9 @@ async def test_a_corrupt_model_is_named_and_not_retried_at_every_request(
 @pytest.mark.parametrize(
     ("log", "reason"), [("0.1 E error: bad tensor", "(error: bad tensor)"), ("", "may be corrupted")]
 )
-async def test_a_failed_start_is_explained_with_or_without_a_log(embedder, caller, profile, tmp_path, log, reason):
+async def test_a_failed_start_is_explained_with_or_without_a_log(
+    embedder, caller, profile, tmp_path, log, reason
+):
     configure(profile, llama_server=wrapped_server(tmp_path, f'echo "{log}" >&2; exit 1'))
     with pytest.raises(Failure) as failure:
         await vectors(embedder, caller, "hello")

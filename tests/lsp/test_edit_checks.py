@@ -53,7 +53,7 @@ async def test_callers_are_listed_where_they_are_now(agent, newcomer):
 
 async def test_errors_of_a_file_that_had_to_be_closed_are_remembered(agent, faulty, monkeypatch):
     monkeypatch.setattr(documents, "MAX_OPEN_FILES", 2)
-    monkeypatch.setattr(documents, "MAX_FILES_WITH_VERDICTS", 4)
+    monkeypatch.setattr(documents, "MAX_FILES_WITH_REPORTS", 4)
     faulty("none")
     write_files(agent.root, {f".hidden/{n}.py": "BAD\n" for n in range(6)})
     paths = sorted(agent.root.glob(".hidden/*"))
