@@ -1,7 +1,6 @@
 """Reads `config.yaml`, and again whenever it changes."""
 
 import difflib
-import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from shadowd.config.settings import CodeIntel, ServerCommand, Settings
 from shadowd.errors import Failure, explain
+from shadowd.files.reader import read_text
 from shadowd.validation import parse
 
 MAX_CONFIG_BYTES = 256 * 1024
@@ -17,59 +17,58 @@ MAX_ALIASES = 16  # Nested aliases multiply, so a small file could expand to gig
 
 @dataclass(frozen=True)
 class Config:
+    """The settings, and a warning for each line of the file that has no effect."""
+
     settings: Settings
     warnings: tuple[str, ...] = ()
 
 
 class ConfigFile:
+    """`config.yaml`, which is parsed again only when its text has changed."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._last: tuple[bytes, Config] | None = None
+        self._last: tuple[str, Config] | None = None
 
     def load(self) -> Config:
         """Raises a `bad_config` failure that names the file, the key and what is allowed."""
         try:
-            data = self._read()
-            if self._last is None or self._last[0] != data:
-                document, repeats = _parse_yaml(data) if data else ({}, [])
+            text = self._read()
+            if self._last is None or self._last[0] != text:
+                document, repeats = _parse_yaml(text) if text else ({}, [])
                 settings = parse(Settings, document)
                 doubts = (*repeats, *_unknown_keys(document), *_relative_workspaces(settings))
-                self._last = data, Config(settings, tuple(f"{self.path}: {doubt}" for doubt in doubts))
+                self._last = text, Config(settings, tuple(f"{self.path}: {doubt}" for doubt in doubts))
         except OSError as error:
             raise Failure(explain(error), "bad_config") from None
         except Failure as error:
             raise Failure(f"{self.path}: {error}. Correct it and try again.", "bad_config") from None
         return self._last[1]
 
-    def _read(self) -> bytes:
+    def _read(self) -> str:
         try:
-            status = self.path.stat()
+            return read_text(self.path, MAX_CONFIG_BYTES)
         except (FileNotFoundError, NotADirectoryError):
-            return b""
-        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_CONFIG_BYTES:
-            raise Failure(f"must be a regular file of at most {MAX_CONFIG_BYTES // 1024} KB")
-        return self.path.read_bytes()
+            return ""
 
 
-def _parse_yaml(data: bytes) -> tuple[Any, list[str]]:
+def _parse_yaml(text: str) -> tuple[Any, list[str]]:
     """The document, and a warning for each key that a later one silently replaces."""
     import yaml  # Most users have no config file, and need not wait for this.
 
     try:
-        if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(data)) > MAX_ALIASES:
+        if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)) > MAX_ALIASES:
             raise Failure(f"has more than {MAX_ALIASES} YAML aliases")
-        document = yaml.safe_load(data)
-        repeats = list(_repeated_keys(yaml.compose(data, yaml.SafeLoader)))
+        document = yaml.safe_load(text)
+        repeats = list(_repeated_keys(yaml.compose(text, yaml.SafeLoader)))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = " (use spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
-        if not hint and "\N{NO-BREAK SPACE}".encode() in data:  # As in text pasted from a web page.
+        if not hint and "\N{NO-BREAK SPACE}" in text:  # As in text pasted from a web page.
             hint = " (replace its no-break spaces with plain ones)"
         raise Failure(f"{line}not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
-        if error.encoding == "unicode":
-            raise Failure(f"holds the control character U+{error.character:04X}") from None
-        raise Failure(f"is not UTF-8 or UTF-16 text, at byte {error.position}") from None
+        raise Failure(f"holds the control character U+{error.character:04X}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise Failure(f"not valid YAML: {error}") from None
     return {} if document is None else document, repeats

@@ -24,6 +24,8 @@ class Block(NamedTuple):
 
 
 class LineDiff:
+    """The lines in which two texts differ."""
+
     def __init__(self, old: str, new: str) -> None:
         self.old, self.new = split_lines(old), split_lines(new)
         self.blocks = list(_blocks(self.old, self.new, 0, 0, MAX_DEPTH))

@@ -12,7 +12,7 @@ from shadowd.files.text import Encoding, detect, printable, split_lines, with_ne
 
 
 class Document:
-    """`text` is what a model sees and matches: no BOM, and `\\n` for every line ending."""
+    """A text file's bytes, and the `text` that a model sees: no BOM, and `\\n` for every line ending."""
 
     def __init__(self, data: bytes, encoding: Encoding | None = None) -> None:
         self.data = data

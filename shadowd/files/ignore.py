@@ -1,15 +1,18 @@
-"""Ignore files, ranked as ripgrep ranks them, for machines that have no ripgrep."""
+"""Which files the ignore files hide. Their rules are ranked as ripgrep ranks them."""
 
 import codecs
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from shadowd.errors import Failure
-from shadowd.files.globs import compile_rule
 from shadowd.files.project import project_root
+from shadowd.files.reader import open_regular
 
 MAX_IGNORE_FILE_BYTES = 1024 * 1024
 # Strongest first. Between files of one kind, the nearest wins.
@@ -18,19 +21,21 @@ _FIRST_GIT_KIND = 2
 _BRINGING_RULES = tuple(kind.partition("/")[0] for kind in _KINDS)
 
 
-class _Rule(NamedTuple):
+class _Rules(NamedTuple):
+    """Neighbouring lines of an ignore file that all hide, or all bring back, what they match."""
+
     kind: int
-    base: int  # The length of the path of the folder that it is relative to.
-    pattern: re.Pattern[str]
-    folders_only: bool
-    ignores: bool
+    base: int  # The length of the path of the folder that they are relative to.
+    hide: bool
+    names: re.Pattern[str]  # A folder is matched with a slash after it.
+    paths: re.Pattern[str]
 
 
 class Ignores(NamedTuple):
     """The rules in force in one folder, strongest first. Folders are absolute paths that end in a slash."""
 
     in_repository: bool
-    rules: tuple[_Rule, ...] = ()
+    rules: tuple[_Rules, ...] = ()
 
     @classmethod
     def above(cls, folder: str) -> "Ignores":
@@ -44,50 +49,67 @@ class Ignores(NamedTuple):
             return self
         inherited = self.rules
         if self.in_repository and os.path.exists(folder + ".git"):  # Git's rules stop at a repository's edge.
-            inherited = tuple(rule for rule in inherited if rule.kind < _FIRST_GIT_KIND)
-        own = [rule for kind in range(len(_KINDS)) for rule in reversed(self._read(folder, kind))]
-        return self._replace(rules=tuple(sorted((*own, *inherited), key=lambda rule: rule.kind)))
+            inherited = tuple(rules for rules in inherited if rules.kind < _FIRST_GIT_KIND)
+        own = [rules for kind in range(len(_KINDS)) for rules in self._read(folder, kind)]
+        return self._replace(rules=tuple(sorted((*own, *inherited), key=lambda rules: rules.kind)))
 
     def hides(self, path: str, is_folder: bool) -> bool:
-        for _, base, pattern, folders_only, ignores in self.rules:
-            if (is_folder or not folders_only) and pattern.fullmatch(path, base):
-                return ignores
+        name, slash = path[path.rfind("/") + 1 :], "/" * is_folder
+        for _, base, hide, names, paths in self.rules:
+            if names.match(name + slash) or paths.match(path[base:] + slash):
+                return hide
         return False
 
-    def _read(self, folder: str, kind: int) -> list[_Rule]:
+    def _read(self, folder: str, kind: int) -> list[_Rules]:
         name = _KINDS[kind]
         if self.in_repository and name.startswith(".git/") and (link := _text(folder + ".git")):
             # A linked work tree shares the exclusions of the repository that it came from.
             own = os.path.join(folder, link.removeprefix("gitdir: ").strip())
             common = _text(f"{own}/commondir").strip()
             name = os.path.join(own, common, "info/exclude") if common else name
-        rules = []
-        for line in _text(os.path.join(folder, name)).splitlines():
-            line = line if line.endswith("\\ ") else line.rstrip()
-            glob = line.removeprefix("!").removesuffix("/")
-            if glob and not line.startswith("#"):
-                with suppress(Failure):
-                    rules.append(
-                        _Rule(kind, len(folder), compile_rule(glob), line[-1] == "/", line[0] != "!")
-                    )
-        return rules
+        return [_Rules(kind, len(folder), *group) for group in _parse(_text(os.path.join(folder, name)))]
+
+
+def ignored_below(root: str) -> Callable[[str], bool]:
+    """A test of whether a file, given relative to `root`, is ignored or lies in an ignored folder."""
+    root = os.path.join(root, "")
+
+    @cache
+    def inside(folder: str) -> Ignores | None:
+        if not folder:
+            return Ignores.above(root).entering(root)
+        outer = inside(folder.rpartition("/")[0])
+        return outer.entering(f"{root}{folder}/") if outer and not outer.hides(root + folder, True) else None
+
+    return lambda path: not (ignores := inside(path.rpartition("/")[0])) or ignores.hides(root + path, False)
 
 
 def in_repository(folder: str) -> bool:
     return os.path.exists(project_root(Path(folder)) / ".git")
 
 
-def has_rule_behind_bom(folder: Path) -> bool:
-    """Whether its `.gitignore` opens with a BOM and a rule, which git obeys and older ripgreps miss."""
-    return re.match(rb"\xef\xbb\xbf[^#\s]", _start(f"{folder}/.gitignore", 4)) is not None
+@lru_cache(256)
+def _parse(text: str) -> list[tuple[bool, re.Pattern[str], re.Pattern[str]]]:
+    """Last lines first. One expression for many lines is far quicker than one for each."""
+    lines = [line if line.endswith("\\ ") else line.rstrip() for line in reversed(text.splitlines())]
+    groups = []
+    for hide, group in groupby((line for line in lines if line[:1] not in "#"), lambda line: line[0] != "!"):
+        globs = [line.removeprefix("!") for line in group]
+        names = [glob for glob in globs if "/" not in glob[:-1]]
+        paths = [re.sub(r"/\*\*$", "/**/*", glob).removeprefix("/") for glob in globs if "/" in glob[:-1]]
+        groups.append((hide, _any_of(names), _any_of(paths)))
+    return groups
+
+
+def _any_of(globs: list[str]) -> re.Pattern[str]:
+    from wcmatch import glob
+
+    expressions, _ = glob.translate(globs, flags=glob.GLOBSTAR | glob.DOTGLOB, limit=0)
+    return re.compile("|".join(expressions) or "(?!)")
 
 
 def _text(path: str) -> str:
-    return os.fsdecode(_start(path, MAX_IGNORE_FILE_BYTES).removeprefix(codecs.BOM_UTF8))
-
-
-def _start(path: str, max_bytes: int) -> bytes:
-    if os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
-            return file.read(max_bytes)
-    return b""
+    """As git reads it: rules are bytes, like the names that they match."""
+    with suppress(OSError, Failure), open_regular(Path(path)) as file:
+        return os.fsdecode(file.read(MAX_IGNORE_FILE_BYTES).removeprefix(codecs.BOM_UTF8))
+    return ""

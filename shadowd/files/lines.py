@@ -16,6 +16,8 @@ MAX_LINE_CHARS = 1 << 20  # The rest of a longer line is skipped.
 
 @dataclass(frozen=True)
 class LineIndex:
+    """Where a large file's lines are, to the nearest chunk."""
+
     encoding: Encoding
     total: int
     newlines_before: list[int]  # One count for each chunk.

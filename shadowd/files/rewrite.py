@@ -8,8 +8,8 @@ from pathlib import Path
 
 from shadowd.errors import Failure
 from shadowd.files.atomic import Draft
-from shadowd.files.confined import read_in
 from shadowd.files.document import Document
+from shadowd.files.reader import read_under
 
 LOCK_WAIT_SECONDS = 5
 LOCK_RETRY_SECONDS = 0.02
@@ -50,7 +50,7 @@ def _lock(folder: int, path: Path) -> None:
 
 def _read(folder: int, path: Path) -> tuple[bytes, os.stat_result | None]:
     try:
-        data, status = read_in(folder, path.name, MAX_FILE_BYTES)
+        data, status = read_under(path.parent, Path(path.name), MAX_FILE_BYTES)
     except FileNotFoundError:
         return b"", None
     if status.st_size > MAX_FILE_BYTES:

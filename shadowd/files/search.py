@@ -1,24 +1,33 @@
-"""What a search of files' contents asks and finds, and the search by ripgrep. It blocks: use a worker."""
+"""What a search of files' contents asks and finds, and the search for machines that have no ripgrep."""
 
+import io
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 
 from shadowd.errors import Failure
-from shadowd.files.ripgrep import run_ripgrep, walk_options
+from shadowd.files.matching import line_numbers
+from shadowd.files.text import UTF8, marked_encoding
+from shadowd.files.walk import walk
 
 MAX_LINE_CHARS = 2000
-MAX_ARGUMENT_CHARS = 32 * 1024  # Of the file names in one run of ripgrep.
+BLOCK_CHARS = 1024 * 1024
 
-_COUNT = re.compile(rb"([^\0]*+)\0(\d+)\r?\n")
 _CARRIAGE_RETURN = re.compile(r"\r|\\r|\\[xuU]\{?0*[dD]")
-_LINE = re.compile(rb"([^\0]*+)\0(\d+)([:-])([^\n]*+)\n")
-_PLAIN_NAME_GLOB = re.compile(r"(?:\*\*/)?(\*?[\w.-]*(?:\{[\w.-]+(?:,[\w.-]+)*\})?)")
+_TOKEN = re.compile(
+    r"""\\[xuUpP]\{[^}]*\} | \\. | \[:\^?\w+:\] | \[\^?\]? | \(\?(?:<?[=!]|>|P=) | \{\d+(?:,\d*)?\} | .""",
+    re.VERBOSE | re.DOTALL,
+)
+_UNSUPPORTED = re.compile(r"\\\d|\(\?.+")
+_NOT_A_STRAY_BYTE = "(?![\udc80-\udcff])"
 
 
 class Query(NamedTuple):
+    """A regular expression in ripgrep's syntax, and how many lines to show around a match."""
+
     pattern: str
     ignore_case: bool = False
     multiline: bool = False
@@ -32,6 +41,8 @@ class Query(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One line that a search found."""
+
     path: str
     number: int
     matches: bool  # If not, it is context.
@@ -48,66 +59,95 @@ def needs_multiline() -> Failure:
     return Failure("The pattern has a line break. Set multiline to true to match across lines.")
 
 
-class RipgrepSearch:
-    def __init__(self, rg: Path, query: Query, root: str) -> None:
-        self._rg, self._query, self._root = rg, query, root
+class PythonSearch:
+    """One query, answered in the folder `root` with the results that ripgrep would give."""
+
+    def __init__(self, query: Query, root: str) -> None:
+        import regex  # Unlike `re`, it has ripgrep's classes of characters.
+
+        self._query, self._root = query, root
+        flags = regex.VERSION1 | regex.MULTILINE
+        flags |= regex.IGNORECASE * query.ignore_case | regex.DOTALL * query.multiline
+        try:
+            self._pattern = regex.compile("(?-f)" + "".join(_translate(query)), flags)
+        except (regex.error, ValueError) as error:
+            raise bad_pattern(getattr(error, "msg", str(error))) from None
 
     def counts(self, only_file: str | None, glob: str | None) -> Iterator[tuple[str, int]]:
-        """Each text file with a match, in no order. `glob` is a hint: other files may come too."""
-        # Counting reads each file to its end, so a late NUL makes it binary however early the match is.
-        options = ["--count-matches" if self._query.multiline else "--count"]
-        if only_file:
-            options += ["--text", "--", f"./{only_file}"]
-        else:
-            if glob and (name := _PLAIN_NAME_GLOB.fullmatch(glob)) and name[1]:
-                # As a type, since `--glob` would bring back ignored files.
-                options += [f"--type-add=wanted:{name[1]}", "--type=wanted"]
-            options += [*walk_options(self._root), "./"]
-        for found in self._run(options, _COUNT):
-            yield os.fsdecode(found[1][2:]), int(found[2])
+        for path in [only_file] if only_file else walk(self._root):
+            count = 0
+            for block in self._blocks(path):
+                if "\0" in block and not only_file:
+                    count = 0
+                    break
+                count += len(self._matches(block))
+            if count:
+                yield path, count
 
     def lines(self, paths: Sequence[str]) -> Iterator[Line]:
-        """The matching lines of these files, with their context, in order."""
-        options = [
-            *("--threads=1", "--text", "--line-number", "--no-heading", "--no-context-separator"),
-            *(f"--max-columns={4 * (MAX_LINE_CHARS + 2)}", "--max-columns-preview"),
-            *(f"--before-context={self._query.before}", f"--after-context={self._query.after}", "--"),
-        ]
-        for batch in _batches(paths):
-            for found in self._run([*options, *batch], _LINE):
-                text = found[4].decode(errors="surrogateescape")
-                yield Line(os.fsdecode(found[1][2:]), int(found[2]), found[3] == b":", text)
+        for path in paths:
+            before: deque[Line] = deque(maxlen=self._query.before)
+            number = after = 0
+            for block in self._blocks(path):
+                matching = {at for match in self._matches(block) for at in match}
+                for at, text in enumerate(_split(block), 1):
+                    number += 1
+                    line = Line(path, number, at in matching, text)
+                    if at in matching or after:
+                        yield from (*before, line)
+                        before.clear()
+                        after = self._query.after if at in matching else after - 1
+                    else:
+                        before.append(line)
 
-    def _run(self, options: list[str], record: re.Pattern[bytes]) -> Iterator[re.Match[bytes]]:
-        query = self._query
-        arguments = ["--null", "--with-filename", "--no-mmap", "--regexp", query.pattern]
-        arguments += ["--ignore-case"] * query.ignore_case + ["--crlf"] * query.crlf
-        arguments += ["--multiline", "--multiline-dotall"] * query.multiline
-        unread = b""
-        try:
-            for chunk in run_ripgrep(self._rg, [*arguments, *options], self._root):
-                unread, at = unread + chunk, 0
-                while found := record.match(unread, at):
-                    yield found
-                    at = found.end()
-                unread = unread[at:]
-        except Failure as failure:
-            complaint = str(failure).removeprefix("rg: ")
-            if "--multiline" in complaint:
-                raise needs_multiline() from None
-            if "regex" in complaint:
-                # What follows a blank line is advice on flags, which a model cannot pass.
-                raise bad_pattern(complaint.partition("\n\n")[0]) from None
-            raise
+    def _blocks(self, path: str) -> Iterator[str]:
+        """The file's text in runs of whole lines, or all at once if a match may span lines."""
+        with suppress(OSError), open(os.path.join(self._root, path), "rb") as raw:
+            encoding = marked_encoding(raw.peek(4)) or UTF8
+            raw.seek(len(encoding.bom))
+            file = io.TextIOWrapper(raw, encoding.codec, encoding.errors, newline="\n")
+            while block := file.read(BLOCK_CHARS):
+                if "\0" not in block:  # A binary file may have no end of line in gigabytes.
+                    block += file.read() if self._query.multiline else file.readline()
+                yield block.replace("\r\n", "\n") if self._query.crlf else block
+
+    def _matches(self, block: str) -> list[range]:
+        """For each match, the numbers of the block's lines that it touches."""
+        if not self._pattern.search(block):
+            return []
+        if not self._query.multiline:
+            return [
+                range(at, at + 1) for at, line in enumerate(_split(block), 1) if self._pattern.search(line)
+            ]
+        end = len(block.removesuffix("\n"))
+        spans = [found.span() for found in self._pattern.finditer(block) if found.start() <= end]
+        firsts = line_numbers(block, (start for start, _ in spans))
+        lasts = line_numbers(block, (max(start, stop - 1) for start, stop in spans))
+        return [range(first, last + 1) for first, last in zip(firsts, lasts, strict=True)]
 
 
-def _batches(paths: Sequence[str]) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for path in paths:
-        batch.append(f"./{path}")
-        size += len(path)
-        if size > MAX_ARGUMENT_CHARS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _split(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n")
+
+
+def _translate(query: Query) -> Iterator[str]:
+    """Refuses what ripgrep refuses, and respells what the two engines spell differently."""
+    anchors = {r"\z": r"\Z"} if query.multiline else {r"\A": "^", r"\z": "$"}
+    spellings = anchors | {".": f"(?:{_NOT_A_STRAY_BYTE}.)", r"\<": r"\m", r"\>": r"\M"}
+    depth = 0  # Of character classes, which nest.
+    for token in _TOKEN.findall(query.pattern):
+        if token[:3] in (r"\x{", r"\u{", r"\U{"):
+            token = re.escape(chr(int(token[3:-1], 16)))
+        elif token[0] == "[" and token[1:2] != ":":
+            depth += 1
+        elif depth:
+            depth -= token == "]"
+        elif _UNSUPPORTED.fullmatch(token):
+            raise bad_pattern("look-around and backreferences are not supported")
+        elif token == "{":
+            raise bad_pattern("a { must begin a count, as in x{2,3}")
+        elif token in ("\n", r"\n") and not query.multiline:
+            raise needs_multiline()
+        else:
+            token = spellings.get(token, token)
+        yield token

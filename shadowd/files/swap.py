@@ -4,17 +4,19 @@ import errno
 import fcntl
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from shadowd.errors import Failure
 from shadowd.files.atomic import Draft, errors_name_path, write_at
-from shadowd.files.document import common_ends
-from shadowd.files.regular import open_regular, read_up_to, require_writable
+from shadowd.files.document import Document, common_ends
+from shadowd.files.reader import open_regular, read_under, read_up_to, require_writable
 
 LOCK_WAIT_SECONDS = 0.8  # A stop waits for the write, and must take less than a second.
 LOCK_RETRY_SECONDS = 0.002
+MAX_UPDATED_BYTES = 1024 * 1024
+UPDATE_ATTEMPTS = 20
 
 
 class FileChanged(Failure):
@@ -61,6 +63,22 @@ def replace(path: Path, old: bytes, new: bytes, via: Path | None = None) -> None
             raise
     with _unchanged(path, old), errors_name_path(path):
         _rewrite(path, old, new)
+
+
+def update(path: Path, change: Callable[[Document], Document], umask: int) -> None:
+    """Changes or creates a small file that is no symlink. If another writer comes first, it starts again."""
+    for _ in range(UPDATE_ATTEMPTS):
+        old = None
+        with suppress(FileNotFoundError):
+            old, _status = read_under(path.parent, PurePath(path.name), MAX_UPDATED_BYTES + 1)
+        if old and len(old) > MAX_UPDATED_BYTES:
+            raise Failure(f"{path} is too large, so nothing was written. Shorten it and try again.")
+        new = change(Document(old or b"")).data
+        if new == (old or b""):
+            return None
+        with suppress(FileChanged):
+            return create(path, new, umask) if old is None else replace(path, old, new)
+    raise Failure(f"{path} changed meanwhile, so nothing was written. Try again.", "conflict")
 
 
 def remove(path: Path, old: bytes) -> None:

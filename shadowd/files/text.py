@@ -6,21 +6,25 @@ from typing import NamedTuple
 
 BINARY_PROBE_BYTES = 8192
 GUESS_SAMPLE_BYTES = 65536
-MIN_GUESS_BYTES = 10
+# A word or two says little, and most such files are Western. So that guess wins if it is this near the best.
+WESTERN_HEAD_START = 0.02
 
 # Encodings without state, in which ASCII is itself and no other character contains a newline byte.
-_GUESSED = ("cp932", "euc_jp", "gb18030", "big5", "cp949", "cp1251", "koi8-r", "cp1253", "cp1255", "cp1256")
+_GUESSABLE = (
+    *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
+    *("iso8859-2", "koi8-r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
+)
 _DECLARABLE = re.compile(r"cp(125\d|9(32|49|50))|iso8859-\d+|koi8-.|shift_jis|euc_(jp|kr)|gb\w+|big5")
 _DECLARATION = re.compile(rb"\A(?:.*\n)?.*?coding[:=][ \t\"']*([\w-]+)")
-_HIGH_BYTES = re.compile(rb"[\x80-\xff]+")
-# Kana, or kanji where Western text would have a run of typographic marks.
-_JAPANESE = re.compile(rb"[\x82\x83][\x40-\xf1]|(?<![A-Za-z])[\x81-\x9f](?:[\x80-\xfc]|.[\x81-\x9f])")
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class Encoding(NamedTuple):
+    """How a file's bytes stand for its text."""
+
     codec: str
     bom: bytes = b""
+    guessed: bool = False  # Nothing in the file names it.
 
     @property
     def unit(self) -> int:
@@ -73,7 +77,7 @@ def marked_encoding(data: bytes) -> Encoding | None:
 
 
 def detect(data: bytes) -> Encoding:
-    """Quick for all but rare legacy encodings, whose first use imports a library."""
+    """By its BOM, else UTF-8, else as its first lines declare, else as chardet guesses."""
     if marked := marked_encoding(data):
         return marked
     if is_utf8(data):
@@ -81,25 +85,29 @@ def detect(data: bytes) -> Encoding:
     if (declared := _declared(data)) and _fits(data, declared):
         return Encoding(declared)
     sample = _non_ascii_lines(data)
-    as_utf8 = sample.decode("utf-8", "surrogateescape")
-    invalid = len(_ESCAPED_BYTE.findall(as_utf8))
-    if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * invalid:
-        return UTF8  # With some damage.
-    return Encoding(_legacy_codec(data, sample))
+    if _is_damaged_utf8(sample):
+        return UTF8
+    guess = _guess(sample)
+    if guess == "cp1252" or not _fits(data, guess):  # These two keep any bytes through an edit.
+        guess = "cp1252" if re.search(rb"[\x80-\x9f]", sample) else "latin-1"
+    return Encoding(guess, guessed=True)
 
 
-def _legacy_codec(data: bytes, sample: bytes) -> str:
-    # Statistical detection misjudges source files with a few foreign words, so the two usual cases go first.
-    if _JAPANESE.search(sample) and _fits(data, "cp932"):
-        return "cp932"
-    runs = _HIGH_BYTES.findall(sample)
-    if sum(map(len, runs)) > max(3 * len(runs), MIN_GUESS_BYTES):  # Whole words, not accented letters.
-        from charset_normalizer import from_bytes
+def _is_damaged_utf8(sample: bytes) -> bool:
+    """Whether valid characters are no fewer than stray bytes. 0xFF alone is no sign of another encoding."""
+    text = sample.replace(b"\xff", b"").decode("utf-8", "surrogateescape")
+    return len(text) - len(text.encode("ascii", "ignore")) >= 2 * len(_ESCAPED_BYTE.findall(text))
 
-        guess = from_bytes(sample, cp_isolation=[*_GUESSED, "cp1252"]).best()
-        if guess and guess.encoding != "cp1252" and _fits(data, guess.encoding):
-            return guess.encoding
-    return "cp1252" if re.search(rb"[\x80-\x9f]", sample) else "latin-1"
+
+def _guess(sample: bytes) -> str:
+    import chardet
+
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_GUESSABLE, compat_names=False
+    )
+    western = next((guess["confidence"] for guess in guesses if guess["encoding"] == "cp1252"), 0)
+    is_near = round(western, 3) > 0 and western + WESTERN_HEAD_START > guesses[0]["confidence"]
+    return "cp1252" if is_near else guesses[0]["encoding"] or "cp1252"
 
 
 def _declared(data: bytes) -> str | None:

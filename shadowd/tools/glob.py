@@ -7,7 +7,6 @@ from pathlib import Path
 from pydantic import Field
 
 from shadowd.errors import Failure
-from shadowd.files.ripgrep import find_ripgrep
 from shadowd.files.walk import newest_files
 from shadowd.jsonbytes import well_formed
 from shadowd.tools.base import Result, Tool, ToolContext
@@ -31,8 +30,7 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         return Result(f"No files found. {folder} does not exist.")
     if not folder.is_dir():
         raise Failure(f"{folder} is a file. Give its folder as path, or use Read.")
-    rg = find_ripgrep(context.caller.client.env, cwd)
-    paths, total = await in_worker(context, newest_files, folder, rg, pattern, MAX_FILES_SHOWN)
+    paths, total = await in_worker(context, newest_files, folder, pattern, MAX_FILES_SHOWN)
     if not paths:
         return Result(f"No files found.{_advice(folder, pattern)}")
     prefix = prefix_for(folder, cwd)

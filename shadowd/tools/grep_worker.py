@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 from shadowd.errors import Failure
-from shadowd.files.globs import compile_rule, with_literal_brackets
-from shadowd.files.search import MAX_LINE_CHARS, Line, Query, RipgrepSearch
+from shadowd.files.ripgrep import RipgrepSearch
+from shadowd.files.search import MAX_LINE_CHARS, Line, PythonSearch, Query
 from shadowd.files.text import BINARY_PROBE_BYTES, is_binary
+from shadowd.files.walk import glob_matcher
 from shadowd.redaction import Redactor
 from shadowd.shell.excerpt import Excerpt
 from shadowd.shell.spool import ResultMeta, Spool
@@ -20,12 +21,9 @@ LINES_PER_WRITE = 1000
 Mode = Literal["files_with_matches", "content", "count"]
 
 
-class Search(Protocol):
-    def counts(self, only_file: str | None, glob: str | None) -> Iterator[tuple[str, int]]: ...
-    def lines(self, paths: list[str]) -> Iterator[Line]: ...
-
-
 class Request(NamedTuple):
+    """One call of Grep, with its paths worked out."""
+
     query: Query
     rg: Path | None
     root: str
@@ -59,7 +57,8 @@ def grep(
 
 
 def _report(request: Request, redactor: Redactor) -> Iterator[str]:
-    search = _engine(request)
+    query, root = request.query, request.root
+    search = RipgrepSearch(request.rg, query, root) if request.rg else PythonSearch(query, root)
     if request.only_file:
         _refuse_binary(os.path.join(request.root, request.only_file))
     wanted = _glob_filter(request.glob, request.prefix)
@@ -74,14 +73,6 @@ def _report(request: Request, redactor: Redactor) -> Iterator[str]:
     return (request.prefix + path for path, _ in counts)
 
 
-def _engine(request: Request) -> Search:
-    if request.rg:
-        return RipgrepSearch(request.rg, request.query, request.root)
-    from shadowd.files.search_fallback import PythonSearch
-
-    return PythonSearch(request.query, request.root)
-
-
 def _refuse_binary(path: str) -> None:
     with open(path, "rb") as file:
         start = file.read(BINARY_PROBE_BYTES)
@@ -93,10 +84,11 @@ def _glob_filter(glob: str | None, prefix: str) -> Callable[[str], bool]:
     """A glob with a slash may start from the searched folder, or from the working folder."""
     if not glob:
         return lambda _: True
-    rule = compile_rule(with_literal_brackets(glob.removeprefix("!").removeprefix("./").removesuffix("/")))
+    pattern = glob.removeprefix("!").removeprefix("./").removesuffix("/")
+    rule = glob_matcher(pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}")
 
     def matches(path: str) -> bool:
-        return bool(rule.fullmatch(path) or rule.fullmatch(prefix + path))
+        return bool(rule(path) or rule(prefix + path))
 
     if glob.startswith("!"):
         return lambda path: not any(map(matches, (path, *map(str, PurePosixPath(path).parents[:-1]))))

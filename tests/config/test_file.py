@@ -24,6 +24,11 @@ def test_it_reads_the_same_however_it_was_saved(load, encoding, ending):
     assert config.settings.trusted_workspaces == ["/srv/café"] and config.settings.code_intel.offline
 
 
+@pytest.mark.parametrize(("folder", "encoding"), [("/srv/Bücher", "cp1252"), ("/srv/项目文件", "gbk")])
+def test_a_legacy_encoding_is_read_as_any_other_file_is(load, folder, encoding):
+    assert load(f"trusted_workspaces: [{folder}]\n".encode(encoding)).settings.trusted_workspaces == [folder]
+
+
 @pytest.mark.parametrize("content", ["code_intel:\n", "code_intel:\n  servers:\n    python:\n"])
 def test_an_empty_section_at_any_depth_means_the_defaults(load, content):
     assert load(content) == load("")
@@ -46,7 +51,7 @@ def test_a_setting_that_has_no_effect_is_a_warning(load, content, warning):
     ("content", "cause"),
     [
         (b"code_intel:\n\tlsp: no", "line 2.*not tabs"),
-        (b"# caf\xe9\n", "not UTF-8"),
+        ("a: 1".encode("utf-16-le"), "UTF-16 without a byte order mark"),
         (b"code_intel:\n\x1a", "control character U.001A"),
         (b"a: &a {b: *a}", "not valid YAML"),
     ],

@@ -14,7 +14,7 @@ from shadowd.files.text import decode, is_binary
         ("naïve 日本語 🎉", "utf-32"),
         ("café", "latin-1"),
         ("élèves", "latin-1"),
-        ("äöüß ÀÉÎÕÜ", "latin-1"),
+        ("Übergröße ändern", "latin-1"),
         ("Größe, año, coração, ±5 °C", "latin-1"),
         ("“don’t” l’école — 5 €", "cp1252"),
         ("Acme™ isn’t", "cp1252"),
@@ -22,9 +22,14 @@ from shadowd.files.text import decode, is_binary
         ("テスト", "shift_jis"),
         ("表示", "shift_jis"),
         ("設定を読み込む", "shift_jis"),
-        ("これはテストです", "euc_jp"),
+        ("設定を読み込む", "euc_jp"),
         ("Привет, мир, это тест", "cp1251"),
         ("这是一个测试文件", "gbk"),
+        ("读取配置", "gbk"),
+        ("Błąd połączenia", "cp1250"),
+        ("chyba při čtení", "cp1250"),
+        ("© 2020 José", "latin-1"),
+        ("naïve", "latin-1"),
         ("안녕하세요 세계", "euc_kr"),
     ],
 )
@@ -41,6 +46,7 @@ def test_a_declared_encoding_is_believed():
 
 def test_a_stray_byte_does_not_garble_a_utf8_file():
     assert decode("déjà vu ".encode() + b"\xff") == "déjà vu \ufffd"
+    assert decode(b"\xff diff") == "\ufffd diff"
 
 
 @given(st.sampled_from([b"", b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf", b"\xff\xfe\0\0"]), st.binary())

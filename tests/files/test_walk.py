@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shadowd.files.ripgrep import find_ripgrep, walk_options
+from shadowd.files.ripgrep import RipgrepSearch, find_ripgrep
+from shadowd.files.search import Query
 from shadowd.files.secret import is_secret
 from shadowd.files.walk import walk
 from tests.support.commands import make_tree
@@ -15,10 +16,14 @@ RG = find_ripgrep(os.environ, Path.cwd())
 GIT = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", "-c", f"core.excludesFile={os.devnull}"]
 
 
-def listed(root, *options):
+def listed(root):
+    """What the walk finds. ripgrep must search the same files, which it names only if they have a line."""
     assert RG, "These tests need ripgrep."
-    files = sorted(walk(root, RG, *options))
-    assert files == sorted(walk(root, None, *options))
+    files = sorted(walk(root))
+    for path in root.rglob("*"):
+        if path.is_file() and not path.stat().st_size:
+            path.write_text("\n")
+    assert files == sorted(path for path, _ in RipgrepSearch(RG, Query(""), str(root)).counts(None, None))
     return files
 
 
@@ -37,7 +42,6 @@ def test_gits_rules_stop_at_a_repositorys_edge(project):
     make_tree(project.parent, {".gitignore": "*\n"})
     make_tree(project, {".git/info/exclude": "*.x\n", "a.x": "", "a": "", "sub/.git/HEAD": "", "sub/b.x": ""})
     assert listed(project) == ["a", "sub/b.x"]
-    assert "--no-require-git" not in walk_options(str(project))  # Only newer ripgreps would show it above.
 
 
 def test_a_linked_work_tree_shares_its_repositorys_exclusions(project, tmp_path):
@@ -63,7 +67,7 @@ def test_odd_names_are_listed_and_links_and_fifos_are_not(project):
 
 def test_folders_can_be_skipped(project):
     make_tree(project, dict.fromkeys(["a/dist/b", "dist/c", "d/dist", ".e/f", ".g"], ""))
-    assert listed(project, ["dist"], False) == [".g", "d/dist"]
+    assert sorted(walk(project, skip_folders=["dist"], hidden_folders=False)) == [".g", "d/dist"]
 
 
 RULES = st.lists(
