@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import anyio
 
@@ -17,6 +17,7 @@ from shadowd.shell.tasks import Tasks
 from shadowd.store.entries import Entry, FileView
 from shadowd.store.versions import Versions
 from shadowd.validation import Schema, compact_schema
+from shadowd.workspace.checks.observer import Observer
 
 A = TypeVar("A", bound=Schema)
 
@@ -41,16 +42,6 @@ class Preview:
     error: str | None = None  # Instead of a diff: why the call would fail.
 
 
-class FileObserver(Protocol):
-    """Code intelligence's view of the file tools. Nothing here raises, or holds a tool past its limits."""
-
-    def on_read(self, path: Path) -> None:
-        """The model has read this text file. Returns at once."""
-
-    async def around_edit(self, path: Path, write: Callable[[], Awaitable[None]]) -> str:
-        """Calls `write` once, letting its errors through, and returns what to add to the tool's result."""
-
-
 @dataclass(frozen=True)
 class ToolContext:
     """All that one call may use."""
@@ -65,7 +56,7 @@ class ToolContext:
     journal: Callable[[Entry], None]  # Appends an entry to the chat's log, or raises OSError.
     tasks: Tasks
     steered: anyio.Event  # Set while a steer waits.
-    observer: FileObserver | None = None
+    observer: Observer | None = None
     approved: Preview | None = None  # What the host was shown, which is all that may be done.
     branch: Callable[[str], Awaitable[Result]] | None = None  # Runs a task on a copy of the context.
 
@@ -77,7 +68,10 @@ class ToolContext:
 
 @dataclass(frozen=True)
 class Tool(Generic[A]):
-    """`run` raises Failure or OSError for an error result. The runner redacts and caps what it returns."""
+    """A tool that the daemon runs itself.
+
+    `run` raises Failure or OSError for an error result. What it returns is redacted and capped for it.
+    """
 
     name: str
     description: str

@@ -6,18 +6,22 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from shadowd.tools.base import Preview, Result, Tool, ToolContext
-from shadowd.tools.file_calls import NewText, make_change, preview_change
+from shadowd.tools.change import NewText, make_change, preview_change
 from shadowd.tools.file_work.replacing import Replacement
 from shadowd.validation import OsText, Schema
 
 
 class OneEdit(Schema):
+    """An item of `edits`."""
+
     old_string: str
     new_string: NewText
     replace_all: bool | None = None
 
 
 class Arguments(Schema):
+    """What a model passes to Edit."""
+
     file_path: OsText
     old_string: str | None = None
     new_string: NewText | None = None

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from shadowd.errors import Failure
 from shadowd.files.walk import newest_files
-from shadowd.jsonbytes import well_formed
 from shadowd.tools.base import Result, Tool, ToolContext
-from shadowd.tools.finding import existing, in_worker, prefix_for
+from shadowd.tools.grep import run_search
+from shadowd.tools.paths import existing, prefix_for
 from shadowd.validation import OsText, Schema
 
 MAX_FILES_SHOWN = 100
@@ -19,6 +19,8 @@ _PLAIN_FOLDERS = re.compile(r"(?:[^/*?\[{\\]*/)*")
 
 
 class Arguments(Schema):
+    """What a model passes to Glob."""
+
     pattern: OsText
     path: OsText | None = Field(None, description="Folder; default: the working folder")
 
@@ -30,12 +32,12 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         return Result(f"No files found. {folder} does not exist.")
     if not folder.is_dir():
         raise Failure(f"{folder} is a file. Give its folder as path, or use Read.")
-    paths, total = await in_worker(context, newest_files, folder, pattern, MAX_FILES_SHOWN)
+    paths, total = await run_search(context, newest_files, folder, pattern, MAX_FILES_SHOWN)
     if not paths:
         return Result(f"No files found.{_advice(folder, pattern)}")
     prefix = prefix_for(folder, cwd)
     more = f"\n({total - len(paths)} more not shown)" if total > len(paths) else ""
-    return Result(well_formed("\n".join(prefix + path for path in paths) + more))
+    return Result("\n".join(prefix + path for path in paths) + more)
 
 
 def _advice(folder: Path, pattern: str) -> str:

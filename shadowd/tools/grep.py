@@ -1,24 +1,32 @@
 """Grep: searches the contents of files."""
 
 import os
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, TypeVar, TypeVarTuple
 
 from pydantic import Field
 
 from shadowd.errors import Failure
 from shadowd.files.ripgrep import find_ripgrep
 from shadowd.files.search import Query
+from shadowd.processes.workers import WorkerLost
 from shadowd.tools.base import Result, Tool, ToolContext
-from shadowd.tools.finding import existing, in_worker, prefix_for
-from shadowd.tools.grep_worker import Mode, Request, grep
+from shadowd.tools.file_work.searching import GrepCall, Mode, grep
+from shadowd.tools.paths import existing, prefix_for
 from shadowd.validation import OsText, Schema
 
+T = TypeVar("T")
+Values = TypeVarTuple("Values")
+
+SEARCH_TIMEOUT_SECONDS = 120
 MAX_PATTERN_CHARS = 8000  # ripgrep repeats a bad pattern in its complaint, which has to fit in a pipe.
 
 Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
 
 
 class Arguments(Schema):
+    """What a model passes to Grep."""
+
     pattern: OsText
     path: OsText | None = Field(None, description="File or folder; default: the working folder")
     glob: OsText | None = Field(None, description="Only these files, e.g. *.{ts,tsx}; a leading ! excludes")
@@ -51,7 +59,7 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         before=around if arguments.before is None else arguments.before,
         after=around if arguments.after is None else arguments.after,
     )
-    request = Request(
+    request = GrepCall(
         query,
         rg=find_ripgrep(context.caller.client.env, cwd),
         root=os.path.realpath(folder),
@@ -62,10 +70,19 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         numbered=arguments.numbered is not False,
         limit=arguments.head_limit or None,
     )
-    text, meta = await in_worker(
+    text, meta = await run_search(
         context, grep, request, context.folder, context.call_id, context.cap, context.redactor
     )
     return Result(text, meta=meta)
+
+
+async def run_search(context: ToolContext, search: Callable[[*Values], T], *arguments: *Values) -> T:
+    try:
+        return await context.caller.runtime.workers.run(search, *arguments, timeout=SEARCH_TIMEOUT_SECONDS)
+    except WorkerLost as error:
+        raise Failure(
+            f"The search was given up: {error}. Try a narrower path or a simpler pattern."
+        ) from None
 
 
 TOOL = Tool(

@@ -4,8 +4,8 @@ from pydantic import Field
 
 from shadowd.errors import Failure
 from shadowd.tools.base import Result, Tool, ToolContext
-from shadowd.tools.file_calls import job_for, work
 from shadowd.tools.file_work.reading import read
+from shadowd.tools.paths import target_for
 from shadowd.validation import OsText, Schema
 
 DEFAULT_LINES = 2000
@@ -13,22 +13,27 @@ MAX_LINE_NUMBER = 1 << 48
 
 
 class Arguments(Schema):
+    """What a model passes to Read."""
+
     file_path: OsText = Field(description="Absolute, or relative to the working folder")
     offset: int | None = Field(default=None, ge=0, le=MAX_LINE_NUMBER, description="First line, from 1")
     limit: int | None = Field(default=None, ge=1, le=MAX_LINE_NUMBER, description="Number of lines")
 
 
 async def run(arguments: Arguments, context: ToolContext) -> Result:
-    job = job_for(arguments.file_path, context)
+    target = target_for(arguments.file_path, context)
     first, limit = arguments.offset or 1, arguments.limit or DEFAULT_LINES
     try:
-        content, view = await work(context, read, job, first, limit)
+        if target.small_text() is not None:  # A worker would take longer than the work.
+            content, view = read(target, first, limit)
+        else:
+            content, view = await context.caller.runtime.workers.run(read, target, first, limit)
     except OSError as error:
         raise Failure(
-            f"Cannot read {job.name}: {error.strerror}. Check the path, or tell the user."
+            f"Cannot read {target.name}: {error.strerror}. Check the path, or tell the user."
         ) from None
     if context.observer is not None and isinstance(content, str):
-        context.observer.on_read(job.path)
+        context.observer.on_read(target.path)
     return Result(content, seen=(view,) if view else ())
 
 

@@ -3,11 +3,13 @@
 from pydantic import field_validator
 
 from shadowd.tools.base import Preview, Result, Tool, ToolContext
-from shadowd.tools.file_calls import NewText, make_change, preview_change
+from shadowd.tools.change import NewText, make_change, preview_change
 from shadowd.validation import OsText, Schema
 
 
 class Arguments(Schema):
+    """What a model passes to Write."""
+
     file_path: OsText
     content: NewText
 

@@ -1,29 +1,28 @@
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shadowd.files.ripgrep import RipgrepSearch, find_ripgrep
+from shadowd.files.ripgrep import RipgrepSearch
 from shadowd.files.search import Query
 from shadowd.files.secret import is_secret
 from shadowd.files.walk import walk
 from tests.support.commands import make_tree
+from tests.support.components import program
 
-RG = find_ripgrep(os.environ, Path.cwd())
 GIT = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", "-c", f"core.excludesFile={os.devnull}"]
 
 
 def listed(root):
     """What the walk finds. ripgrep must search the same files, which it names only if they have a line."""
-    assert RG, "These tests need ripgrep."
     files = sorted(walk(root))
     for path in root.rglob("*"):
         if path.is_file() and not path.stat().st_size:
             path.write_text("\n")
-    assert files == sorted(path for path, _ in RipgrepSearch(RG, Query(""), str(root)).counts(None, None))
+    search = RipgrepSearch(program("rg"), Query(""), str(root))
+    assert files == sorted(path for path, _ in search.counts(None, None))
     return files
 
 

@@ -28,10 +28,11 @@ class Observer:
     def on_read(self, path):
         self.read.append(path)
 
-    async def around_edit(self, path, write):
+    async def before_edit(self, path):
         if self.before:
             self.before()
-        await write()
+
+    async def after_edit(self, path, before):
         if self.after:
             self.after()
         await anyio.lowlevel.checkpoint()

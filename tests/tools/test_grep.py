@@ -1,7 +1,6 @@
 """Each test runs with ripgrep and without, and expects the same of both."""
 
 import os
-import shutil
 from pathlib import Path
 
 import anyio
@@ -9,6 +8,7 @@ import pytest
 
 from shadowd.errors import Failure
 from tests.support.commands import KEY, Shell, make_tree, written
+from tests.support.components import program
 from tests.support.processes import alive
 
 FILES = {
@@ -26,7 +26,8 @@ FILES = {
 
 @pytest.fixture(params=["ripgrep", "fallback"])
 async def shell(request, caller, tmp_path):
-    assert shutil.which("rg"), "These tests need ripgrep."
+    if request.param == "ripgrep":
+        program("rg")
     shell = Shell(caller, tmp_path / "chat")
     if request.param == "fallback":
         shell.set_env(PATH=str(tmp_path))

@@ -26,7 +26,8 @@ async def test_lines_are_as_cat_prints_them(file_chat, project):
 @pytest.mark.parametrize("ending", ["\r\n", "\r"], ids=["crlf", "cr"])
 async def test_encoding_and_line_endings_do_not_show(file_chat, project, codec, ending):
     (project / "a").write_bytes(f"café{ending}b{ending}".encode(codec))
-    assert ok(await file_chat.read("a")) == "     1\tcafé\n     2\tb"
+    note = "\n(Not UTF-8: the encoding, latin-1, was guessed.)" if codec == "latin-1" else ""
+    assert ok(await file_chat.read("a")) == "     1\tcafé\n     2\tb" + note
 
 
 async def test_a_partial_view_says_how_to_go_on(file_chat, project):
@@ -74,13 +75,15 @@ async def test_an_empty_file_says_so(file_chat, project):
 
 @pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16", "cp932"])
 async def test_a_large_file_is_paged_from_any_line(file_chat, project, codec):
-    lines = [f"{number} {'の' if number > 20_000 else ''}{'.' * 90}" for number in range(1, 100_001)]
+    lines = [
+        f"{number} {'設定を読み込む' if number > 20_000 else ''}{'.' * 90}" for number in range(1, 100_001)
+    ]
     lines[50_000] = "z" * 3_000_000
     (project / "log").write_bytes("\r\n".join(lines).encode(codec))
     for first in (1, 10_700, 50_000, 77_777, 99_998):
         rows = ok(await file_chat.read("log", offset=first, limit=3)).split("\n")
         assert [row[7:107] for row in rows[:3]] == [line[:100] for line in lines[first - 1 : first + 2]]
-        assert rows[3].startswith(f"(Lines {first}–{first + 2} of 100000.")
+        assert rows[-1].startswith(f"(Lines {first}–{first + 2} of 100000.")
 
 
 async def test_a_huge_file_is_neither_held_nor_copied(file_chat, project):

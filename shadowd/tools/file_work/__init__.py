@@ -1,1 +1,1 @@
-"""What Read, Write and Edit work out. It may run in a worker, so it imports nothing heavy."""
+"""What the file tools work out. It may run in a worker, so it imports nothing heavy."""

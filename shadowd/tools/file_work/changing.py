@@ -9,98 +9,114 @@ from shadowd.errors import Failure
 from shadowd.files import swap
 from shadowd.files.diffs import LineDiff
 from shadowd.files.document import Document
-from shadowd.files.regular import no_such_file, open_regular, read_up_to, require_writable
-from shadowd.files.text import decode, is_binary, with_newlines
+from shadowd.files.reader import no_such_file, open_regular, read_up_to, require_writable
+from shadowd.files.text import is_binary, with_newlines
 from shadowd.redaction import REDACTED
 from shadowd.store.entries import FileView
 from shadowd.store.versions import SeenFile
-from shadowd.tools.file_work.job import MAX_INLINE_BYTES, Job, numbered
 from shadowd.tools.file_work.replacing import Replacement, apply_all
+from shadowd.tools.file_work.target import MAX_INLINE_BYTES, Target, numbered
 from shadowd.undo.contents import MAX_HASHED_BYTES, version_of
 from shadowd.undo.restore import file_diff
 
 MAX_STALE_DIFF_LINES = 200
 MAX_REPORT_LINES = 400
 MAX_INLINE_REPLACEMENTS = 8
+MAX_INLINE_MATCHES = 100
 
 Wanted = str | tuple[Replacement, ...]  # A Write's content, or an Edit's replacements.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Small, whatever the file's size: the bytes themselves wait among the kept versions."""
+    """A change that is ready to be written. Its bytes wait among the kept versions, so it is small."""
 
     before: str | None
     after: str
     whole: bool  # The model will know all of the new version.
     report: str
     diff: str | None
-    heavy: bool
+    large: bool
 
 
 class ChangedSinceSeen(Failure):
-    """`view` is set if the message has the whole diff, which brings the model up to date."""
+    """The file is not as the model saw it. `view` is set if the message has the whole diff."""
 
     view: FileView | None = None
 
 
-def plan(job: Job, wanted: Wanted, with_diff: bool, keep: bool) -> Plan:
-    if len(wanted) > (MAX_INLINE_BYTES if isinstance(wanted, str) else MAX_INLINE_REPLACEMENTS):
-        job.require_worker()
-    old = _load(job)
+def is_quick(target: Target, wanted: Wanted) -> bool:
+    """Whether `plan` has little to do: a small change to a small file, and no mismatch to explain."""
+    if not os.path.lexists(target.path):
+        return isinstance(wanted, str) and len(wanted) <= MAX_INLINE_BYTES
+    data = target.small_text()
+    if data is None or (target.seen and target.seen.version != version_of(data)):
+        return False
     if isinstance(wanted, str):
-        new, whole = _written(job, old, wanted), True
+        return len(wanted) <= MAX_INLINE_BYTES
+    if len(wanted) > (1 if any(each.everywhere for each in wanted) else MAX_INLINE_REPLACEMENTS):
+        return False
+    text = with_newlines(data.decode())
+    matches = [(text.count(each.old), len(each.new)) for each in wanted]
+    return all(
+        0 < count <= MAX_INLINE_MATCHES and count * size <= MAX_INLINE_BYTES for count, size in matches
+    )
+
+
+def plan(target: Target, wanted: Wanted, with_diff: bool, keep: bool) -> Plan:
+    old = _load(target)
+    if isinstance(wanted, str):
+        new, whole = _written(target, old, wanted), True
         lines = wanted.count("\n") + (wanted[-1:] not in ("", "\n"))
-        report = f"{'Created' if old is None else 'Wrote'} {job.name} ({lines} line{'s' * (lines != 1)})."
+        report = f"{'Created' if old is None else 'Wrote'} {target.name} ({lines} line{'s' * (lines != 1)})."
     else:
-        before, whole = _editable(job, old)
-        after = apply_all(job, before, wanted)
-        new, report = after.data, _edit_report(job, before.text, after.text)
+        before, whole = _editable(target, old)
+        after = apply_all(target, before, wanted)
+        new, report = after.data, _edit_report(target, before.text, after.text)
     if new == old:
-        report = f"{job.name} is unchanged: it already had this content."
-    _check_result(job, old or b"", new)
+        report = f"{target.name} is unchanged: it already had this content."
+    _check_result(target, old or b"", new)
     diff = (
-        file_diff(str(job.path), old if old is None else _shown(job, old), _shown(job, new))
+        file_diff(str(target.path), old if old is None else target.shown(old), target.shown(new))
         if with_diff
         else None
     )
-    name = job.contents.keep if keep else version_of
-    heavy = len(old or b"") + len(new) > 2 * MAX_INLINE_BYTES
-    return Plan(None if old is None else name(old), name(new), whole, report, diff, heavy)
+    name = target.contents.keep if keep else version_of
+    large = len(old or b"") + len(new) > 2 * MAX_INLINE_BYTES
+    return Plan(None if old is None else name(old), name(new), whole, report, diff, large)
 
 
-def commit(job: Job, before: str | None, after: str, umask: int) -> None:
-    new = job.contents.exact(after)
+def commit(target: Target, before: str | None, after: str, umask: int) -> None:
+    new = target.contents.exact(after)
     if before is None:
-        swap.create(job.path, new, umask)
+        swap.create(target.path, new, umask)
     else:
-        job.contents.sync(before)
-        via = None if job.contents.count_secrets(new) else job.contents.folder
-        swap.replace(job.path, job.contents.exact(before), new, via)
+        target.contents.sync(before)
+        via = None if target.contents.count_secrets(new) else target.contents.folder
+        swap.replace(target.path, target.contents.exact(before), new, via)
 
 
-def _load(job: Job) -> bytes | None:
+def _load(target: Target) -> bytes | None:
     try:
-        with open_regular(job.path) as file:
-            data = read_up_to(file, job.size_limit(MAX_HASHED_BYTES))
+        with open_regular(target.path) as file:
+            data = read_up_to(file, MAX_HASHED_BYTES)
     except FileNotFoundError:
         return None
     except NotADirectoryError:
-        blocker = next(parent for parent in job.path.parents if os.path.exists(parent))
+        blocker = next(parent for parent in target.path.parents if os.path.exists(parent))
         raise Failure(f"{blocker} is a file, so nothing can be inside it. Choose another path.") from None
-    job.require_worker_unless_plain(data)
     if data is None:
-        raise Failure(f"{job.name} is over {MAX_HASHED_BYTES >> 20} MB. Change it with a command in Bash.")
-    require_writable(job.path)
+        raise Failure(f"{target.name} is over {MAX_HASHED_BYTES >> 20} MB. Change it with a command in Bash.")
+    require_writable(target.path)
     return data
 
 
-def _written(job: Job, old: bytes | None, content: str) -> bytes:
+def _written(target: Target, old: bytes | None, content: str) -> bytes:
     if not old:
         return content.encode()
-    if not _up_to_date(job, old).whole:
+    if not _up_to_date(target, old).whole:
         raise Failure(
-            f"You have not seen all of {job.name}, and Write would replace all of it. "
+            f"You have not seen all of {target.name}, and Write would replace all of it. "
             "Read the rest first, or use Edit, which is the only way if a line was cut."
         )
     if is_binary(old):
@@ -113,72 +129,67 @@ def _written(job: Job, old: bytes | None, content: str) -> bytes:
     return document.replace([(0, len(document.text))], content).data
 
 
-def _editable(job: Job, old: bytes | None) -> tuple[Document, bool]:
+def _editable(target: Target, old: bytes | None) -> tuple[Document, bool]:
     if old is None:
-        job.require_worker()
-        raise Failure(f"{no_such_file(job.path)}\nTo create a file, use Write.")
+        raise Failure(f"{no_such_file(target.path)}\nTo create a file, use Write.")
     if is_binary(old):
-        raise Failure(f"{job.name} is a binary file. Change it with a command in Bash.")
-    whole = _up_to_date(job, old).whole
+        raise Failure(f"{target.name} is a binary file. Change it with a command in Bash.")
+    whole = _up_to_date(target, old).whole
     return Document(old), whole
 
 
-def _up_to_date(job: Job, data: bytes) -> SeenFile:
-    if job.seen is None:
-        raise Failure(f"You have not read {job.name}. Read it first, then try again.")
-    if job.seen.version != version_of(data):
-        job.require_worker()
-        raise _changed_since(job, job.seen, data)
-    return job.seen
+def _up_to_date(target: Target, data: bytes) -> SeenFile:
+    if target.seen is None:
+        raise Failure(f"You have not read {target.name}. Read it first, then try again.")
+    if target.seen.version != version_of(data):
+        raise _changed_since(target, target.seen, data)
+    return target.seen
 
 
-def _changed_since(job: Job, seen: SeenFile, data: bytes) -> ChangedSinceSeen:
-    problem = f"{job.name} has changed since you saw it, so nothing was written."
-    then = job.contents.text(seen.version)
+def _changed_since(target: Target, seen: SeenFile, data: bytes) -> ChangedSinceSeen:
+    problem = f"{target.name} has changed since you saw it, so nothing was written."
+    then = target.contents.text(seen.version)
     if then is None or is_binary(data):
         return ChangedSinceSeen(f"{problem} Read it again.")
-    diff = LineDiff(with_newlines(then), with_newlines(_shown(job, data)))
+    diff = LineDiff(with_newlines(then), with_newlines(target.shown(data)))
     lines = list(islice(diff.unified("seen", "now"), MAX_STALE_DIFF_LINES + 1))
     changes = "".join(lines) if diff.blocks else "Only its line endings, encoding or a hidden value differ."
     message = f"{problem} Try again with this in mind:\n{changes}"
-    if len(lines) <= MAX_STALE_DIFF_LINES and len(message) <= job.cap:
+    if len(lines) <= MAX_STALE_DIFF_LINES and len(message) <= target.cap:
         failure = ChangedSinceSeen(message)
-        failure.view = FileView(path=str(job.path), version=job.contents.keep(data), whole=seen.whole)
+        failure.view = FileView(path=str(target.path), version=target.contents.keep(data), whole=seen.whole)
         return failure
     message = f"{problem} Read it again: this is only the start of the diff.\n"
     for line in lines[:MAX_STALE_DIFF_LINES]:
-        if len(message) + len(line) > job.cap:
+        if len(message) + len(line) > target.cap:
             break
         message += line
     return ChangedSinceSeen(message)
 
 
-def _check_result(job: Job, old: bytes, new: bytes) -> None:
+def _check_result(target: Target, old: bytes, new: bytes) -> None:
     if len(new) > MAX_HASHED_BYTES:
-        raise Failure(f"{job.name} would be over {MAX_HASHED_BYTES >> 20} MB. Use a command in Bash.")
-    if job.contents.count_secrets(new) < job.contents.count_secrets(old):
+        raise Failure(f"{target.name} would be over {MAX_HASHED_BYTES >> 20} MB. Use a command in Bash.")
+    if target.contents.count_secrets(new) < target.contents.count_secrets(old):
         raise Failure(
-            f"Nothing was written: this would remove a credential from {job.name}. You see it as {REDACTED}, "
-            "and no copy of it is kept for undo. Use Edit on the text around it, or ask the user."
+            f"Nothing was written: this would remove a credential from {target.name}. "
+            f"You see it as {REDACTED}, and no copy of it is kept for undo. "
+            "Use Edit on the text around it, or ask the user."
         )
 
 
-def _shown(job: Job, data: bytes) -> str:
-    return job.redactor.text(decode(data))
-
-
-def _edit_report(job: Job, old: str, new: str) -> str:
-    diff = LineDiff(old, new)
-    rows = list(islice(_changed_rows(job, diff), MAX_REPORT_LINES + 1))
+def _edit_report(target: Target, old: str, new: str) -> str:
+    diff = LineDiff(target.shown(old), target.shown(new))
+    rows = list(islice(_changed_rows(diff), MAX_REPORT_LINES + 1))
     if len(rows) > MAX_REPORT_LINES:
         rows[-1] = "(Further changes are not shown.)"
-    return "\n".join([f"Edited {job.name} ({diff.counts}).", *rows])
+    return "\n".join([f"Edited {target.name} ({diff.counts}).", *rows])
 
 
-def _changed_rows(job: Job, diff: LineDiff) -> Iterator[str]:
+def _changed_rows(diff: LineDiff) -> Iterator[str]:
     for count, hunk in enumerate(diff.hunks()):
         if count:
             yield "     …"
         shown = diff.with_context(hunk)
         for at in range(shown.new_start, shown.new_end):
-            yield numbered(at + 1, job.cleaned(diff.new[at]))
+            yield numbered(at + 1, diff.new[at])

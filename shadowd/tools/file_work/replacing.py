@@ -8,24 +8,25 @@ from shadowd.errors import Failure
 from shadowd.files.document import Document
 from shadowd.files.matching import closest, line_numbers, occurrences
 from shadowd.redaction import REDACTED
-from shadowd.tools.file_work.job import MAX_INLINE_BYTES, Job, numbered
+from shadowd.tools.file_work.target import Target, numbered
 
 MAX_MATCHES_LISTED = 20
 MAX_PASSAGE_LINES = 60
-MAX_INLINE_MATCHES = 100
 MAX_GROWTH_CHARS = 64 << 20
 
 
 class Replacement(NamedTuple):
+    """A passage, and what is to stand in its place."""
+
     old: str
     new: str
     everywhere: bool
 
 
-def apply_all(job: Job, document: Document, replacements: Sequence[Replacement]) -> Document:
+def apply_all(target: Target, document: Document, replacements: Sequence[Replacement]) -> Document:
     for number, replacement in enumerate(replacements, 1):
         try:
-            document = _apply(job, document, replacement)
+            document = _apply(target, document, replacement)
         except Failure as failure:
             if len(replacements) == 1:
                 raise
@@ -35,7 +36,7 @@ def apply_all(job: Job, document: Document, replacements: Sequence[Replacement])
     return document
 
 
-def _apply(job: Job, document: Document, replacement: Replacement) -> Document:
+def _apply(target: Target, document: Document, replacement: Replacement) -> Document:
     text = document.text
     old, new = replacement.old.replace("\r\n", "\n"), replacement.new.replace("\r\n", "\n")
     if not old:
@@ -44,36 +45,33 @@ def _apply(job: Job, document: Document, replacement: Replacement) -> Document:
         raise Failure("old_string and new_string are the same. Give the text as it should become.")
     count = text.count(old)
     if count == 0:
-        raise _no_match(job, text, old)
+        raise _no_match(target, text, old)
     if not replacement.everywhere and text.find(old) != text.rfind(old):
-        raise _several_matches(job, text, old)
-    if count > MAX_INLINE_MATCHES or count * len(new) > MAX_INLINE_BYTES:
-        job.require_worker()
+        raise _several_matches(target, text, old)
     if count * (len(new) - len(old)) > MAX_GROWTH_CHARS:
         raise Failure(f"Replacing all {count:,} matches would make the file huge. Narrow old_string.")
     return document.replace(((start, start + len(old)) for start in occurrences(text, old)), new)
 
 
-def _no_match(job: Job, text: str, old: str) -> Failure:
-    job.require_worker()
-    problem = f"old_string is not in {job.name}."
-    shown = job.redactor.text(text)
+def _no_match(target: Target, text: str, old: str) -> Failure:
+    problem = f"old_string is not in {target.name}."
+    shown = target.shown(text)
     if REDACTED in old and old in shown:
         return Failure(f"{problem} {REDACTED} stands for a hidden credential: match the text beside it.")
     near = closest(shown, old)
     if near is None:
         return Failure(f"{problem} Read the file and copy the text exactly, without line numbers.")
     first, lines = near
-    rows = [numbered(at, job.cleaned(line)) for at, line in enumerate(lines[:MAX_PASSAGE_LINES], first)]
+    rows = [numbered(at, line) for at, line in enumerate(lines[:MAX_PASSAGE_LINES], first)]
     advice = f"The closest passage is at line {first}. If you meant it, copy it exactly, whitespace included:"
     return Failure("\n".join([f"{problem} {advice}", *rows]))
 
 
-def _several_matches(job: Job, text: str, old: str) -> Failure:
+def _several_matches(target: Target, text: str, old: str) -> Failure:
     starts = list(islice(occurrences(text, old, overlapping=True), MAX_MATCHES_LISTED))
     count = max(text.count(old), len(starts))
     lines = ", ".join(map(str, line_numbers(text, starts))) + (" and more" if count > len(starts) else "")
     return Failure(
-        f"old_string occurs {count} times in {job.name}, at lines {lines}. "
+        f"old_string occurs {count} times in {target.name}, at lines {lines}. "
         "Add surrounding text to single one out, or set replace_all."
     )

@@ -21,7 +21,7 @@ LINES_PER_WRITE = 1000
 Mode = Literal["files_with_matches", "content", "count"]
 
 
-class Request(NamedTuple):
+class GrepCall(NamedTuple):
     """One call of Grep, with its paths worked out."""
 
     query: Query
@@ -36,7 +36,7 @@ class Request(NamedTuple):
 
 
 def grep(
-    request: Request, folder: Path, call_id: str, cap: int, redactor: Redactor
+    request: GrepCall, folder: Path, call_id: str, cap: int, redactor: Redactor
 ) -> tuple[str, ResultMeta]:
     spool, excerpt = Spool(folder, call_id, cap), Excerpt(cap)
     meta: ResultMeta = {}
@@ -56,7 +56,7 @@ def grep(
         spool.close(keep="overflow_path" in meta)
 
 
-def _report(request: Request, redactor: Redactor) -> Iterator[str]:
+def _report(request: GrepCall, redactor: Redactor) -> Iterator[str]:
     query, root = request.query, request.root
     search = RipgrepSearch(request.rg, query, root) if request.rg else PythonSearch(query, root)
     if request.only_file:
@@ -95,7 +95,7 @@ def _glob_filter(glob: str | None, prefix: str) -> Callable[[str], bool]:
     return matches
 
 
-def _content(lines: Iterable[Line], request: Request, redactor: Redactor) -> Iterator[str]:
+def _content(lines: Iterable[Line], request: GrepCall, redactor: Redactor) -> Iterator[str]:
     has_context = request.query.before or request.query.after
     expected = None
     for path, number, matches, text in lines:

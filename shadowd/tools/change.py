@@ -1,0 +1,102 @@
+"""Carries out a Write or an Edit.
+
+`plan` works out the new bytes, and keeps them and the old ones for undo. The change is then logged, `commit`
+puts it on disk unless the file has changed meanwhile, and the language server is asked what it broke.
+"""
+
+from contextlib import suppress
+from typing import Annotated
+
+import anyio
+from pydantic import AfterValidator
+
+from shadowd.errors import Failure, explain
+from shadowd.files.swap import FileChanged, missing_folders
+from shadowd.processes.workers import WorkerLost
+from shadowd.store.entries import ChangeEndEntry, ChangeEntry, FileView
+from shadowd.tools.base import Preview, Result, ToolContext
+from shadowd.tools.file_work.changing import ChangedSinceSeen, Plan, Wanted, commit, is_quick, plan
+from shadowd.tools.file_work.target import Target
+from shadowd.tools.paths import target_for
+
+
+def _writable(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"holds {text[error.start]!a}, half of a character. Send the whole one") from None
+    return text
+
+
+NewText = Annotated[str, AfterValidator(_writable)]
+
+
+async def preview_change(file_path: str, wanted: Wanted, context: ToolContext, with_diff: bool) -> Preview:
+    target = target_for(file_path, context)
+    if not with_diff:
+        return Preview(target.path)
+    try:
+        planned = await _plan(target, wanted, context, with_diff=True, keep=False)
+    except (Failure, OSError) as error:
+        return Preview(target.path, error=explain(error))
+    return Preview(target.path, diff=planned.diff)
+
+
+async def make_change(file_path: str, wanted: Wanted, context: ToolContext, *, retry: bool = True) -> Result:
+    target = target_for(file_path, context)
+    name, observer = target.name, context.observer
+    approved = context.approved or Preview(target.path)
+    if approved.path != target.path:
+        raise Failure(f"Nothing was written: {name} no longer leads to the approved file. Try again.")
+    previewed = approved.diff is not None or approved.error is not None
+    try:
+        planned = await _plan(target, wanted, context, with_diff=previewed, keep=True)
+        if planned.diff != approved.diff:
+            raise Failure(f"Nothing was written: the change to {name} is no longer as approved. Try again.")
+        view = FileView(path=str(target.path), version=planned.after, whole=planned.whole, wrote=True)
+        if planned.after == planned.before:
+            return Result(planned.report, seen=(view,))
+        before = await observer.before_edit(target.path) if observer else None
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        with anyio.CancelScope(shield=True):
+            await _write(target, planned, context)
+    except FileChanged:
+        if not retry:
+            raise
+        return await make_change(file_path, wanted, context, retry=False)  # Now with the other change.
+    except ChangedSinceSeen as failure:
+        return Result(str(failure), is_error=True, seen=(failure.view,) if failure.view else ())
+    except OSError as error:
+        raise Failure(f"{name} was not changed. {explain(error)}. Fix that, or tell the user.") from None
+    remarks = ""
+    with suppress(anyio.get_cancelled_exc_class()):  # A stop gives up the check, but not news of the write.
+        remarks = await observer.after_edit(target.path, before) if observer else ""
+    return Result(f"{planned.report}\n\n{remarks.strip()}" if remarks else planned.report, seen=(view,))
+
+
+async def _plan(target: Target, wanted: Wanted, context: ToolContext, *, with_diff: bool, keep: bool) -> Plan:
+    if is_quick(target, wanted):  # A worker would take longer than the work.
+        return plan(target, wanted, with_diff, keep)
+    return await context.caller.runtime.workers.run(plan, target, wanted, with_diff, keep)
+
+
+async def _write(target: Target, planned: Plan, context: ToolContext) -> None:
+    folders = [str(folder) for folder in missing_folders(target.path)] if planned.before is None else []
+    context.journal(ChangeEntry(str(target.path), planned.before, planned.after, tuple(folders)))
+    arguments = target, planned.before, planned.after, context.caller.client.umask
+    try:
+        if planned.large:
+            await context.caller.runtime.workers.run(commit, *arguments)
+        else:
+            await anyio.to_thread.run_sync(commit, *arguments)  # It mostly waits for the disk.
+    except WorkerLost:
+        raise  # As after any crash, only the file can tell whether it was written.
+    except (Failure, OSError):
+        _log_end(context, written=False)
+        raise
+    _log_end(context, written=True)
+
+
+def _log_end(context: ToolContext, *, written: bool) -> None:
+    with suppress(OSError):  # Without this entry, undo looks at the file instead.
+        context.journal(ChangeEndEntry(written))
