@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -23,9 +23,8 @@ from ruamel.yaml.util import load_yaml_guess_indent
 from shadowd.config.folders import make_private
 from shadowd.config.settings import Settings
 from shadowd.errors import Failure
-from shadowd.files.confined import open_folder
 from shadowd.files.document import Document
-from shadowd.files.rewrite import rewrite
+from shadowd.files.swap import update
 from shadowd.validation import parse
 
 Change = Callable[[Any], None]  # Alters the file's top mapping in place.
@@ -71,8 +70,7 @@ def _edit(config: Path, change: Change) -> None:
     make_private(config.parent)
     path = Path(os.path.realpath(config))  # It may be a link into a repository of dotfiles.
     try:
-        with open_folder(path.parent, PurePath()) as folder:
-            rewrite(path, folder, changed, 0o600)
+        update(path, changed, umask=0o077)
     except (YAMLError, yaml.YAMLError, ValueError, TypeError, AttributeError):
         raise Failure(f"The layout of {config} could not be kept. Make the change there by hand.") from None
 

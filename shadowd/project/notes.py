@@ -6,9 +6,9 @@ from pathlib import Path, PurePath
 
 from shadowd.config.settings import Settings
 from shadowd.errors import Failure
-from shadowd.files.confined import open_folder, read_under
 from shadowd.files.document import Document
-from shadowd.files.rewrite import rewrite
+from shadowd.files.reader import open_folder, read_under
+from shadowd.files.swap import update
 from shadowd.permissions.trust import is_trusted
 
 NOTES = PurePath(".shadow/memory/project.md")
@@ -43,8 +43,8 @@ def save_section(project: Path, body: str, umask: int) -> None:
 
     with_section(Document(b""))  # A section that can never fit leaves no empty folder behind.
     try:
-        with open_folder(project, NOTES.parent, create_mode=0o777 & ~umask) as folder:
-            rewrite(path, folder, with_section, 0o666 & ~umask)
+        with open_folder(project, NOTES.parent, create_mode=0o777 & ~umask):  # It follows no link.
+            update(path, with_section, umask)
     except OSError as error:
         odd = error.errno in (errno.ELOOP, errno.ENOTDIR, errno.EINVAL)
         reason = f"{error.filename} is a symlink or the wrong kind of file" if odd else error.strerror

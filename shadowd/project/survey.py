@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path, PurePath
 
 from shadowd.errors import Failure
-from shadowd.files.confined import open_folder, read_under
 from shadowd.files.ignore import Ignores
+from shadowd.files.reader import open_folder, read_under
 from shadowd.files.secret import is_secret
 from shadowd.files.skip import is_skipped
 from shadowd.files.text import decode, with_newlines

@@ -5,7 +5,7 @@ import pytest
 
 from shadowd.config.settings import Settings
 from shadowd.errors import Failure
-from shadowd.files import rewrite
+from shadowd.files import swap
 from shadowd.project.notes import BEGIN, END, MAX_NOTES_BYTES, NOTES, save_section, trusted_notes
 from tests.support.projects import make_files, snapshot
 
@@ -81,20 +81,21 @@ def test_a_symlink_is_neither_read_nor_written_through(project, tmp_path, link):
     assert snapshot(outside) == before
 
 
-def test_an_edit_made_meanwhile_wins(project, monkeypatch):
+def test_an_edit_made_meanwhile_is_kept(project, monkeypatch):
     make_files(project, {NOTES: "old"})
-    monkeypatch.setattr(os, "fsync", lambda _: (project / NOTES).write_text("from an editor"))
-    with pytest.raises(Failure, match="changed meanwhile"):
-        save_section(project, "body", 0o022)
-    assert [path.read_text() for path in (project / NOTES).parent.iterdir()] == ["from an editor"]
+    saves = ["from an editor"]
+    monkeypatch.setattr(os, "fsync", lambda _: saves and (project / NOTES).write_text(saves.pop()))
+    save_section(project, "body", 0o022)
+    (notes,) = (project / NOTES).parent.iterdir()
+    assert notes.read_text() == f"from an editor\n\n{BEGIN}\nbody\n{END}\n"
 
 
 def test_another_writer_is_waited_for_but_not_forever(project, monkeypatch):
     make_files(project, {NOTES: "old"})
-    monkeypatch.setattr(rewrite, "LOCK_WAIT_SECONDS", 0.05)
-    other = os.open((project / NOTES).parent, os.O_RDONLY)
+    monkeypatch.setattr(swap, "LOCK_WAIT_SECONDS", 0.05)
+    other = os.open(project / NOTES, os.O_RDONLY)
     fcntl.flock(other, fcntl.LOCK_EX)
-    with pytest.raises(Failure, match="Another process"):
+    with pytest.raises(Failure, match="locked by another program"):
         save_section(project, "body", 0o022)
     os.close(other)
     save_section(project, "body", 0o022)
