@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 import anyio
 
 from shadowd.errors import Failure, explain
-from shadowd.files.ripgrep import find_ripgrep
 from shadowd.files.stamp import Stamp, stamp_at
 from shadowd.lsp.launch import ServerProgram, server_environment
 from shadowd.lsp.polling import Poller, is_external
@@ -120,7 +119,7 @@ class LanguageServer:
     async def _run(self, runtime: Runtime, user_env: Mapping[str, str], scratch: Path) -> None:
         self._cursor, _ = await self._changes(None)
         env = server_environment(user_env, self.root) | {"TMPDIR": str(scratch), "RUSTUP_AUTO_INSTALL": "0"}
-        manifests = await self._list_files(runtime, user_env)
+        manifests = await self._list_files(runtime)
         program, processes = self.chosen.program, runtime.processes
         context = LaunchContext(self.root, program, env, user_env, scratch, self._files, manifests, processes)
         setup = await self._recipe.set_up(context)
@@ -137,12 +136,9 @@ class LanguageServer:
             finally:
                 await child.stop(STOP_GRACE_SECONDS)
 
-    async def _list_files(self, runtime: Runtime, user_env: Mapping[str, str]) -> list[Path]:
+    async def _list_files(self, runtime: Runtime) -> list[Path]:
         """Notes which files there are, and returns the manifests among them."""
-        ripgrep = find_ripgrep(user_env, self.root)
-        self._files = await runtime.workers.run(
-            list_sources, self.root, ripgrep, self._endings, timeout=LIST_SECONDS
-        )
+        self._files = await runtime.workers.run(list_sources, self.root, self._endings, timeout=LIST_SECONDS)
         if not self._recipe.watches_disk:
             endings = (*self._recipe.language_ids, *self._recipe.watched)
             self._poller = Poller(self.root, endings, self._files)

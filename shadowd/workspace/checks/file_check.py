@@ -7,7 +7,6 @@ from pathlib import Path
 import anyio
 
 from shadowd.errors import Failure, explain
-from shadowd.files.ripgrep import find_ripgrep
 from shadowd.index.languages import language_of
 from shadowd.lsp.problems import FileReport
 from shadowd.lsp.recipes.table import recipe_for
@@ -53,9 +52,7 @@ async def _files(caller: Caller, name: str) -> list[Path]:
         raise Failure(f"{name} does not exist. Give a file or folder, relative to {caller.cwd}.", "not_found")
     if not path.is_dir():
         return [path]
-    found = await caller.runtime.workers.run(
-        list_sources, path, find_ripgrep(caller.client.env, caller.cwd), ("",)
-    )
+    found = await caller.runtime.workers.run(list_sources, path, ("",))
     if sources := await anyio.to_thread.run_sync(lambda: [path / f for f in sorted(found) if language_of(f)]):
         return sources
     raise Failure(f"{name} holds no source file that can be checked.", "not_found")

@@ -1,7 +1,6 @@
 """Code intelligence's view of one turn's reads and edits. What does the work is imported on first need."""
 
 import logging
-from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,11 +50,6 @@ class Observer:
                 log.exception("the check after an edit failed")
             reason = explain(error).rstrip(".")
             return "" if before is None else f"{path.name} could not be checked: {reason}."
-
-    async def around_edit(self, path: Path, write: Callable[[], Awaitable[None]]) -> str:
-        before = await self.before_edit(path)
-        await write()
-        return await self.after_edit(path, before)
 
     def late_report(self) -> str:
         """What the checks that were left pending have come to since."""
