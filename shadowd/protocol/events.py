@@ -106,6 +106,12 @@ class ToolMeta(TypedDict, total=False):
     overflow_path: str
 
 
+class ResultMeta(ToolMeta, total=False):
+    """What a host is told of a call, and what the daemon keeps to tell one shortened result from another."""
+
+    checksum: int  # Of the whole output.
+
+
 class ToolResult(InStep):
     """A call's result, as the model gets it."""
 

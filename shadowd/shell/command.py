@@ -1,16 +1,12 @@
-"""One shell command, from its start until the last process that it started is gone."""
+"""Follows a Bash command: reads its output, notes its end, and stops it."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import anyio
 
 from shadowd.processes.children import KILLED, Child
-from shadowd.redaction import Redactor, StreamRedactor
-from shadowd.shell.excerpt import Excerpt
-from shadowd.shell.spool import ResultMeta, Spool
-from shadowd.shell.terminal import EscapeFilter, RedrawFilter
+from shadowd.shell.terminal import CommandOutput
 
 STOP_GRACE_SECONDS = 2.0
 MAX_PIPE_BYTES = 1024 * 1024  # The most that a program can leave unread in its pipe.
@@ -18,41 +14,10 @@ READ_BYTES = 32 * 1024  # Filtering this much takes a few milliseconds at worst.
 FLOOD_PAUSE_SECONDS = 0.001  # Between reads of output that is no longer kept, so `yes` leaves the loop idle.
 
 
-class Output:
-    """A command's output: without colours or credentials in the file, and without redraws in a result."""
-
-    def __init__(self, spool: Spool, cap: int, redactor: Redactor) -> None:
-        self.spool = spool
-        self._escapes, self._secrets, self._redraws = EscapeFilter(), StreamRedactor(redactor), RedrawFilter()
-        self._excerpt = Excerpt(cap)
-        self._closed = False
-
-    @property
-    def kept(self) -> bool:
-        return not (self._closed or self.spool.full or self.spool.problem)
-
-    def feed(self, data: bytes, final: bool = False) -> None:
-        if not self._closed:
-            text = self._secrets.feed(self._escapes.feed(data, final), final)
-            self.spool.write(text)
-            self._excerpt.add(self._redraws.feed(text))
-
-    def result(self, closing: str) -> tuple[str, ResultMeta]:
-        """The output so far, as a result's text and `meta`."""
-        excerpt = replace(self._excerpt)
-        excerpt.add(self._redraws.unfinished)
-        if excerpt.whole(0) == "":
-            excerpt = Excerpt(excerpt.cap)
-            excerpt.add("(no output)")
-        return self.spool.result(excerpt, closing)
-
-    def close(self, keep_file: bool = True) -> None:
-        self._closed = True
-        self.spool.close(keep_file)
-
-
 class Command:
-    def __init__(self, script: str, started_at: int, child: Child, output: Output) -> None:
+    """One shell, from its start until the last process that it started is gone."""
+
+    def __init__(self, script: str, started_at: int, child: Child, output: CommandOutput) -> None:
         self.script, self.started_at, self.output = script, started_at, output
         self.exit_code: int | None = None
         self.stopped = False

@@ -4,15 +4,17 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from shadowd.processes.children import Child
 from shadowd.protocol.events import TaskChange
 from shadowd.protocol.methods import TaskInfo, TaskState
-from shadowd.service import Caller
-from shadowd.shell.command import Command, Output
-from shadowd.shell.scratch import task_path
+from shadowd.runtime import Runtime
+from shadowd.shell.command import Command
+from shadowd.shell.output import task_path
+from shadowd.shell.terminal import CommandOutput
 from shadowd.store.entries import Entry, TaskEndEntry, TaskStartEntry
 from shadowd.store.tasks import TaskHistory
 
@@ -64,16 +66,10 @@ class Tasks:
         unheard = (self._info(task_id) for task_id, task in self.history.tasks.items() if not task.told)
         return {task.id: _note(task) for task in unheard if task.state != "running"}
 
-    async def start(
-        self, argv: Sequence[str], env: dict[str, str], caller: Caller, script: str, output: Output
-    ) -> Command:
-        """Starts a foreground command. `script` is its name in the log."""
-        started_at = time.time_ns() // 1_000_000
-        child = await caller.runtime.processes.start(
-            argv, cwd=caller.cwd, env=env, umask=caller.client.umask, merge_output=True
-        )
-        command = Command(script, started_at, child, output)
-        caller.runtime.start_soon(self._supervise, command)
+    def follow(self, script: str, child: Child, output: CommandOutput, runtime: Runtime) -> Command:
+        """Takes over a shell that has just started. `script` is its name in the log."""
+        command = Command(script, time.time_ns() // 1_000_000, child, output)
+        runtime.start_soon(self._supervise, command)
         self._commands.add(command)
         return command
 

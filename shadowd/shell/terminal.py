@@ -3,6 +3,10 @@
 import codecs
 import re
 
+from shadowd.protocol.events import ResultMeta
+from shadowd.redaction import Redactor, StreamRedactor
+from shadowd.shell.output import Spool
+
 MAX_ESCAPE_CHARS = 2048
 MAX_REDRAWN_LINE_CHARS = 64 * 1024
 
@@ -12,6 +16,32 @@ _CONTROL = r"\[[0-?]{0,64}+[ -/]{0,4}+"
 _ESCAPE = re.compile(rf"\x1b(?:{_CONTROL}[@-~]|{_TITLE_OR_LINK}(?:\x07|\x1b\\)|[ -/]{{0,4}}+[0-~])?")
 _UNFINISHED_ESCAPE = re.compile(rf"\x1b(?:{_CONTROL}|{_TITLE_OR_LINK}\x1b?|[ -/]{{0,4}}+)\Z")
 _OVERDRAWN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
+
+
+class CommandOutput:
+    """A command's output: without colours or credentials in the file, and without redraws in a result."""
+
+    def __init__(self, spool: Spool, redactor: Redactor) -> None:
+        self.spool = spool
+        self._escapes, self._secrets, self._redraws = EscapeFilter(), StreamRedactor(redactor), RedrawFilter()
+        self._closed = False
+
+    @property
+    def kept(self) -> bool:
+        return not (self._closed or self.spool.full or self.spool.problem)
+
+    def feed(self, data: bytes, final: bool = False) -> None:
+        if not self._closed:
+            text = self._secrets.feed(self._escapes.feed(data, final), final)
+            self.spool.write(text, shown=self._redraws.feed(text))
+
+    def result(self, closing: str) -> tuple[str, ResultMeta]:
+        """The output so far, as a result's text and `meta`."""
+        return self.spool.result(closing, self._redraws.unfinished)
+
+    def close(self) -> None:
+        self._closed = True
+        self.spool.close()
 
 
 class EscapeFilter:

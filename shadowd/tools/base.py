@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 import anyio
 
 from shadowd.jsonbytes import Json
+from shadowd.protocol.events import ResultMeta
 from shadowd.protocol.permissions import Effect
 from shadowd.redaction import Redactor
 from shadowd.service import Caller
-from shadowd.shell.spool import ResultMeta
 from shadowd.shell.tasks import Tasks
 from shadowd.store.entries import Entry, FileView
 from shadowd.store.versions import Versions

@@ -1,13 +1,13 @@
 """Bash: runs a command, and waits for it only so long."""
 
-import errno
-
 import anyio
 from pydantic import Field
 
 from shadowd.errors import Failure, explain
-from shadowd.shell.command import Command, Output
-from shadowd.shell.spool import Spool
+from shadowd.shell.command import Command
+from shadowd.shell.launch import first_of, start_script
+from shadowd.shell.output import Spool
+from shadowd.shell.terminal import CommandOutput
 from shadowd.tools.base import Result, Tool, ToolContext
 from shadowd.validation import OsText, Schema
 
@@ -47,7 +47,8 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
     if not arguments.run_in_background:
         wait_ms = context.bash_wait_ms if arguments.timeout is None else min(arguments.timeout, MAX_WAIT_MS)
         try:
-            await _wait(command, context.steered, wait_ms / 1000)
+            with anyio.move_on_after(wait_ms / 1000):
+                await first_of(command.ended.wait, context.steered.wait)
         except anyio.get_cancelled_exc_class():
             if not command.ended.is_set():
                 return await _interrupt(command)
@@ -62,30 +63,14 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
 
 
 async def _start(script: str, context: ToolContext) -> Command:
-    caller = context.caller
-    env = {**caller.client.env, **UNATTENDED, "PWD": str(caller.cwd)}
-    output = Output(Spool(context.folder, context.call_id, context.cap), context.cap, context.redactor)
-    argv = ["/bin/bash", "-c", "--", script]
     try:
-        return await context.tasks.start(argv, env, caller, context.redactor.text(script), output)
+        child = await start_script(script, context.caller, env=UNATTENDED, merge_output=True)
     except OSError as error:
-        if error.errno == errno.E2BIG:
-            raise Failure("The command is too long. Write it to a file, and run that.") from None
         raise Failure(
             f"The command could not start ({explain(error)}). Tell the user if that lasts."
         ) from None
-
-
-async def _wait(command: Command, steered: anyio.Event, seconds: float) -> None:
-    async def give_way() -> None:
-        await steered.wait()
-        waiting.cancel_scope.cancel()
-
-    with anyio.move_on_after(seconds):
-        async with anyio.create_task_group() as waiting:
-            waiting.start_soon(give_way)
-            await command.ended.wait()
-            waiting.cancel_scope.cancel()
+    output = CommandOutput(Spool(context.folder, context.call_id, context.cap), context.redactor)
+    return context.tasks.follow(context.redactor.text(script), child, output, context.caller.runtime)
 
 
 async def _interrupt(command: Command) -> Result:
@@ -97,7 +82,7 @@ async def _interrupt(command: Command) -> Result:
 
 def _finish(command: Command, complaint: str) -> Result:
     text, meta = command.output.result(complaint)
-    command.output.close(keep_file="overflow_path" in meta)
+    command.output.close()
     if command.exit_code is not None:
         meta["exit_code"] = command.exit_code
     return Result(text, is_error=bool(complaint), meta=meta)

@@ -5,8 +5,7 @@ from dataclasses import replace
 import anyio.lowlevel
 
 from shadowd.jsonbytes import Json
-from shadowd.shell.excerpt import Excerpt
-from shadowd.shell.spool import ResultMeta, Spool
+from shadowd.shell.output import Spool
 from shadowd.tools.base import Result, ToolContext
 
 CHARS_BETWEEN_PAUSES = 256 * 1024
@@ -21,28 +20,18 @@ async def capped(result: Result, context: ToolContext) -> Result:
     texts = [content] if isinstance(content, str) else [block["text"] for block in content if _is_text(block)]
     if sum(map(len, texts)) <= context.cap:
         return result
-    text, meta = await _shortened("\n".join(texts), context)
+    whole = "\n".join(texts)
+    with Spool(context.folder, context.call_id, context.cap) as spool:
+        for start in range(0, len(whole), CHARS_BETWEEN_PAUSES):
+            spool.write(whole[start : start + CHARS_BETWEEN_PAUSES])
+            await anyio.lowlevel.cancel_shielded_checkpoint()
+        text, meta = spool.result()
     meta |= result.meta  # A tool that has already saved its output knows of a fuller copy.
     if isinstance(content, str):
         return replace(result, content=text, meta=meta)
     first = next(place for place, block in enumerate(content) if _is_text(block))
     others = [block for block in content[first:] if not _is_text(block)]
     return replace(result, content=[*content[:first], {"type": "text", "text": text}, *others], meta=meta)
-
-
-async def _shortened(text: str, context: ToolContext) -> tuple[str, ResultMeta]:
-    spool, excerpt = Spool(context.folder, context.call_id, context.cap), Excerpt(context.cap)
-    meta: ResultMeta = {}
-    try:
-        for start in range(0, len(text), CHARS_BETWEEN_PAUSES):
-            piece = text[start : start + CHARS_BETWEEN_PAUSES]
-            spool.write(piece)
-            excerpt.add(piece)
-            await anyio.lowlevel.cancel_shielded_checkpoint()
-        shown, meta = spool.result(excerpt)
-    finally:
-        spool.close(keep="overflow_path" in meta)
-    return shown, meta
 
 
 def _is_text(block: Json) -> bool:

@@ -3,7 +3,7 @@
 import os
 
 from shadowd.errors import Failure, explain
-from shadowd.shell.spool import ResultMeta
+from shadowd.protocol.events import ResultMeta
 from shadowd.shell.terminal import RedrawFilter
 from shadowd.tools.base import Result, Tool, ToolContext
 from shadowd.validation import Schema

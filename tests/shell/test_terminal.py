@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shadowd.redaction import Redactor
-from shadowd.shell.command import Output
-from shadowd.shell.spool import Spool
+from shadowd.shell.output import Spool
+from shadowd.shell.terminal import CommandOutput
 
 KEY = "sk-sk-0123s"
 PLAIN = ["text", "é✓", "\n", "s", "sk-", KEY[:-1], KEY]
@@ -20,7 +20,7 @@ SIZES = st.lists(st.integers(1, 9), max_size=30)
 
 
 def shown(text, sizes):
-    output, data = Output(Spool(None, "call", 10_000), 10_000, Redactor((KEY,))), text.encode()
+    output, data = CommandOutput(Spool(None, "call", 10_000), Redactor((KEY,))), text.encode()
     for size in sizes:
         output.feed(data[:size])
         data = data[size:]

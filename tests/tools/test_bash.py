@@ -7,8 +7,9 @@ import anyio
 import pytest
 
 from shadowd.errors import Failure
-from shadowd.shell import spool
+from shadowd.shell import output
 from tests.support.commands import KEY, Shell, written
+from tests.support.components import program
 from tests.support.processes import alive
 
 
@@ -72,6 +73,7 @@ async def test_editors_pagers_and_credential_prompts_cannot_hang_it(shell):
 
 
 async def test_vim_quits_instead_of_waiting_for_keys_but_can_be_scripted(shell, project):
+    program("vim")
     shell.set_env(HOME=str(project))
     (project / "file").write_text("old\n")
     assert (await shell.bash("vim file")).meta == {"exit_code": 1}
@@ -117,12 +119,12 @@ async def test_a_long_progress_bar_is_one_line_and_needs_no_file(shell):
 
 
 async def test_the_log_of_a_flood_is_capped_and_the_result_has_its_real_end(shell, monkeypatch):
-    monkeypatch.setattr(spool, "MAX_FILE_BYTES", 1_000_000)
+    monkeypatch.setattr(output, "MAX_FILE_BYTES", 1_000_000)
     result = await shell.bash("yes | head -c 3000000; echo the end")
     saved = Path(result.meta["overflow_path"]).read_text()
     assert len(saved) <= 1_000_000
-    assert saved.endswith(f"\n{spool.FULL_NOTE}\n")
-    assert result.content.endswith(f"the end\n{spool.FULL_NOTE}")
+    assert saved.endswith(f"\n{output.FULL_NOTE}\n")
+    assert result.content.endswith(f"the end\n{output.FULL_NOTE}")
 
 
 async def test_the_credential_reaches_no_file_however_it_is_split(shell):

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shadowd.shell.excerpt import Excerpt
-from shadowd.shell.spool import Spool
+from shadowd.shell.output import Excerpt, Spool
 from shadowd.tools import bash, glob, grep, task_stop
 from shadowd.tools.base import Result
 from shadowd.tools.output import capped
@@ -106,15 +105,14 @@ def test_these_four_definitions_take_at_most_half_of_the_tools_budget():
 
 
 def test_a_disk_that_fills_midway_leaves_a_result_and_no_partial_file(tmp_path):
-    spool, excerpt = Spool(tmp_path, "call", 500), Excerpt(500)
+    spool = Spool(tmp_path, "call", 500)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         spool.write(LONG)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    excerpt.add(LONG)
-    text, meta = spool.result(excerpt)
-    spool.close(keep=False)
+    text, meta = spool.result()
+    spool.close()
     assert "could not be saved: File too large]" in text
     assert (meta, list(tmp_path.rglob("*.txt"))) == ({"truncated": True}, [])

@@ -18,8 +18,7 @@ from shadowd.model.blocks import THINKING, Content, as_blocks, count_chars, text
 from shadowd.model.reply import Reply
 from shadowd.protocol.events import Compaction
 from shadowd.protocol.methods import Compacted, TaskInfo
-from shadowd.shell.excerpt import Excerpt
-from shadowd.shell.spool import Spool
+from shadowd.shell.output import Spool
 from shadowd.shell.tasks import Tasks
 from shadowd.store.entries import CompactionEntry, DropThinkingEntry, MessageEntry, user_message
 from shadowd.store.log import ChatLog
@@ -80,11 +79,9 @@ def _latest_request(log: ChatLog, window: int | None) -> list[Json]:
 
 def _within(cap: int, text: str, folder: Path, name: str) -> str:
     """Both ends of a text that is too long, around the path of a file with all of it."""
-    spool, excerpt = Spool(folder, name, cap), Excerpt(cap)
-    spool.write(text)
-    excerpt.add(text)
-    shown, meta = spool.result(excerpt)
-    spool.close(keep="overflow_path" in meta)
+    with Spool(folder, name, cap) as spool:
+        spool.write(text)
+        shown, _ = spool.result()
     if spool.problem:
         raise Failure(f"its {name} could not be written: {spool.problem}")
     return shown

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from shadowd.errors import Failure
 from shadowd.files.ripgrep import RipgrepSearch
@@ -12,8 +12,10 @@ from shadowd.files.search import MAX_LINE_CHARS, Line, PythonSearch, Query
 from shadowd.files.text import BINARY_PROBE_BYTES, is_binary
 from shadowd.files.walk import glob_matcher
 from shadowd.redaction import Redactor
-from shadowd.shell.excerpt import Excerpt
-from shadowd.shell.spool import ResultMeta, Spool
+from shadowd.shell.output import Spool
+
+if TYPE_CHECKING:
+    from shadowd.protocol.events import ResultMeta
 
 MAX_MATCHING_FILES = 250_000  # Their names are held, to be sorted.
 LINES_PER_WRITE = 1000
@@ -37,23 +39,16 @@ class GrepCall(NamedTuple):
 
 def grep(
     request: GrepCall, folder: Path, call_id: str, cap: int, redactor: Redactor
-) -> tuple[str, ResultMeta]:
-    spool, excerpt = Spool(folder, call_id, cap), Excerpt(cap)
-    meta: ResultMeta = {}
-    try:
+) -> tuple[str, "ResultMeta"]:
+    with Spool(folder, call_id, cap) as spool:
         lines = _report(request, redactor)
         shown = islice(lines, request.limit)
         while not spool.full and (batch := list(islice(shown, LINES_PER_WRITE))):
-            text = redactor.text("\n".join(batch) + "\n")
-            spool.write(text)
-            excerpt.add(text)
+            spool.write(redactor.text("\n".join(batch) + "\n"))
         more = 0 if spool.full else sum(line != "--" for line in lines)
-        if not excerpt.size:
+        if not spool.excerpt.size:
             return "No matches.", {}
-        text, meta = spool.result(excerpt, f"({more} more not shown)" if more else "")
-        return text, meta
-    finally:
-        spool.close(keep="overflow_path" in meta)
+        return spool.result(f"({more} more not shown)" if more else "")
 
 
 def _report(request: GrepCall, redactor: Redactor) -> Iterator[str]:
