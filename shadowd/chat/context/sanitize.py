@@ -141,7 +141,7 @@ def _decoded(data: str) -> bytes:
 
 def _longest_side(block: Json) -> float:
     try:
-        image = inspect_image(_decoded(block["source"]["data"]))
+        image = inspect_image(_decoded(block["source"]["data"]), verify=False)
     except (Failure, KeyError):
         return float("inf")
     return max(image.width, image.height)
