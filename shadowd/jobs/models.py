@@ -81,10 +81,6 @@ class JobPage(Schema):
     next: int | None = Field(default=None, description="The `after` of the next page.")
 
 
-def render_result(result: CommandResult) -> str:
-    return "Passed." if result.success else f"Failed: {result.error}"
-
-
 def render_job(job: Job) -> str:
     parts = [_summary(job)]
     if job.result:

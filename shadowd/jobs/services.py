@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from shadowd.files.project import project_root
 from shadowd.jobs.execute import attend
-from shadowd.jobs.models import CommandResult, Job, JobPage, exactly, render_job, render_page, render_result
+from shadowd.jobs.models import CommandResult, Job, JobPage, exactly, render_job, render_page
 from shadowd.jobs.store import Store
 from shadowd.permissions.trust import require_trust
 from shadowd.service import Caller, Service, no_progress
@@ -132,7 +132,7 @@ RUN = Service(
     arguments=NewJob,
     result=CommandResult,
     run=_run,
-    render=render_result,
+    render=lambda result: "Passed." if result.success else f"Failed: {result.error}",
     ok=lambda result: result.success,
 )
 SUBMIT = Service(

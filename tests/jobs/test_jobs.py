@@ -10,9 +10,9 @@ import pytest
 from shadow_client import ShadowError, connect
 from shadowd.errors import Failure
 from shadowd.jobs import store
-from shadowd.jobs.execute import KEPT_CHARS
 from shadowd.jobs.services import LIST, RUN
 from shadowd.project.survey import detect_test_command
+from shadowd.shell.launch import KEPT_CHARS
 from tests.support.processes import alive, wait_until
 from tests.support.projects import make_files
 
