@@ -5,9 +5,9 @@ import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
 from shadowd import __version__
 from shadowd.doctor.model import check_model
@@ -18,10 +18,13 @@ from shadowd.files.project import find_program, project_root
 from shadowd.lsp.status import server_status
 from shadowd.project.manifests import PYTEST
 from shadowd.project.survey import survey_manifests
-from shadowd.service import Caller
+from shadowd.service import Caller, no_progress
+from shadowd.shell.launch import run_script
 
 # Imported only on first use, so a daemon can start without them.
-_LATE_IMPORTS = "acp httpx lsprotocol mcp numpy tree_sitter tree_sitter_language_pack yaml"
+_LATE_IMPORTS = (
+    "acp aiosqlite chardet httpx lsprotocol mcp numpy PIL tree_sitter tree_sitter_language_pack yaml"
+)
 _HELPERS = {
     "git": ("git", "`shadow why` needs it"),
     "ripgrep": ("rg", "searches will be slower"),
@@ -57,11 +60,9 @@ async def run_checks(request: CheckupRequest, caller: Caller) -> list[Check]:
                 checks.append(check)
         except Exception as error:  # The other checks matter most when one cannot run.
             if isinstance(error, Failure) and error.code == "bad_config":
-                checks.append(Check(name=name, status="skipped", detail="it needs a valid config.yaml"))
+                checks.append(Check.of(name, "skipped", "it needs a valid config.yaml"))
             else:
-                checks.append(
-                    Check(name=name, status="fail", detail=f"could not be checked: {explain(error)}")
-                )
+                checks.append(Check.of(name, "fail", f"could not be checked: {explain(error)}"))
     return checks
 
 
@@ -71,31 +72,20 @@ async def _check_runtime(_: Caller) -> AsyncIterator[Check]:
         (has_fts,) = database.execute("SELECT sqlite_compileoption_used('ENABLE_FTS5')").fetchone()
     if missing := [name for name in _LATE_IMPORTS.split() if find_spec(name) is None]:
         fix = "Reinstall Shadow with its dependencies."
-        yield Check(
-            name="runtime", status="fail", detail=f"{versions}; missing: {', '.join(missing)}", fix=fix
-        )
+        yield Check.of("runtime", "fail", f"{versions}; missing: {', '.join(missing)}", fix)
     elif not has_fts:
         fix = "Install Shadow under a Python whose SQLite has FTS5."
-        yield Check(name="runtime", status="fail", detail=f"{versions}; search needs FTS5", fix=fix)
+        yield Check.of("runtime", "fail", f"{versions}; search needs FTS5", fix)
     else:
-        yield Check(name="runtime", status="pass", detail=versions)
+        yield Check.of("runtime", "pass", versions)
 
 
 async def _check_commands(caller: Caller) -> AsyncIterator[Check]:
-    argv = ["/bin/bash", "-c", "echo ok"]
-    try:
-        done = await caller.runtime.processes.run(argv, cwd=Path("/"), env={}, timeout=20, max_bytes=1000)
-    except (OSError, Failure) as error:
-        problem = explain(error)
+    done = await run_script("echo ok", replace(caller, progress=no_progress), timeout=20)
+    if "ok" in done.stdout.split():
+        yield Check.of("commands", "pass", "a shell ran a command")
     else:
-        if done.stdout == b"ok\n":
-            yield Check(name="commands", status="pass", detail="/bin/bash ran a command")
-            return
-        problem = f"/bin/bash ended with code {done.exit_code}: {done.stderr.decode(errors='replace')}"
-    fix = (
-        "Check that /bin/bash runs and that `ulimit -u` leaves room, or install Shadow under another Python."
-    )
-    yield Check(name="commands", status="fail", detail=problem, fix=fix)
+        yield Check.of("commands", "fail", f"a shell ended with code {done.exit_code}: {done.stderr}")
 
 
 async def _check_config(caller: Caller) -> AsyncIterator[Check]:
@@ -104,35 +94,35 @@ async def _check_config(caller: Caller) -> AsyncIterator[Check]:
         warnings = config.load().warnings
     except Failure as error:
         fix = f"Correct {config.path}, or move it away to use the defaults."
-        yield Check(name="config", status="fail", detail=str(error), fix=fix)
+        yield Check.of("config", "fail", str(error), fix)
         return
     for warning in warnings:
-        yield Check(name="config", status="warn", detail=warning, fix="Rename or remove that key.")
+        yield Check.of("config", "warn", warning, "Rename or remove that key.")
     if not warnings:
         state = "is valid" if config.path.exists() else "does not exist, so the defaults apply"
-        yield Check(name="config", status="pass", detail=f"{config.path} {state}")
+        yield Check.of("config", "pass", f"{config.path} {state}")
 
 
 async def _check_helpers(caller: Caller) -> AsyncIterator[Check]:
     for name, (program, loss) in _HELPERS.items():
         if path := find_program(program, caller.client.env, project_root(caller.cwd)):
-            yield Check(name=name, status="pass", detail=str(path))
+            yield Check.of(name, "pass", str(path))
         else:
             fix = f"Install `{name}` with your package manager."
-            yield Check(name=name, status="warn", detail=f"{program} is not on PATH; {loss}", fix=fix)
+            yield Check.of(name, "warn", f"{program} is not on PATH; {loss}", fix)
 
 
 async def _check_language_servers(caller: Caller) -> AsyncIterator[Check]:
     if not caller.runtime.settings().code_intel.lsp:
-        yield Check(name="language servers", status="skipped", detail="`code_intel.lsp` is off")
+        yield Check.of("language servers", "skipped", "`code_intel.lsp` is off")
         return
     for server in await server_status(caller):
         name = f"language server ({server.language})"
         if server.path:
-            yield Check(name=name, status="pass", detail=server.path)
+            yield Check.of(name, "pass", server.path)
         else:
             cause, _, remedy = str(server.hint).partition("; ")
-            yield Check(name=name, status="info", detail=cause, fix=remedy or None)
+            yield Check.of(name, "info", cause, remedy or None)
 
 
 async def _check_project(caller: Caller) -> AsyncIterator[Check]:
@@ -140,19 +130,19 @@ async def _check_project(caller: Caller) -> AsyncIterator[Check]:
     report = await caller.runtime.workers.run(survey_manifests, project)
     if broken := [manifest["path"] for manifest in report["manifests"] if manifest.get("broken")]:
         fix = "`shadow understand` says what is wrong with each."
-        yield Check(name="inspection", status="warn", detail=f"cannot read {', '.join(broken)}", fix=fix)
+        yield Check.of("inspection", "warn", f"cannot read {', '.join(broken)}", fix)
     else:
         found = ", ".join(report["languages"]) or "no source files"
-        yield Check(name="inspection", status="pass", detail=f"{project}: {found}")
+        yield Check.of("inspection", "pass", f"{project}: {found}")
     commands = dict.fromkeys(test["command"] for test in report["test_commands"])
     if not commands:
-        yield Check(name="toolchain", status="skipped", detail="no test command was detected")
+        yield Check.of("toolchain", "skipped", "no test command was detected")
     for command in commands:
         for program, fix in _TOOLCHAINS[command].items():
             name = f"toolchain ({program})"
             # All of PATH, as for a job, whose virtual environment may well be inside the project.
             if path := shutil.which(program, path=caller.client.env.get("PATH")):
-                yield Check(name=name, status="pass", detail=path)
+                yield Check.of(name, "pass", path)
             else:
                 detail = f"{program} is not on PATH, and `{command}` needs it"
-                yield Check(name=name, status="warn", detail=detail, fix=fix)
+                yield Check.of(name, "warn", detail, fix)

@@ -29,16 +29,14 @@ async def check_profile(caller: Caller) -> AsyncIterator[Check]:
     for problem in problems.values():
         yield problem
     if not problems:
-        yield Check(
-            name="profile", status="pass", detail=f"{folders.chats} and the other folders are private"
-        )
+        yield Check.of("profile", "pass", f"{folders.chats} and the other folders are private")
 
 
 def _foreign(folder: Path) -> Check | None:
     if not os.path.exists(folder) or (owner := folder.stat().st_uid) == os.geteuid():
         return None
     fix = f"Run `{'sudo ' if os.geteuid() else ''}chown -R {os.geteuid()} {shlex.quote(str(folder))}`."
-    return Check(name="profile", status="fail", detail=f"{folder} belongs to user {owner}", fix=fix)
+    return Check.of("profile", "fail", f"{folder} belongs to user {owner}", fix)
 
 
 def _unusable(folder: Path) -> Check | None:
@@ -46,19 +44,17 @@ def _unusable(folder: Path) -> Check | None:
     if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK):
         return None
     fix = "Make it one, or keep Shadow's files elsewhere with --profile DIR."
-    return Check(
-        name="profile", status="fail", detail=f"{nearest} is not a folder that you can write", fix=fix
-    )
+    return Check.of("profile", "fail", f"{nearest} is not a folder that you can write", fix)
 
 
 def _exposed(path: Path, forbidden: int) -> Check | None:
     if not os.path.exists(path) or not (mode := stat.S_IMODE(path.stat().st_mode)) & forbidden:
         return None
-    return Check(
-        name="profile",
-        status="fail" if mode & stat.S_IWOTH else "warn",
-        detail=f"others can {'write' if mode & 0o022 else 'read'} {path} (mode {mode:03o})",
-        fix=f"Run `chmod go-rwx {shlex.quote(str(path))}`.",
+    return Check.of(
+        "profile",
+        "fail" if mode & stat.S_IWOTH else "warn",
+        f"others can {'write' if mode & 0o022 else 'read'} {path} (mode {mode:03o})",
+        f"Run `chmod go-rwx {shlex.quote(str(path))}`.",
     )
 
 
@@ -72,16 +68,16 @@ async def check_databases(caller: Caller) -> AsyncIterator[Check]:
         try:
             damage = await caller.runtime.workers.run(_damage_in, path, timeout=QUICK_CHECK_SECONDS)
         except WorkerLost as error:
-            yield Check(name="database", status="warn", detail=f"{path} was not checked: {error}")
+            yield Check.of("database", "warn", f"{path} was not checked: {error}")
             continue
         if damage:
-            yield Check(name="database", status="fail", detail=f"{path}: {damage}", fix=_fix(path, history))
+            yield Check.of("database", "fail", f"{path}: {damage}", _fix(path, history))
         else:
             sound += 1
     if not found:
-        yield Check(name="database", status="skipped", detail="there is none yet")
+        yield Check.of("database", "skipped", "there is none yet")
     elif sound == len(found[:MAX_DATABASES]):
-        yield Check(name="database", status="pass", detail=f"{sound} passed SQLite's quick_check")
+        yield Check.of("database", "pass", f"{sound} passed SQLite's quick_check")
 
 
 def _damage_in(path: Path) -> str | None:

@@ -1,20 +1,26 @@
 """What a check-up is asked, and what it answers."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
 from shadowd.protocol.model import Endpoint
 from shadowd.validation import OsText, Schema
 
+Status = Literal["pass", "warn", "fail", "info", "skipped"]
+
 
 class Check(Schema):
     """One finding, with the remedy if it is a problem."""
 
     name: str
-    status: Literal["pass", "warn", "fail", "info", "skipped"]
+    status: Status
     detail: OsText
     fix: OsText | None = None
+
+    @classmethod
+    def of(cls, name: str, status: Status, detail: str, fix: str | None = None) -> Self:
+        return cls(name=name, status=status, detail=detail, fix=fix)
 
 
 class CheckupRequest(Schema):

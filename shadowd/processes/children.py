@@ -141,7 +141,7 @@ class _Forker:
         return self._last_error
 
     def close(self) -> None:
-        self.last_error()
+        self.last_error()  # A start that is under way may yet ask for it.
         self._control.close()
         self._stderr.close()
         self.process.kill()  # Keepers answer to their own sockets, and do not need it.
@@ -170,6 +170,10 @@ class Processes(AsyncResource):
         It reads `/dev/null` unless `stdin` is set. With `merge_output`, `stdout` carries both outputs.
         """
         async with self._starting:
+            if self._forker and self._forker.process.poll() is not None:
+                self._forker.close()
+                self._forker = None
+            forker = self._forker = self._forker or _Forker()
             with ExitStack() as theirs, ExitStack() as ours:
                 keeper, keepers_end = socket.socketpair()
                 theirs.enter_context(keepers_end)
@@ -187,7 +191,6 @@ class Processes(AsyncResource):
                 if merge_output:
                     pipes[2].close()
                     fds[2] = fds[1]
-                forker = self._live_forker()
                 forker.hand_over([keepers_end.fileno(), *fds])
                 child = Child(keeper, *pipes)
                 ours.pop_all()
@@ -203,13 +206,7 @@ class Processes(AsyncResource):
         return child
 
     async def run(
-        self,
-        argv: Sequence[str | Path],
-        *,
-        cwd: Path,
-        env: Mapping[str, str],
-        timeout: float,
-        max_bytes: int,
+        self, argv: Sequence[str | Path], *, cwd: Path, env: Mapping[str, str], timeout: float, max_bytes: int
     ) -> Completed:
         """Runs a program to its end. It is killed at the timeout, or once its stdout passes `max_bytes`."""
         stdout, stderr = bytearray(), bytearray()
@@ -238,11 +235,3 @@ class Processes(AsyncResource):
     async def aclose(self) -> None:
         if self._forker:
             self._forker.close()
-            self._forker = None
-
-    def _live_forker(self) -> _Forker:
-        if self._forker and self._forker.process.poll() is not None:
-            self._forker.close()
-            self._forker = None
-        self._forker = self._forker or _Forker()
-        return self._forker

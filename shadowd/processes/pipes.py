@@ -70,5 +70,4 @@ class Pipe(ByteStream):
     async def aclose(self) -> None:
         self.close()
 
-    async def send_eof(self) -> None:
-        self.close()
+    send_eof = aclose

@@ -23,7 +23,6 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-DEFAULT_TIMEOUT_SECONDS = 300.0
 
 
 class WorkerLost(Failure):
@@ -43,10 +42,7 @@ class Workers:
         self._idle: dict[Child, anyio.CancelScope] = {}
 
     async def run(
-        self,
-        function: Callable[[*Arguments], T],
-        *arguments: *Arguments,
-        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        self, function: Callable[[*Arguments], T], *arguments: *Arguments, timeout: float = 300
     ) -> T:
         """Calls a module-level function in a worker, which imports that module: keep its imports light."""
         call = pickle.dumps((function, arguments))

@@ -21,6 +21,7 @@ class Command:
         self.script, self.started_at, self.output = script, started_at, output
         self.exit_code: int | None = None
         self.stopped = False
+        self.awaited = False  # A tool call is waiting, and will tell the model of the end.
         self.ended = anyio.Event()  # The shell has exited, and all that it wrote has been read.
         self.gone = anyio.Event()  # So has every process that it started.
         self.on_end: Callable[[], None] = lambda: None

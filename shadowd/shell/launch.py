@@ -1,6 +1,5 @@
 """The one place where the command of a user or a model starts: Bash, test jobs and hooks all come here."""
 
-import codecs
 import errno
 import os
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
+from anyio.streams.text import TextReceiveStream
 
 from shadowd.errors import Failure
 from shadowd.files.project import find_program, project_root
@@ -109,12 +109,6 @@ async def _send(pipe: Pipe, data: bytes) -> None:
 
 
 async def _collect(pipe: Pipe, kept: Excerpt, caller: Caller, stream: str) -> None:
-    async def add(text: str) -> None:
-        if text:
-            kept.add(text)
-            await caller.progress(text, stream=stream)
-
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    async for chunk in pipe:
-        await add(decoder.decode(chunk))
-    await add(decoder.decode(b"", final=True))
+    async for text in TextReceiveStream(pipe, errors="replace"):
+        kept.add(text)
+        await caller.progress(text, stream=stream)

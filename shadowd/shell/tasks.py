@@ -38,7 +38,6 @@ class Tasks:
         self._commands: set[Command] = set()
         self._on_idle = on_idle
         self._background: dict[str, Command] = {}
-        self._awaited_by_model: set[str] = set()
 
     @property
     def busy(self) -> bool:
@@ -86,14 +85,12 @@ class Tasks:
         if (command := self._background.get(task_id)) is None:
             return False
         was_running = not command.ended.is_set()
-        if by_model:
-            self._awaited_by_model.add(task_id)
+        command.awaited = by_model
         try:
             command.stop()
             await command.gone.wait()
         finally:
-            if by_model:
-                self._awaited_by_model.discard(task_id)
+            command.awaited = False
         return was_running
 
     async def _supervise(self, command: Command) -> None:
@@ -115,7 +112,7 @@ class Tasks:
 
     def _ended(self, task_id: str, command: Command) -> None:
         state: TaskState = "stopped" if command.stopped else "exited"
-        self._record(TaskEndEntry(task_id, state, command.exit_code, told=task_id in self._awaited_by_model))
+        self._record(TaskEndEntry(task_id, state, command.exit_code, told=command.awaited))
 
     def _record(self, entry: TaskStartEntry | TaskEndEntry) -> None:
         try:
