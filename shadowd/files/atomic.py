@@ -13,10 +13,8 @@ _CAN_BE_NAMELESS = hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")
 def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, sync: bool = True) -> None:
     """Creates or replaces one of our own files. With `sync` its content also survives a power cut."""
     with Draft(path) as draft:
-        draft.write(data)
         os.fchmod(draft.fd, mode)
-        if sync:
-            os.fsync(draft.fd)
+        draft.write(data, sync=sync)
         draft.replace()
 
 
@@ -47,11 +45,14 @@ class Draft:
 
     def __exit__(self, *_: object) -> None:
         os.close(self.fd)
-        self._drop_name()
+        if self._name is not None:
+            self._name.unlink(missing_ok=True)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes, *, sync: bool = True) -> None:
         with errors_name_path(self._path):
             write_at(self.fd, data, 0)
+            if sync:
+                os.fsync(self.fd)
 
     def copy_metadata(self, original: os.stat_result) -> None:
         """Takes on the owner, mode and extended attributes of `path`. PermissionError if not the owner."""
@@ -99,10 +100,6 @@ class Draft:
         else:  # Only with a `dir_fd` does Python call linkat, which can follow this symlink.
             os.link(f"/proc/self/fd/{self.fd}", name, src_dir_fd=self.fd)
         return name
-
-    def _drop_name(self) -> None:
-        if self._name is not None:
-            self._name.unlink(missing_ok=True)
 
 
 def _temporary_name(folder: Path) -> Path:

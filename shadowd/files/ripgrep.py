@@ -13,7 +13,7 @@ from shadowd.files.search import MAX_LINE_CHARS, Line, Query, bad_pattern, needs
 
 CHUNK_BYTES = 256 * 1024
 MAX_COMPLAINT_BYTES = 2000
-MAX_ARGUMENT_CHARS = 32 * 1024  # Of the file names in one run of ripgrep.
+FILES_PER_RUN = 400  # Even the longest names then fit on a command line.
 
 _COUNT = re.compile(rb"([^\0]*+)\0(\d+)\r?\n")
 _LINE = re.compile(rb"([^\0]*+)\0(\d+)([:-])([^\n]*+)\n")
@@ -56,7 +56,8 @@ class RipgrepSearch:
             *(f"--max-columns={4 * (MAX_LINE_CHARS + 2)}", "--max-columns-preview"),
             *(f"--before-context={self._query.before}", f"--after-context={self._query.after}", "--"),
         ]
-        for batch in _batches(paths):
+        for start in range(0, len(paths), FILES_PER_RUN):
+            batch = [f"./{path}" for path in paths[start : start + FILES_PER_RUN]]
             for found in self._run([*options, *batch], _LINE):
                 text = found[4].decode(errors="surrogateescape")
                 yield Line(os.fsdecode(found[1][2:]), int(found[2]), found[3] == b":", text)
@@ -100,15 +101,3 @@ def _failure(complaint: str) -> Failure:
     if "regex" in complaint:  # What follows a blank line is advice on flags, which a model cannot pass.
         return bad_pattern(complaint.removeprefix("rg: ").partition("\n\n")[0])
     return Failure(complaint)
-
-
-def _batches(paths: Sequence[str]) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for path in paths:
-        batch.append(f"./{path}")
-        size += len(path)
-        if size > MAX_ARGUMENT_CHARS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -35,9 +35,8 @@ def create(path: Path, data: bytes, umask: int) -> None:
                 folder.mkdir(0o700)  # The daemon's own umask is not the client's.
                 folder.chmod(folder.stat().st_mode & 0o7000 | 0o777 & ~umask)
         with Draft(path) as draft:
-            draft.write(data)
             os.fchmod(draft.fd, 0o666 & ~umask)
-            os.fsync(draft.fd)
+            draft.write(data)
             draft.create()
     except OSError as error:
         remove_empty(folders)
@@ -50,8 +49,6 @@ def replace(path: Path, old: bytes, new: bytes, via: Path | None = None) -> None
     try:
         with Draft(path) as draft:
             draft.write(new)
-            with errors_name_path(path):
-                os.fsync(draft.fd)
             with _unchanged(path, old) as status:
                 if status.st_nlink == 1:
                     draft.copy_metadata(status)

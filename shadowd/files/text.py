@@ -54,9 +54,7 @@ def decode(data: bytes) -> str:
 
 
 def plain_utf8(data: bytes) -> bytes:
-    """The text in UTF-8 with `\\n` line endings, as most files already are."""
-    if is_utf8(data) and b"\r" not in data and not data.startswith(codecs.BOM_UTF8):
-        return data
+    """The text in UTF-8 with `\\n` line endings."""
     return with_newlines(decode(data)).encode(errors="replace")
 
 
@@ -84,7 +82,8 @@ def detect(data: bytes) -> Encoding:
         return UTF8
     if (declared := _declared(data)) and _fits(data, declared):
         return Encoding(declared)
-    sample = _non_ascii_lines(data)
+    # In source code, the lines that tell encodings apart may be few and far from the start.
+    sample = b"\n".join(line for line in data.split(b"\n") if not line.isascii())[:GUESS_SAMPLE_BYTES]
     if _is_damaged_utf8(sample):
         return UTF8
     guess = _guess(sample)
@@ -118,16 +117,6 @@ def _declared(data: bytes) -> str | None:
     except LookupError:
         return None
     return codec if _DECLARABLE.fullmatch(codec) else None
-
-
-def _non_ascii_lines(data: bytes) -> bytes:
-    sample = bytearray()
-    for line in data.split(b"\n"):
-        if not line.isascii():
-            sample += line[:GUESS_SAMPLE_BYTES] + b"\n"
-            if len(sample) >= GUESS_SAMPLE_BYTES:
-                break
-    return bytes(sample)
 
 
 def _fits(data: bytes, codec: str) -> bool:

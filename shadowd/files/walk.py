@@ -15,7 +15,6 @@ MAX_DEPTH = 2048  # More than fits in a path.
 
 def walk(
     root: str | Path,
-    rg: object = None,
     skip_folders: Collection[str] = (),
     hidden_folders: bool = True,
     max_depth: int = MAX_DEPTH,

@@ -4,6 +4,7 @@
 puts it on disk unless the file has changed meanwhile, and the language server is asked what it broke.
 """
 
+from abc import abstractmethod
 from contextlib import suppress
 from typing import Annotated
 
@@ -18,6 +19,7 @@ from shadowd.tools.base import Preview, Result, ToolContext
 from shadowd.tools.file_work.changing import ChangedSinceSeen, Plan, Wanted, commit, is_quick, plan
 from shadowd.tools.file_work.target import Target
 from shadowd.tools.paths import target_for
+from shadowd.validation import OsText, Schema
 
 
 def _writable(text: str) -> str:
@@ -31,26 +33,36 @@ def _writable(text: str) -> str:
 NewText = Annotated[str, AfterValidator(_writable)]
 
 
-async def preview_change(file_path: str, wanted: Wanted, context: ToolContext, with_diff: bool) -> Preview:
-    target = target_for(file_path, context)
+class ChangeArguments(Schema):
+    """What the arguments of Write and Edit have in common."""
+
+    file_path: OsText
+
+    @property
+    @abstractmethod
+    def wanted(self) -> Wanted: ...
+
+
+async def preview_change(arguments: ChangeArguments, context: ToolContext, with_diff: bool) -> Preview:
+    target = target_for(arguments.file_path, context)
     if not with_diff:
         return Preview(target.path)
     try:
-        planned = await _plan(target, wanted, context, with_diff=True, keep=False)
+        planned = await _plan(target, arguments.wanted, context, with_diff=True, keep=False)
     except (Failure, OSError) as error:
         return Preview(target.path, error=explain(error))
     return Preview(target.path, diff=planned.diff)
 
 
-async def make_change(file_path: str, wanted: Wanted, context: ToolContext, *, retry: bool = True) -> Result:
-    target = target_for(file_path, context)
+async def make_change(arguments: ChangeArguments, context: ToolContext, *, retry: bool = True) -> Result:
+    target = target_for(arguments.file_path, context)
     name, observer = target.name, context.observer
     approved = context.approved or Preview(target.path)
     if approved.path != target.path:
         raise Failure(f"Nothing was written: {name} no longer leads to the approved file. Try again.")
     previewed = approved.diff is not None or approved.error is not None
     try:
-        planned = await _plan(target, wanted, context, with_diff=previewed, keep=True)
+        planned = await _plan(target, arguments.wanted, context, with_diff=previewed, keep=True)
         if planned.diff != approved.diff:
             raise Failure(f"Nothing was written: the change to {name} is no longer as approved. Try again.")
         view = FileView(path=str(target.path), version=planned.after, whole=planned.whole, wrote=True)
@@ -63,7 +75,7 @@ async def make_change(file_path: str, wanted: Wanted, context: ToolContext, *, r
     except FileChanged:
         if not retry:
             raise
-        return await make_change(file_path, wanted, context, retry=False)  # Now with the other change.
+        return await make_change(arguments, context, retry=False)  # Now with the other change.
     except ChangedSinceSeen as failure:
         return Result(str(failure), is_error=True, seen=(failure.view,) if failure.view else ())
     except OSError as error:

@@ -5,10 +5,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from shadowd.tools.base import Preview, Result, Tool, ToolContext
-from shadowd.tools.change import NewText, make_change, preview_change
+from shadowd.tools.base import Tool
+from shadowd.tools.change import ChangeArguments, NewText, make_change, preview_change
 from shadowd.tools.file_work.replacing import Replacement
-from shadowd.validation import OsText, Schema
+from shadowd.validation import Schema
 
 
 class OneEdit(Schema):
@@ -19,10 +19,9 @@ class OneEdit(Schema):
     replace_all: bool | None = None
 
 
-class Arguments(Schema):
+class Arguments(ChangeArguments):
     """What a model passes to Edit."""
 
-    file_path: OsText
     old_string: str | None = None
     new_string: NewText | None = None
     replace_all: bool | None = None
@@ -40,17 +39,9 @@ class Arguments(Schema):
         return self
 
     @property
-    def replacements(self) -> tuple[Replacement, ...]:
+    def wanted(self) -> tuple[Replacement, ...]:
         edits: Sequence[OneEdit | Arguments] = self.edits or (self,)
         return tuple(Replacement(e.old_string or "", e.new_string or "", bool(e.replace_all)) for e in edits)
-
-
-async def run(arguments: Arguments, context: ToolContext) -> Result:
-    return await make_change(arguments.file_path, arguments.replacements, context)
-
-
-async def preview(arguments: Arguments, context: ToolContext, with_diff: bool) -> Preview:
-    return await preview_change(arguments.file_path, arguments.replacements, context, with_diff)
 
 
 TOOL = Tool(
@@ -62,6 +53,6 @@ TOOL = Tool(
     ),
     arguments=Arguments,
     effect="edit",
-    run=run,
-    preview=preview,
+    run=make_change,
+    preview=preview_change,
 )

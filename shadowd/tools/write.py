@@ -2,15 +2,13 @@
 
 from pydantic import field_validator
 
-from shadowd.tools.base import Preview, Result, Tool, ToolContext
-from shadowd.tools.change import NewText, make_change, preview_change
-from shadowd.validation import OsText, Schema
+from shadowd.tools.base import Tool
+from shadowd.tools.change import ChangeArguments, NewText, make_change, preview_change
 
 
-class Arguments(Schema):
+class Arguments(ChangeArguments):
     """What a model passes to Write."""
 
-    file_path: OsText
     content: NewText
 
     @field_validator("file_path")
@@ -20,13 +18,9 @@ class Arguments(Schema):
             raise ValueError("must name a file, not a folder")
         return file_path
 
-
-async def run(arguments: Arguments, context: ToolContext) -> Result:
-    return await make_change(arguments.file_path, arguments.content, context)
-
-
-async def preview(arguments: Arguments, context: ToolContext, with_diff: bool) -> Preview:
-    return await preview_change(arguments.file_path, arguments.content, context, with_diff)
+    @property
+    def wanted(self) -> str:
+        return self.content
 
 
 TOOL = Tool(
@@ -37,6 +31,6 @@ TOOL = Tool(
     ),
     arguments=Arguments,
     effect="edit",
-    run=run,
-    preview=preview,
+    run=make_change,
+    preview=preview_change,
 )

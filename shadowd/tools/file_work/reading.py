@@ -9,19 +9,12 @@ from itertools import islice
 from typing import BinaryIO
 
 from shadowd.errors import Failure
+from shadowd.files.document import Document
 from shadowd.files.images import check_image_size, image_type, inspect_image
 from shadowd.files.lines import LineIndex
 from shadowd.files.reader import no_such_file, open_regular, read_up_to
 from shadowd.files.stamp import Stamp
-from shadowd.files.text import (
-    BINARY_PROBE_BYTES,
-    Encoding,
-    detect,
-    is_binary,
-    printable,
-    split_lines,
-    with_newlines,
-)
+from shadowd.files.text import BINARY_PROBE_BYTES, Encoding, is_binary, split_lines
 from shadowd.jsonbytes import Json
 from shadowd.store.entries import FileView
 from shadowd.tools.file_work.target import MAX_LINE_CHARS, Target, numbered, without_ending
@@ -68,11 +61,10 @@ def read(target: Target, first: int, limit: int) -> Reading:
             )
     with suppress(OSError):  # On a full disk, reading is worth more than a later diff.
         target.contents.keep(data)
-    encoding = detect(data)
-    every_line = split_lines(target.shown(with_newlines(printable(encoding.decode(data)))))
-    return _page(
-        target, version_of(data), every_line[first - 1 : first - 1 + limit], first, len(every_line), encoding
-    )
+    document = Document(data)
+    every_line = split_lines(target.shown(document.text))
+    lines_wanted = every_line[first - 1 : first - 1 + limit]
+    return _page(target, version_of(data), lines_wanted, first, len(every_line), document.encoding)
 
 
 def _index(file: BinaryIO, status: os.stat_result) -> LineIndex:
