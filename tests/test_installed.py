@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import Shadow
-from tests.support.components import COMPONENTS
+from tests.support.components import component
 from tests.support.model_replies import call
 from tests.support.projects import commit
 
@@ -20,39 +20,48 @@ RIGHT, WRONG = (
 )
 CLICKS_TESTS = f"PYTHONPATH=src {shlex.quote(sys.executable)} -B -m pytest -q tests/test_types.py -k range"
 
-pytestmark = pytest.mark.timeout(900)  # The first install fetches every dependency.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]  # An install fetches every dependency.
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory) -> Path:
-    """A git repository of the working tree, so that uncommitted changes are tested too."""
+    """A copy of the working tree, so that uncommitted changes are tested too."""
     folder = tmp_path_factory.mktemp("source")
     for name in "shadowd", "shadow_client", "LICENSES":
         shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    commit(
-        folder, "Snapshot", {name: (CHECKOUT / name).read_bytes() for name in ("pyproject.toml", "README.md")}
-    )
+    for name in "pyproject.toml", "README.md":
+        shutil.copy(CHECKOUT / name, folder)
     return folder
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("environment")
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    yield folder / "bin"
+def wheel(source, tmp_path_factory) -> Path:
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, source], check=True)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(params=["oldest", "newest", "git"])
+def installed(request, source, tmp_path):
+    """The `shadow` of a wheel under one of conda-forge's Pythons, or of a git URL under this Python."""
+    if request.param == "git":
+        commit(source, "Snapshot", {})
+        python, package = sys.executable, f"git+{source.as_uri()}"
+    else:
+        python, package = component(f"pythons/{request.param}/bin/python"), request.getfixturevalue("wheel")
+    folder = tmp_path / "environment"
+    subprocess.run([python, "-m", "venv", folder], check=True)
+    subprocess.run([folder / "bin/pip", "--quiet", "install", "--no-compile", package], check=True)
+    yield folder / "bin/shadow"
     shutil.rmtree(folder)  # Hundreds of megabytes.
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_it_repairs_a_bug_in_click(origin, source, programs, model, profile, tmp_path):
-    pip = programs / "pip", "--quiet"
-    if origin == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source], check=True)
-    subprocess.run([*pip, "uninstall", "--yes", "shadow-agent"], check=True)
-    package = next(tmp_path.glob("*.whl")) if origin == "wheel" else f"git+{source.as_uri()}"
-    subprocess.run([*pip, "install", "--no-compile", package], check=True)
+@pytest.fixture
+def click(tmp_path) -> Path:
+    return shutil.copytree(component("sample-projects/click"), tmp_path / "click")
 
-    click = shutil.copytree(COMPONENTS / "sample-projects/click", tmp_path / "click")
+
+def test_it_repairs_a_bug_in_click(click, installed, model, profile):
     types = click / "src/click/types.py"
     original = types.read_text()
     types.write_text(original.replace(RIGHT, WRONG))
@@ -69,7 +78,7 @@ def test_it_repairs_a_bug_in_click(origin, source, programs, model, profile, tmp
         call("Bash", command=CLICKS_TESTS),
         "Fixed.",
     )
-    shadow = Shadow(profile, click, programs / "shadow")
+    shadow = Shadow(profile, click, installed)
     try:
         result = shadow.json(
             "run", "--model", "fake", "--base-url", model.url, "--yes", "fix the failing test"
