@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, TaskGroup
@@ -24,8 +24,6 @@ from shadowd.server.link import MAX_BACKLOG_BYTES, Link
 from shadowd.service import Client
 from shadowd.store.log import LOG_NAME
 from shadowd.validation import Schema, parse
-
-P = TypeVar("P", bound=Schema)
 
 MAX_SLOW_REQUESTS = 1024  # More are refused.
 MAX_QUICK_REQUESTS = 1024  # More are not read yet.
@@ -55,15 +53,18 @@ class Request:
         return self.connection.daemon.chats.using(self.folder(params))
 
 
-@dataclass(frozen=True)
-class Method(Generic[P]):
-    """A row of the method table."""
+class Method:
+    """A row of the method table. Its handler's annotations give the types of its parameters and result.
 
-    params: type[P]
-    result: type[Schema]
-    handle: Callable[[P, Request], Awaitable[Schema]]
-    slow: bool = False  # Its chat's later requests do not wait for it, and neither does a shutdown.
-    failed: Code = "failed"  # The code for an error that has no more exact one.
+    A `slow` one holds up neither its chat's later requests nor a shutdown. `failed` is the code for an error
+    that has no more exact one.
+    """
+
+    def __init__(
+        self, handle: Callable[[Any, Request], Awaitable[Schema]], slow: bool = False, failed: Code = "failed"
+    ) -> None:
+        self.handle, self.slow, self.failed = handle, slow, failed
+        self.params, self.result = handle.__annotations__["params"], handle.__annotations__["return"]
 
 
 class Connection:
@@ -75,7 +76,7 @@ class Connection:
     _work: TaskGroup  # Jobs and slow requests, which end with the connection.
     _quick: TaskGroup  # All other requests, which are seen through.
 
-    def __init__(self, daemon: Daemon, methods: Mapping[str, Method[Any]], output: ByteSendStream) -> None:
+    def __init__(self, daemon: Daemon, methods: Mapping[str, Method], output: ByteSendStream) -> None:
         self.daemon, self.methods = daemon, methods
         self._reading = anyio.CancelScope()
         self.link = Link(output, self.hang_up)
@@ -161,12 +162,12 @@ class Connection:
             self._refuse(request.id, Failure(f"{MAX_SLOW_REQUESTS} requests are in progress.", "busy"))
         await anyio.sleep(0)  # A request that waits for nothing is answered before the next is looked at.
 
-    async def _answer_quick(self, method: Method[Any], request: Request) -> None:
+    async def _answer_quick(self, method: Method, request: Request) -> None:
         async with self._lanes.in_order(request.params.get("session")):
             await self._answer(method, request)
         self._quick_places.release()
 
-    async def _answer_slow(self, method: Method[Any], request: Request) -> None:
+    async def _answer_slow(self, method: Method, request: Request) -> None:
         try:
             async with self._lanes.in_order(request.params.get("session")):
                 pass
@@ -177,7 +178,7 @@ class Connection:
         finally:
             self._slow_requests -= 1
 
-    async def _answer(self, method: Method[Any], request: Request) -> None:
+    async def _answer(self, method: Method, request: Request) -> None:
         try:
             result = await method.handle(parse(method.params, request.params), request)
             self.link.send({"id": request.id, "result": result.model_dump()})

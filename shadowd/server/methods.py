@@ -14,7 +14,7 @@ from shadowd.permissions.trust import TRUST
 from shadowd.project.understand import UNDERSTAND
 from shadowd.project.why import WHY
 from shadowd.protocol import methods as m
-from shadowd.protocol.base import Empty, Session
+from shadowd.protocol.base import Empty
 from shadowd.server import sessions, undo
 from shadowd.server.connection import Method, Request
 from shadowd.service import Caller, Service
@@ -99,7 +99,7 @@ async def text_decode(params: m.EncodedText, request: Request) -> m.DecodedText:
     return m.DecodedText(text=await request.connection.daemon.runtime.workers.run(decode, params.data))
 
 
-def _serving(service: Service[Any, Any]) -> Method[m.InFolder]:
+def _serving(service: Service[Any, Any]) -> Method:
     async def handle(params: m.InFolder, request: Request) -> m.ServiceResult:
         connection = request.connection
 
@@ -112,31 +112,29 @@ def _serving(service: Service[Any, Any]) -> Method[m.InFolder]:
         data = result.model_dump(exclude_none=True, by_alias=True)
         return m.ServiceResult.model_construct(data=data, text=service.render(result), ok=service.ok(result))
 
-    return Method(m.InFolder, m.ServiceResult, handle, slow=True)
+    return Method(handle, slow=True)
 
 
-METHODS: dict[str, Method[Any]] = {
-    "initialize": Method(m.Initialize, m.Initialized, initialize),
-    "shutdown": Method(Empty, Empty, shutdown),
-    "turn.start": Method(m.TurnStart, m.TurnStarted, sessions.turn_start),
-    "turn.steer": Method(m.TurnSteer, Empty, sessions.turn_steer),
-    "turn.stop": Method(Session, Empty, sessions.turn_stop),
-    "session.info": Method(Session, m.SessionInfo, sessions.info),
-    "session.compact": Method(
-        m.SessionCompact, m.Compacted, sessions.compact_now, slow=True, failed="compaction_failed"
-    ),
-    "session.list": Method(m.SessionList, m.Sessions, sessions.list_all),
-    "session.history": Method(m.SessionHistory, m.History, sessions.history),
+METHODS: dict[str, Method] = {
+    "initialize": Method(initialize),
+    "shutdown": Method(shutdown),
+    "turn.start": Method(sessions.turn_start),
+    "turn.steer": Method(sessions.turn_steer),
+    "turn.stop": Method(sessions.turn_stop),
+    "session.info": Method(sessions.info),
+    "session.compact": Method(sessions.compact_now, slow=True, failed="compaction_failed"),
+    "session.list": Method(sessions.list_all),
+    "session.history": Method(sessions.history),
     **undo.METHODS,
-    "session.delete": Method(Session, Empty, sessions.delete),
-    "session.watch": Method(Session, m.Watching, sessions.watch),
-    "session.unwatch": Method(Session, Empty, sessions.unwatch),
-    "task.list": Method(Session, m.Tasks, sessions.task_list),
-    "task.stop": Method(m.TaskStop, m.TaskStopped, sessions.task_stop, slow=True),
-    "daemon.status": Method(Empty, m.DaemonStatus, daemon_status),
-    "daemon.stop": Method(Empty, Empty, daemon_stop),
-    "tools.list": Method(Empty, m.ToolList, tools_list),
-    "service.list": Method(Empty, m.ServiceList, service_list),
-    "text.decode": Method(m.EncodedText, m.DecodedText, text_decode, slow=True),
+    "session.delete": Method(sessions.delete),
+    "session.watch": Method(sessions.watch),
+    "session.unwatch": Method(sessions.unwatch),
+    "task.list": Method(sessions.task_list),
+    "task.stop": Method(sessions.task_stop, slow=True),
+    "daemon.status": Method(daemon_status),
+    "daemon.stop": Method(daemon_stop),
+    "tools.list": Method(tools_list),
+    "service.list": Method(service_list),
+    "text.decode": Method(text_decode, slow=True),
     **{service.method: _serving(service) for service in SERVICES},
 }

@@ -1,6 +1,5 @@
 """The methods that show and take back a chat's changes."""
 
-from typing import Any
 
 from shadowd.protocol.base import Session
 from shadowd.protocol.undo import Diff, SessionDiff, Undone
@@ -24,7 +23,7 @@ async def undo(params: Session, request: Request) -> Undone:
             return undone
 
 
-METHODS: dict[str, Method[Any]] = {
-    "session.diff": Method(SessionDiff, Diff, diff, slow=True),
-    "session.undo": Method(Session, Undone, undo),
+METHODS: dict[str, Method] = {
+    "session.diff": Method(diff, slow=True),
+    "session.undo": Method(undo),
 }

@@ -10,6 +10,7 @@ import anyio
 
 from shadowd.errors import Failure, explain
 from shadowd.files.project import project_root
+from shadowd.files.reader import open_regular
 from shadowd.files.secret import is_secret
 from shadowd.files.text import decode, is_binary, with_newlines
 from shadowd.project.notes import trusted_notes
@@ -72,7 +73,7 @@ def _instruction_files(root: Path, cwd: Path) -> Iterator[str]:
 def _instructions_in(path: Path) -> str:
     unreadable = f"{path} holds instructions, but could not be read. Tell the user why:"
     try:
-        with open(path, "rb") as file:
+        with open_regular(path.resolve()) as file:
             data, more = file.read(MAX_INSTRUCTION_BYTES), file.read(1)
     except OSError as error:
         return f"{unreadable} {error.strerror}."
