@@ -24,8 +24,8 @@ with atheris.instrument_imports(include=["shadowd"]):
     from shadowd.jsonbytes import encode
     from shadowd.lsp.frames import FrameParser, frame
     from shadowd.model.blocks import text_block, with_usable_ids
-    from shadowd.model.client import Listener, _take
     from shadowd.model.formats.messages import Messages, MessagesParser
+    from shadowd.model.model import Listener, _take
     from shadowd.model.prompt import Message
     from shadowd.model.sse import SseParser
     from shadowd.protocol.methods import TurnStart
@@ -155,7 +155,7 @@ def stream(chance):
         _take(parsed(chance, SseParser, spliced(chance, b"".join(events))), MessagesParser(), listener)
         reply = listener.attempt.reply()
     except (ValueError, Failure):
-        blocks = listener.attempt.finished_blocks()
+        blocks = listener.attempt.partial().blocks if listener.attempt.started else []
     else:
         blocks = with_usable_ids(reply.blocks, ())
         assert 0 <= 100 * (reply.context_tokens or 0) / 1000 < float("inf")

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from shadowd.chat.context.sanitize import surplus_images
 from shadowd.chat.run import AgentRun
 from shadowd.jsonbytes import Json
-from shadowd.model.client import Listener
 from shadowd.model.failures import ModelError
+from shadowd.model.model import Listener
 from shadowd.model.reply import Reply
 from shadowd.protocol.events import ModelEvent, Retry
 from shadowd.store.entries import DropThinkingEntry

@@ -6,9 +6,8 @@ import anyio
 import httpx
 
 from shadowd.doctor.report import Check, CheckupRequest
-from shadowd.model.client import Listener
 from shadowd.model.failures import ModelError
-from shadowd.model.model import Model
+from shadowd.model.model import Listener, Model
 from shadowd.model.prompt import Message, Prompt
 from shadowd.protocol.model import Endpoint
 from shadowd.service import Caller
@@ -39,7 +38,8 @@ async def check_model(request: CheckupRequest, caller: Caller) -> AsyncIterator[
 
 
 async def _call(name: str, endpoint: Endpoint, caller: Caller) -> Check:
-    async with Model(name, endpoint, {"max_tokens": 16}, caller.client.env, retry_max=0) as model:
+    model = Model(name, endpoint, {"max_tokens": 16}, caller.client.env, retry_max=0, reached=set())
+    async with model:
         start = anyio.current_time()
         try:
             with anyio.fail_after(DEADLINE_SECONDS):

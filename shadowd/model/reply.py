@@ -1,5 +1,6 @@
 """Builds the model's message from its stream of events. No I/O."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shadowd.jsonbytes import Json, decode_object, map_strings, well_formed
@@ -124,17 +125,11 @@ class Assembler:
 
     def partial(self) -> Reply | None:
         """The blocks that were complete when the call was stopped. None if the reply had not begun."""
-        return Reply(self.finished_blocks(), maker=self._maker) if self.started else None
-
-    def finished_blocks(self) -> list[Json]:
-        """What can be kept of a stream that was stopped."""
         kept = []
         for _, block in sorted(self._blocks.items()):
-            try:
+            with suppress(ValueError):
                 kept += [block.build()] if block.finished else []
-            except ValueError:
-                continue
-        return self.redactor.json(_sendable(kept))
+        return Reply(self.redactor.json(_sendable(kept)), maker=self._maker) if self.started else None
 
     def _salvage(self, last: _Block) -> list[_Block]:
         """What to keep of the block that the model was writing when it was cut short."""

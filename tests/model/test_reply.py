@@ -83,7 +83,7 @@ def test_thinking_that_was_cut_before_its_signature_is_dropped():
 
 def test_a_stopped_stream_keeps_only_finished_blocks():
     assembler = assemble(start(0, TEXT), delta(0, "text_delta", text="hi"), stop(0), start(1, CALL))
-    assert assembler.finished_blocks() == [{"type": "text", "text": "hi"}]
+    assert assembler.partial().blocks == [{"type": "text", "text": "hi"}]
 
 
 def test_repeated_and_malformed_ids_are_repaired():
