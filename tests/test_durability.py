@@ -1,5 +1,6 @@
 """What a power cut would leave, judged from the system calls of a real daemon and its workers."""
 
+import hashlib
 import re
 import subprocess
 from dataclasses import dataclass
@@ -70,6 +71,12 @@ def synced(calls):
     return {each.file for each in calls if each.name in SYNCS}
 
 
+def has_copy(calls, data):
+    """Whether the kept copy of this content, which is named for its hash, and its folder were synced."""
+    copies = [file for file in synced(calls) if hashlib.sha256(data).hexdigest() in file]
+    return any(copy.rpartition("/")[0] in synced(calls) for copy in copies)
+
+
 def before(calls, matches):
     """The calls before each one that matches."""
     return [calls[:position] for position, each in enumerate(calls) if matches(each)]
@@ -92,9 +99,9 @@ def test_a_message_is_on_disk_before_the_host_hears_of_it(traced_turn, chat_fold
 
 
 @pytest.mark.parametrize("padding", [0, 1 << 20], ids=["small", "in a worker"])
-def test_both_versions_are_on_disk_before_an_edit_replaces_a_file(traced_turn, project, profile, padding):
+def test_both_versions_are_on_disk_before_an_edit_replaces_a_file(traced_turn, project, padding):
     path = project / "a.txt"
-    path.write_text("old text\n" + "\n" * padding)
+    path.write_bytes(old := b"old text\n" + b"\n" * padding)
     calls = traced_turn(
         call("Read", file_path="a.txt", limit=1),
         call("Edit", file_path="a.txt", old_string="old", new_string="new"),
@@ -102,8 +109,7 @@ def test_both_versions_are_on_disk_before_an_edit_replaces_a_file(traced_turn, p
     )
     earlier = before_change_of(calls, path)
     assert on_disk(earlier, '"new text', project)
-    (copy,) = on_disk(earlier, '"old text', profile)
-    assert copy.rpartition("/")[0] in synced(earlier)
+    assert has_copy(earlier, old)
 
 
 def test_a_new_file_is_on_disk_before_it_has_its_name(traced_turn, project):
@@ -111,7 +117,7 @@ def test_a_new_file_is_on_disk_before_it_has_its_name(traced_turn, project):
     assert on_disk(before_change_of(calls, project / "a.txt"), '"new text', project)
 
 
-def test_a_file_with_two_names_is_rewritten_after_its_copy_is_on_disk(traced_turn, project, profile):
+def test_a_file_with_two_names_is_rewritten_after_its_copy_is_on_disk(traced_turn, project):
     path = project / "a.txt"
     path.write_text("old text\n")
     (project / "b.txt").hardlink_to(path)
@@ -120,6 +126,6 @@ def test_a_file_with_two_names_is_rewritten_after_its_copy_is_on_disk(traced_tur
         call("Edit", file_path="a.txt", old_string="old", new_string="new"),
         "Done.",
     )
-    assert on_disk(before_change_of(calls, path), '"old text', profile)
+    assert has_copy(before_change_of(calls, path), b"old text\n")
     (at_the_end,) = before(calls, lambda each: r"\"turn.end\"" in each.text)
     assert str(path) in on_disk(at_the_end, '"new text', project)

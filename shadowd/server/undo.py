@@ -1,6 +1,5 @@
 """The methods that show and take back a chat's changes."""
 
-
 from shadowd.protocol.base import Session
 from shadowd.protocol.undo import Diff, SessionDiff, Undone
 from shadowd.server.connection import Method, Request

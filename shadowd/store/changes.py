@@ -10,6 +10,8 @@ from shadowd.store.entries import ChangeEndEntry, ChangeEntry, Entry, TurnEntry,
 
 @dataclass(frozen=True)
 class Change:
+    """One write of a file, as the versions of its content."""
+
     path: str
     before: str | None  # None if there was no such file.
     after: str
@@ -20,6 +22,8 @@ class Change:
 
 @dataclass
 class TurnEdits:
+    """The writes of one turn."""
+
     turn: str
     changes: list[Change] = field(default_factory=list)
     undone: bool = False
@@ -27,6 +31,8 @@ class TurnEdits:
 
 @dataclass
 class Edits:
+    """The writes of a whole chat."""
+
     turns: list[TurnEdits] = field(default_factory=list)  # Only those that set out to change something.
     restored: dict[str, str | None] = field(default_factory=dict)  # The version that an undo left, by path.
     _turn: str = ""

@@ -7,18 +7,24 @@ the user's file, which still holds it.
 import hashlib
 import os
 import re
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from shadowd.config.folders import make_private
 from shadowd.errors import Failure
-from shadowd.files.atomic import sync_path, write_atomic, write_new
-from shadowd.files.text import decode
+from shadowd.files.atomic import sync_path, write_atomic
+from shadowd.files.diffs import LineDiff
+from shadowd.files.reader import open_regular, read_text
+from shadowd.files.stamp import Stamp
+from shadowd.files.text import decode, with_newlines
 from shadowd.redaction import REDACTED, Redactor
 
 MAX_HASHED_BYTES = 128 << 20  # Also the largest file that can be changed.
+MAX_COMPARED_BYTES = 32 << 20
 
 _SECRET_CODECS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 _MARKER = re.compile(rb"\0secret:(utf-[-\w]+):(\d+):(\d+):([0-9a-f]{64})\0")
@@ -28,13 +34,28 @@ def version_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def stamp_of(status: os.stat_result) -> str:
-    """Stands for the version of a file that is too large to hash."""
-    return f"stat-{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+def current_version(path: Path) -> str | None:
+    """None if nothing is there. Costs one `stat` for a file that has not changed since the last call."""
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    stamp = Stamp.of(status)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_HASHED_BYTES:
+        return str(stamp)
+    return _hash(path, stamp) if stamp.settled else _hash.__wrapped__(path, stamp)
+
+
+@lru_cache(4096)
+def _hash(path: Path, stamp: Stamp) -> str:
+    with open_regular(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
 class Contents:
+    """One chat's kept versions."""
+
     chat_folder: Path
     redactor: Redactor = field(default_factory=Redactor)
 
@@ -47,12 +68,8 @@ class Contents:
         for codec, secret in self._secrets_in(data):
             marker = f"\0secret:{codec}:{secret[0]}:{len(secret)}:{version_of(secret)}\0"
             data = data.replace(secret, marker.encode())
-        path = make_private(self.folder) / version
-        try:
-            write_new(path, data)  # Nothing refers to it until this returns, so a crash does no harm.
-        except FileExistsError:
-            if self._stored(version) != data:
-                write_atomic(path, data, sync=False)
+        if self._stored(version) != data:
+            write_atomic(make_private(self.folder) / version, data, sync=False)
         return version
 
     def sync(self, version: str) -> None:
@@ -85,6 +102,16 @@ class Contents:
         if data is None:
             return None
         return self.redactor.text(decode(_MARKER.sub(lambda m: REDACTED.encode(m[1].decode()), data)))
+
+    def line_counts(self, versions: dict[str, str]) -> dict[str, str]:
+        """Lines added and removed since each path's version, for those that can be compared."""
+        counts = {}
+        for path, version in versions.items():
+            with suppress(Failure, OSError):
+                now = self.redactor.text(read_text(Path(path), MAX_COMPARED_BYTES))
+                if (then := self.text(version)) is not None:
+                    counts[path] = LineDiff(with_newlines(then), now).counts
+        return counts
 
     def _stored(self, version: str) -> bytes | None:
         with suppress(FileNotFoundError):

@@ -7,10 +7,9 @@ from pathlib import Path
 from shadowd.errors import Failure
 from shadowd.files import swap
 from shadowd.files.diffs import LineDiff
-from shadowd.files.regular import require_writable
+from shadowd.files.reader import require_writable
 from shadowd.store.changes import Change, TurnEdits
-from shadowd.undo.contents import Contents, version_of
-from shadowd.undo.current import current_version
+from shadowd.undo.contents import Contents, current_version, version_of
 
 MAX_DIFF_CHARS = 1 << 20
 

@@ -11,9 +11,7 @@ from shadowd.runtime import Runtime
 from shadowd.store.changes import Edits
 from shadowd.store.transcript import Transcript
 from shadowd.store.versions import DELETED, SeenFile, Versions
-from shadowd.undo.compare import line_counts
-from shadowd.undo.contents import Contents
-from shadowd.undo.current import current_version
+from shadowd.undo.contents import Contents, current_version
 
 WORTH_TELLING_MINUTES = 30
 COUNTING_TIMEOUT_SECONDS = 5.0
@@ -46,7 +44,7 @@ async def changed_files(
     if seen := {path: files[path].version for path, now in unreported.items() if now != DELETED}:
         with suppress(Failure):  # The turn does not wait long, or fail, for the sake of two numbers.
             contents = Contents(folder, redactor)
-            counts = await runtime.workers.run(line_counts, contents, seen, timeout=COUNTING_TIMEOUT_SECONDS)
+            counts = await runtime.workers.run(contents.line_counts, seen, timeout=COUNTING_TIMEOUT_SECONDS)
     lines = []
     for path, now in unreported.items():
         if now == files[path].version:
