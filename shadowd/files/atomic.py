@@ -18,19 +18,6 @@ def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, sync: bool = Tru
         draft.replace()
 
 
-def write_new(path: Path, data: bytes) -> None:
-    """Quicker than `write_atomic`, but a crash can leave a part. Raises FileExistsError."""
-    fd = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
-    try:
-        with errors_name_path(path):
-            write_at(fd, data, 0)
-    except OSError:
-        path.unlink()
-        raise
-    finally:
-        os.close(fd)
-
-
 class Draft:
     """The next content of `path`. On Linux it has no name while it is written, so a crash leaves nothing."""
 
