@@ -69,6 +69,10 @@ class Toolbox:
     # Runs a branch from a context, for a call's id and its task. None inside a branch.
     run_branch: Callable[[AgentRun, Transcript, str, str], Awaitable[Result]] | None = None
 
+    @property
+    def in_branch(self) -> bool:
+        return self.run_branch is None
+
 
 class Calls:
     """The calls of one step. `before` is the context that a branch among them starts from."""
@@ -122,7 +126,7 @@ class Calls:
                 result = STEERED
             elif isinstance(tool, HostTool):
                 result = await self._call_host(call)
-            elif not self._toolbox.run_branch and (tool.effect == "edit" or tool.name == "Branch"):
+            elif self._toolbox.in_branch and (tool.effect == "edit" or tool.name == "Branch"):
                 result = NOT_IN_A_BRANCH
             else:
                 await self._run_built_in(tool, call, context)
@@ -145,8 +149,8 @@ class Calls:
         return Result(answer.content, bool(answer.is_error))
 
     async def _run_built_in(self, tool: Tool[Any], call: Call, context: ToolContext) -> None:
-        preview, fault = await self._preview(tool, call, context)
-        error = preview.error if preview else fault
+        preview, preview_failure = await self._preview(tool, call, context)
+        error = preview.error if preview else preview_failure
         action = Action(
             tool.name, call["input"], tool.effect, preview.path if preview else None, fails=bool(error)
         )
@@ -160,15 +164,15 @@ class Calls:
             self._finish(call, STEERED)
             return
         if verdict.input is not None and verdict.input != call["input"]:
-            call, preview, fault = call | {"input": verdict.input}, None, None
+            call, preview, preview_failure = call | {"input": verdict.input}, None, None
 
         start = ToolStart(step=self._run.step, call=call, native=True, effect=tool.effect)
         _add_preview(start, preview)
         self._run.events.notify("tool.start", start)
         started, result = time.monotonic(), STOPPED
         try:
-            if fault:
-                raise Failure(fault)
+            if preview_failure:
+                raise Failure(preview_failure)
             result = await tool.run(_arguments(tool, call), replace(context, approved=preview))
         except Exception as failure:
             result = _failed(failure)
@@ -204,7 +208,7 @@ class Calls:
             check["error"] = error
         if question:
             check["question"] = question
-        return await self._run.events.ask("tool.check", check, Decision, "The call did not run, as the")
+        return await self._run.events.ask("tool.check", check, Decision)
 
     async def _tell_end(self, call: Call, result: Result, duration_ms: int) -> None:
         meta = result.meta.copy()

@@ -84,9 +84,9 @@ class Events:
     async def request(self, method: str, params: InChat) -> object:
         return await self.audience.request(method, self.tags | params)
 
-    async def ask(self, method: str, params: InChat, answer: type[A], preface: str = "The") -> A:
+    async def ask(self, method: str, params: InChat, answer: type[A]) -> A:
         reply = await self.request(method, params)
         try:
             return parse(answer, reply)
         except Failure as error:
-            raise Failure(f"{preface} host's reply to {method} is not valid: {error}") from None
+            raise Failure(f"The call failed, as the host's reply to {method} is not valid: {error}") from None

@@ -1,7 +1,8 @@
 """The loop: ask the model, run the calls that it asks for, log their results, and ask again.
 
-A turn and a branch both run on it. Each thing is logged before the host hears of it, and a stop only cuts
-waits short, so the log is fit to be sent at whatever point the loop ends.
+A turn and a branch both run on it. A message or a steer is on disk before the host hears of it. Results are
+announced one by one, and logged together at the end of their step. A stop only cuts waits short, so the log
+is fit to be sent at whatever point the loop ends.
 """
 
 from dataclasses import dataclass, replace

@@ -60,7 +60,7 @@ class ContextWindow:
                 return
         if pending:
             await self.run.deliver(pending, entry, *fade)
-        else:  # Nobody is told that it is safe, so the next model call need not wait for the disk.
+        else:  # No steer is acknowledged here, so the next model call need not wait for the disk.
             self.run.log.commit_soon(entry, *fade)
 
     async def make_room(self) -> bool:
