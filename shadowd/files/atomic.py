@@ -63,12 +63,12 @@ class Draft:
                     raise
                 self.replace()
 
-    def replace(self, via: Path | None = None) -> None:
-        """Becomes `path`. A rename needs a name for an instant, which is in the folder `via` if it can be."""
+    def replace(self, temp_folder: Path | None = None) -> None:
+        """Becomes `path`. A rename needs a name for an instant, which is in `temp_folder` if it can be."""
         with errors_name_path(self._path):
-            if via is not None and self._name is None:
+            if temp_folder is not None and self._name is None:
                 with suppress(OSError):  # Another file system.
-                    self._name = self._link(_temporary_name(via))
+                    self._name = self._link(_temporary_name(temp_folder))
             if self._name is None:
                 self._name = self._link(_temporary_name(self._path.parent))
             os.replace(self._name, self._path)

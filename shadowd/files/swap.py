@@ -43,7 +43,7 @@ def create(path: Path, data: bytes, umask: int) -> None:
         raise FileChanged.at(path) if isinstance(error, FileExistsError) else error from None
 
 
-def replace(path: Path, old: bytes, new: bytes, via: Path | None = None) -> None:
+def replace(path: Path, old: bytes, new: bytes, temp_folder: Path | None = None) -> None:
     """The caller has a synced copy of `old`, since some files can only be rewritten in place."""
     require_writable(path)
     try:
@@ -52,7 +52,7 @@ def replace(path: Path, old: bytes, new: bytes, via: Path | None = None) -> None
             with _unchanged(path, old) as status:
                 if status.st_nlink == 1:
                     draft.copy_metadata(status)
-                    draft.replace(via)
+                    draft.replace(temp_folder)
                     return
     except OSError as error:
         # Another's file or folder, an owner unknown in this container, or a file that is a mount point.

@@ -68,7 +68,7 @@ async def make_change(arguments: ChangeArguments, context: ToolContext, *, retry
         view = FileView(path=str(target.path), version=planned.after, whole=planned.whole, wrote=True)
         if planned.after == planned.before:
             return Result(planned.report, seen=(view,))
-        before = await observer.before_edit(target.path) if observer else None
+        baseline = await observer.before_edit(target.path) if observer else None
         await anyio.lowlevel.checkpoint_if_cancelled()
         with anyio.CancelScope(shield=True):
             await _write(target, planned, context)
@@ -82,7 +82,7 @@ async def make_change(arguments: ChangeArguments, context: ToolContext, *, retry
         raise Failure(f"{name} was not changed. {explain(error)}. Fix that, or tell the user.") from None
     remarks = ""
     with suppress(anyio.get_cancelled_exc_class()):  # A stop gives up the check, but not news of the write.
-        remarks = await observer.after_edit(target.path, before) if observer else ""
+        remarks = await observer.after_edit(target.path, baseline) if observer else ""
     return Result(f"{planned.report}\n\n{remarks.strip()}" if remarks else planned.report, seen=(view,))
 
 

@@ -81,9 +81,11 @@ def plan(target: Target, wanted: Wanted, with_diff: bool, keep: bool) -> Plan:
         if with_diff
         else None
     )
-    name = target.contents.keep if keep else version_of
+    if keep:  # These copies are what `commit` writes, and what undo puts back.
+        for data in (new,) if old is None else (old, new):
+            target.contents.keep(data)
     large = len(old or b"") + len(new) > 2 * MAX_INLINE_BYTES
-    return Plan(None if old is None else name(old), name(new), whole, report, diff, large)
+    return Plan(None if old is None else version_of(old), version_of(new), whole, report, diff, large)
 
 
 def commit(target: Target, before: str | None, after: str, umask: int) -> None:
@@ -92,8 +94,9 @@ def commit(target: Target, before: str | None, after: str, umask: int) -> None:
         swap.create(target.path, new, umask)
     else:
         target.contents.sync(before)
-        via = None if target.contents.count_secrets(new) else target.contents.folder
-        swap.replace(target.path, target.contents.exact(before), new, via)
+        # A crash can leave the temporary file. That is best in the chat's folder, unless it holds a key.
+        temp_folder = None if target.contents.count_secrets(new) else target.contents.folder
+        swap.replace(target.path, target.contents.exact(before), new, temp_folder)
 
 
 def _load(target: Target) -> bytes | None:
