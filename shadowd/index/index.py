@@ -120,16 +120,6 @@ class Index:
                     await indexer.next_pass.join()
         return self.state(checked=not rescan.cancelled_caught)
 
-    async def refresh_but_for(self, path: Path) -> IndexState:
-        """For a caller who needs nothing of that file: if it alone has changed, it is not read now."""
-        tree, indexer = self.tree, self._indexer
-        if indexer and indexer.synced_at:
-            _, changed = await tree.changes_since(indexer.synced_at)
-            idle = not (indexer.lost or indexer.working or self._sync.busy)
-            if idle and changed is not None and all(self.root / each == path for each in changed):
-                return self.state()
-        return await self.refresh()
-
     async def read(self, function: Callable[[Connection, *Arguments], T], *arguments: *Arguments) -> T:
         """Calls `function` with a connection, in a worker. An index that turns out damaged is rebuilt."""
         if self._indexer and not self._indexer.lost:

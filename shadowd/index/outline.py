@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from operator import attrgetter
@@ -64,7 +64,6 @@ class Outline(NamedTuple):
     definitions: list[Definition]
     errors: list[SyntaxProblem]
     source: bytes = b""
-    uses: Collection[int] = ()  # Offsets into `source`.
 
 
 class Parsed(NamedTuple):
@@ -82,7 +81,7 @@ def outline(path: str, text: str) -> Outline | None:
     if parsed is None:
         return None
     errors = list(islice(_problems(parsed.root, source), MAX_SYNTAX_PROBLEMS))
-    return Outline(parsed.definitions, errors, source, parsed.uses)
+    return Outline(parsed.definitions, errors, source)
 
 
 def parse(path: str, source: bytes) -> Parsed | None:

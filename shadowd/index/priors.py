@@ -76,10 +76,6 @@ def weights(query: str) -> dict[str, float]:
     }
 
 
-def prior(path: str, query: str = "") -> float:
-    return weights(query)[role_of(path).name]
-
-
 def importance(path: str, role: Role) -> float:
     """Orders files when there is no query: by role, then source code first, then the shallow ones."""
     return role.weight * (1.0 if language_of(path) else 0.5) - path.count("/") / 1000

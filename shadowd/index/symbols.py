@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 from array import array
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -125,12 +125,7 @@ def _users(db: sqlite3.Connection, names: Sequence[str]) -> Iterator[tuple[int, 
 
 def _uses(db: sqlite3.Connection, file: int, path: str, name: str) -> Iterator[Reference]:
     source, uses = db.execute("SELECT text, uses FROM sources WHERE file = ?", (file,)).fetchone()
-    return uses_in(source, set(array("I", uses)), path, name)
-
-
-def uses_in(source: bytes, identifiers: Container[int], path: str, name: str) -> Iterator[Reference]:
-    """`identifiers` has the offsets at which the source uses any name."""
-    line, counted = 1, 0
+    identifiers, line, counted = set(array("I", uses)), 1, 0
     for match in re.finditer(re.escape(name.encode()) + rb"(?![\w$\x80-\xff])", source):
         if (start := match.start()) in identifiers:
             line, counted = line + source.count(b"\n", counted, start), start

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from shadowd.lsp.diagnostics import DiagnosticsReader
 from shadowd.lsp.documents import Document, Documents
 from shadowd.lsp.launch import ServerProgram
 from shadowd.lsp.messages import line_at, to_column, to_units
-from shadowd.lsp.problems import FileReport
+from shadowd.lsp.problems import FileReport, Location
 from shadowd.lsp.recipes.base import ServerOptions
 from shadowd.lsp.sources import read_sources, source_or_none
 from shadowd.processes.children import Child
@@ -25,16 +24,6 @@ from shadowd.processes.children import Child
 ANSWER_SECONDS = 120.0  # A server that takes longer is taken for hung, and ended.
 MAX_LOCATIONS = 1000
 MAX_QUOTED_CHARS = 200
-
-
-@dataclass(frozen=True)
-class Location:
-    """A place that a server points to, with the text of its line."""
-
-    path: Path
-    line: int
-    column: int
-    text: str
 
 
 class LanguageClient:

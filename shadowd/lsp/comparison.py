@@ -1,12 +1,10 @@
 """What a server says after some edits that it did not say before them."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shadowd.errors import Failure
 from shadowd.lsp.problems import FileReport, introduced
 from shadowd.lsp.sources import read_sources
 
@@ -55,11 +53,6 @@ class Comparison:
             self._send_texts(self._new)
             self._client.documents.reports = current
         return {each.path: self._difference(each.path, each.text, after[each.path]) for each in documents}
-
-    async def ask_ahead(self, paths: Sequence[Path]) -> None:
-        """Sets the server to work on files that `new_errors` will be called for."""
-        with suppress(Failure):
-            await self._client.reports(await self._client.open(paths), reuse=True)
 
     def _difference(self, path: Path, text: str, after: FileReport) -> FileReport:
         before = self._before.get(path, FileReport())

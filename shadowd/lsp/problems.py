@@ -31,6 +31,16 @@ class FileReport:
     answered: bool = True
 
 
+@dataclass(frozen=True)
+class Location:
+    """A place that a server points to, with the text of its line."""
+
+    path: Path
+    line: int
+    column: int
+    text: str
+
+
 def introduced(before: Sequence[Problem], old: str, after: Sequence[Problem], new: str) -> list[Problem]:
     """Those of `after`, found in the text `new`, that have no counterpart in `before`, found in `old`."""
     if not (before and after):

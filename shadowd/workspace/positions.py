@@ -3,21 +3,19 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import anyio
 
 from shadowd.errors import Failure
 from shadowd.index import symbols
+from shadowd.lsp.problems import Location
 from shadowd.lsp.recipes.table import recipe_for
 from shadowd.lsp.sources import read_source
 from shadowd.service import Caller
 from shadowd.workspace.paths import relative
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.servers import server_for
-
-if TYPE_CHECKING:
-    from shadowd.lsp.client import Location
 
 WAIT_SECONDS = 30
 MAX_USERS_OPENED = 40
@@ -59,7 +57,7 @@ async def find_position(
     raise Failure("the name is not on that line")
 
 
-async def ask_server(caller: Caller, question: Question, position: Position) -> list["Location"]:
+async def ask_server(caller: Caller, question: Question, position: Position) -> list[Location]:
     """Raises a failure that says why, if no server answers in time."""
     with anyio.move_on_after(WAIT_SECONDS):
         async with server_for(caller, position.path) as client:

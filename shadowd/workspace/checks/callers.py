@@ -7,6 +7,7 @@ from pathlib import Path
 import anyio
 
 from shadowd.index import symbols
+from shadowd.lsp.problems import Location
 from shadowd.lsp.recipes.table import recipe_for
 from shadowd.service import Caller
 from shadowd.workspace.checks.syntax_check import Impact
@@ -19,20 +20,11 @@ MAX_CANDIDATES = 1000
 
 
 @dataclass(frozen=True)
-class Call:
-    """A line that calls a function."""
-
-    path: Path
-    line: int
-    text: str
-
-
-@dataclass(frozen=True)
 class Users:
     """The files that use what an edit changed."""
 
     files: Sequence[Path] = ()  # The likeliest first.
-    calls: Mapping[str, Sequence[Call]] | None = None  # Of the functions whose signature changed.
+    calls: Mapping[str, Sequence[Location]] | None = None  # Of the functions whose signature changed.
     caveat: str | None = None
 
 
@@ -43,7 +35,7 @@ async def users_of(caller: Caller, impacts: Mapping[Path, Impact], latest: Path)
     if not (exposed or inferred):
         return Users()
     index = await index_for(caller)
-    state = await index.refresh_but_for(latest)
+    state = await index.refresh()
     if not (state.complete or index.tree.oversized):  # The edit does not wait for this, so we can.
         with anyio.move_on_after(INDEX_SECONDS) as waiting:
             await index.build()
@@ -65,16 +57,11 @@ async def users_of(caller: Caller, impacts: Mapping[Path, Impact], latest: Path)
         for names in (exposed, inferred)
     ]
     calls = {}
-    for name, own in impacts[latest].own_calls.items() if latest in impacts else ():
+    for name in impacts[latest].signature_changed if latest in impacts else ():
         references = await index.read(symbols.references, name, MAX_CANDIDATES, True)
-        found = [Call(latest, each.line, each.text) for each in own]
-        found += [
-            Call(path, each.line, each.text)
-            for each in references
-            if (path := index.root / each.path) != latest
-        ]
+        found = (Location(index.root / each.path, each.line, 1, each.text) for each in references)
         alike = dict.fromkeys(call for call in found if recipe_for(call.path) is recipe_for(latest))
-        calls[name] = sorted(alike, key=lambda call: distance(call.path))
+        calls[name] = sorted(alike, key=lambda call: (call.path != latest, distance(call.path)))
     caveat = None
     if len(direct) > MAX_USERS_CHECKED:
         caveat = (

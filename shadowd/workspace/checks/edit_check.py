@@ -16,7 +16,6 @@ from shadowd.workspace.checks.syntax_check import PARSE_SECONDS, Impact, impact_
 from shadowd.workspace.servers import batches, server_for
 
 MAX_CHECK_SECONDS = 300
-FILES_ASKED_AHEAD = 8  # While the index is still finding the users of what changed.
 
 
 class EditCheck:
@@ -78,16 +77,11 @@ class EditCheck:
             open_files = [
                 path for path in reversed(client.documents.open) if spreads and path not in self.old
             ]
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._compare_edited, comparison)
-                tasks.start_soon(comparison.ask_ahead, open_files[:FILES_ASKED_AHEAD])
+            await self._compare(comparison, list(self.old))
+            self.edited_files_done = True
             await self._users_known.wait()
             for batch in batches(list(dict.fromkeys([*self.users.files, *open_files]))) if spreads else ():
                 await self._compare(comparison, batch)
-
-    async def _compare_edited(self, comparison: Comparison) -> None:
-        await self._compare(comparison, list(self.old))
-        self.edited_files_done = True
 
     async def _compare(self, comparison: Comparison, paths: list[Path]) -> None:
         self._stamp(paths)

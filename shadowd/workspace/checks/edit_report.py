@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from shadowd.lsp.problems import Problem
-from shadowd.workspace.checks.callers import Call
+from shadowd.lsp.problems import Location, Problem
 from shadowd.workspace.checks.edit_check import EditCheck
 
 MAX_ERRORS_SHOWN = 12
@@ -25,7 +24,7 @@ class ReportFormatter:
         more = f" and {len(names) - MAX_FILES_NAMED} more" if len(names) > MAX_FILES_NAMED else ""
         return ", ".join(names[:MAX_FILES_NAMED]) + more
 
-    def callers(self, calls: Mapping[str, Sequence[Call]]) -> list[str]:
+    def callers(self, calls: Mapping[str, Sequence[Location]]) -> list[str]:
         lines = []
         for name, found in calls.items():
             if found:

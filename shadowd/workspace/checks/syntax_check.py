@@ -2,20 +2,18 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
 
 from shadowd.index.outline import CALLABLE_KINDS, Definition, Outline, outline
-from shadowd.index.symbols import Reference, split_qualified, uses_in
 from shadowd.lsp.problems import Problem, introduced, unchanged_ends
 
 PARSE_SECONDS = 10
 MAX_NAMES = 32
 MAX_FUNCTIONS_LISTED = 4
-MAX_OWN_USES = 1000
 MAX_VERSIONS_KEPT = 4  # One edit's new text is usually the next one's old text.
 _CALLED = (*CALLABLE_KINDS, "declaration")
 _CONSTRUCTORS = ("__init__", "__new__", "constructor")  # Called by the name of their class.
@@ -32,7 +30,7 @@ class Impact:
     syntax_errors: Sequence[Problem]
     exposed: Sequence[str]  # Names whose users may have broken.
     inferred: Sequence[str]  # Functions with a new body, from which types are inferred.
-    own_calls: Mapping[str, Sequence[Reference]]  # Of functions that are gone, or have another signature.
+    signature_changed: Sequence[str]  # Functions that are gone, or have another signature.
 
 
 class _Version:
@@ -40,18 +38,12 @@ class _Version:
 
     def __init__(self, path: Path, text: str) -> None:
         parsed = outline(path.name, text) or Outline([], [])
-        self._source, self._uses = parsed.source, parsed.uses
         self.lines = text.split("\n")
         self._line_starts = [0, *accumulate(len(line) + 1 for line in parsed.source.split(b"\n"))]
         self.errors = [Problem(path, *error) for error in parsed.errors]
         self.definitions = [each for each in parsed.definitions if not each.local]
         functions = [each for each in self.definitions if each.kind in _CALLED]
         self.function_lines = {n for each in functions for n in range(each.line, self._span(each).stop)}
-
-    def calls(self, symbol: str) -> list[Reference]:
-        _, name = split_qualified(symbol)
-        uses = islice(uses_in(self._source, self._uses, "", name), MAX_OWN_USES)
-        return [use for use in uses if use.is_call]
 
     def texts(self) -> Iterator[tuple[Definition, tuple[str, ...]]]:
         """A type's text leaves out its methods, so that editing one does not count as changing the type."""
@@ -96,8 +88,8 @@ def impact_of(path: Path, old: str, new: str) -> Impact:
         and (each.name in _CONSTRUCTORS or not _RETURN_TYPE.search(each.signature))
     ]
     errors = introduced(before.errors, old, after.errors, new)
-    own_calls = {name: after.calls(name) for name in _first(signature_changed, MAX_FUNCTIONS_LISTED)}
-    return Impact(errors, _first(exposed, MAX_NAMES), _first(inferred, MAX_NAMES), own_calls)
+    listed = _first(signature_changed, MAX_FUNCTIONS_LISTED)
+    return Impact(errors, _first(exposed, MAX_NAMES), _first(inferred, MAX_NAMES), listed)
 
 
 def _first(names: list[str], limit: int) -> list[str]:

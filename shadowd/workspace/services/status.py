@@ -65,9 +65,8 @@ async def _status(arguments: StatusArguments, caller: Caller) -> Status:
         stopped = await stop_servers(caller) + (
             await (await semantic_search_for(caller)).stop() if models else 0
         )
-    state, server, vectors = await index.status(), _server_setup(caller, index), None
-    if models:
-        server = await _with_activity(server, caller, index)
+    state = await index.status()
+    server, vectors = await _embedding_status(caller, index, bool(models)), None
     if chosen and state.files_indexed:
         try:
             embedded, chunks = await (await semantic_search_for(caller)).project(index).coverage(chosen)
@@ -85,7 +84,7 @@ async def _status(arguments: StatusArguments, caller: Caller) -> Status:
     )
 
 
-def _server_setup(caller: Caller, index: Index) -> EmbeddingStatus:
+async def _embedding_status(caller: Caller, index: Index, installed: bool) -> EmbeddingStatus:
     hints, path = [], None
     try:
         launch_for(caller)
@@ -94,21 +93,20 @@ def _server_setup(caller: Caller, index: Index) -> EmbeddingStatus:
     try:
         path = str(find_llama_server(caller.runtime.settings().code_intel, caller.client.env, index.root))
     except Failure as failure:
-        hints.append(str(failure))
-    return EmbeddingStatus(path=path, hints=list(dict.fromkeys(hints)))
-
-
-async def _with_activity(server: EmbeddingStatus, caller: Caller, index: Index) -> EmbeddingStatus:
+        hints = list(dict.fromkeys([*hints, str(failure)]))
+    if not installed:
+        return EmbeddingStatus(path=path, hints=hints)
     semantic = await semantic_search_for(caller)
     embedder, project = semantic.engine.embedder, semantic.project(index)
-    activity = {
-        "running": embedder.pid is not None,
-        "pid": embedder.pid,
-        "embedding": project.embedding,
-        "gpu_error": embedder.gpu_error,
-        "last_error": embedder.last_error or project.error,
-    }
-    return server.model_copy(update=activity)
+    return EmbeddingStatus(
+        path=path,
+        running=embedder.pid is not None,
+        pid=embedder.pid,
+        embedding=project.embedding,
+        gpu_error=embedder.gpu_error,
+        last_error=embedder.last_error or project.error,
+        hints=hints,
+    )
 
 
 async def _model_status(model: InstalledModel, chosen: bool, caller: Caller) -> ModelStatus:
