@@ -3,8 +3,9 @@
 The names below are the public ones. `docs/embedding.md` shows them at work.
 """
 
-from shadow_client.attach import connect
-from shadow_client.connection import Connection, Event, Json
+from shadow_client.connection import Connection
+from shadow_client.discovery import connect
 from shadow_client.errors import ShadowError
+from shadow_client.protocol import Event, Json
 
 __all__ = ["Connection", "Event", "Json", "ShadowError", "connect"]

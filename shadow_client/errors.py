@@ -2,7 +2,7 @@
 
 
 class ShadowError(Exception):
-    """Its message names the cause and, where there is one, the remedy.
+    """A failure whose message names the cause and, where there is one, the remedy.
 
     `code` is the daemon's, such as `busy`, or one of the client's own: `no_daemon` (none could be
     reached), `disconnected`, `timeout`, `usage` or `failed`.

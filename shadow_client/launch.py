@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from shadow_client.errors import ShadowError
-from shadow_client.link import Link
-from shadow_client.places import DAEMON_COMMAND, daemon_environment
+from shadow_client.paths import DAEMON_COMMAND, daemon_environment
+from shadow_client.transport import Transport
 
 START_SECONDS = 60
 EXIT_SECONDS = 5
@@ -19,7 +19,9 @@ POLL_SECONDS = 0.01
 STDERR_TAIL_BYTES = 500
 
 
-class PrivateDaemon(Link):
+class PrivateDaemon(Transport):
+    """The pipes to a daemon of our own, which exits when they close."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         (its_input, outgoing), (incoming, its_output) = os.pipe(), os.pipe()
         super().__init__(incoming, outgoing)
@@ -46,8 +48,8 @@ class PrivateDaemon(Link):
             self._process.wait()
 
 
-def start_shared(path: str, env: Mapping[str, str], dial: Callable[[str], Link | None]) -> Link:
-    """Returns a link to the daemon at `path`, whether this client or another started it.
+def start_shared(path: str, env: Mapping[str, str], dial: Callable[[str], Transport | None]) -> Transport:
+    """Returns a transport to the daemon at `path`, whether this client or another started it.
 
     The daemon's own lock ensures that there is one. The lock here spares twenty clients twenty interpreters.
     """
@@ -59,8 +61,8 @@ def start_shared(path: str, env: Mapping[str, str], dial: Callable[[str], Link |
     ):
         while True:
             our_turn = try_lock(lock.fileno())
-            if link := dial(path):
-                return link
+            if transport := dial(path):
+                return transport
             if time.monotonic() > deadline or (process and process.returncode):
                 reason = _last_line(log.fileno()) or "it gave no reason"
                 raise ShadowError(

@@ -14,11 +14,11 @@ from anyio.abc import TaskGroup
 from shadow_client import Json, ShadowError
 from shadow_client.acp.content import user_block
 from shadow_client.acp.session import Session
-from shadow_client.attach import VERSION
-from shadow_client.cli.bridging import encodable, in_thread, innermost
-from shadow_client.cli.commands.run_flags import new_session_name
-from shadow_client.cli.frame import Args, open_connection
-from shadow_client.mcp.config import McpServer
+from shadow_client.cli.chats import new_session_name
+from shadow_client.cli.command import Args, open_connection
+from shadow_client.cli.mcp_config import McpServer
+from shadow_client.cli.sdk import encodable, in_thread, innermost
+from shadow_client.protocol import VERSION
 
 MAX_SESSIONS = 256
 _ERROR_CODES = {"bad_request": -32602, "not_found": -32002}
@@ -33,6 +33,8 @@ async def serve(args: Args, settings: Json, servers: list[McpServer]) -> None:
 
 
 class Agent:
+    """The ACP agent, which holds the editor's open chats."""
+
     _editor: acp.Client
 
     def __init__(self, args: Args, settings: Json, servers: list[McpServer], tasks: TaskGroup) -> None:

@@ -9,8 +9,9 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 
 from shadow_client import Json, ShadowError
-from shadow_client.cli.bridging import image_block
 from shadow_client.cli.labels import call_label, text_of
+from shadow_client.cli.sdk import image_block
+from shadow_client.updates import Call, Content
 
 Update = (
     schema.UserMessageChunk
@@ -70,33 +71,42 @@ def thought(text: str) -> Update:
     return schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text))
 
 
-def call_fields(call_id: str, call: Json, cwd: str) -> Json:
+def call_fields(call: Call, cwd: str) -> Json:
     """What describes a call, both when it is announced and when permission is asked."""
-    arguments = call["input"]
+    arguments = call.input
     path, line = (
         arguments.get("file_path") or arguments.get("path"),
         arguments.get("offset", arguments.get("line")),
     )
     locations = []
-    if isinstance(path, str) and call["name"] in _KINDS:
+    if isinstance(path, str) and call.name in _KINDS:
         known_line = line if isinstance(line, int) and line > 0 else None
         locations.append(
             schema.ToolCallLocation(path=os.path.normpath(os.path.join(cwd, path)), line=known_line)
         )
     return {
-        "tool_call_id": call_id,
+        "tool_call_id": call.key,
         "title": call_label(call, cwd),
-        "kind": _KINDS.get(call["name"], "other"),
+        "kind": _KINDS.get(call.name, "other"),
         "locations": locations,
         "raw_input": arguments,
     }
 
 
-def ended(call_id: str, content: str | list[Json], failed: bool, diffs: Shown) -> Update:
-    shown = [*([] if failed else diffs), fenced(text_of(content))]
+def ended(call: Call, result: Content, failed: bool) -> Update:
+    shown = [*([] if failed else diffs_in(call)), fenced(text_of(result))]
     return schema.ToolCallProgress(
-        tool_call_id=call_id, status="failed" if failed else "completed", content=shown
+        tool_call_id=call.key, status="failed" if failed else "completed", content=shown
     )
+
+
+def preview(call: Call) -> Update:
+    place = schema.ToolCallLocation(path=str(call.path), line=first_changed_line(str(call.diff)))
+    return schema.ToolCallProgress(tool_call_id=call.key, content=diffs_in(call), locations=[place])
+
+
+def diffs_in(call: Call) -> Shown:
+    return diffs_of(call.path, call.diff) if call.path and call.diff else []
 
 
 def note(text: str) -> schema.ContentToolCallContent:
@@ -134,20 +144,10 @@ def first_changed_line(unified: str) -> int | None:
     return max(1, int(hunk[1]) + context.count("\n"))
 
 
-def replay(message: Json, cwd: str) -> Iterator[Update]:
-    """A logged message, as an editor that loads the chat is to see it."""
-    content, by_user = message["content"], message["role"] == "user"
-    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+def user_chunks(blocks: list[Json]) -> Iterator[Update]:
+    for block in blocks:
         match block:
-            case {"type": "text", "text": text} if not by_user:
-                yield said(text)
             case {"type": "text", "text": text} if not _ADDED_BY_THE_DAEMON.match(text):
                 yield schema.UserMessageChunk(content=schema.TextContentBlock(text=text))
             case {"type": "image", "source": {"media_type": kind, "data": data}}:
                 yield schema.UserMessageChunk(content=schema.ImageContentBlock(mime_type=kind, data=data))
-            case {"type": "thinking", "thinking": text} if text:
-                yield thought(text)
-            case {"type": "tool_use"}:
-                yield schema.ToolCallStart(**call_fields(block["id"], block, cwd))
-            case {"type": "tool_result"}:
-                yield ended(block["tool_use_id"], block.get("content", ""), bool(block.get("is_error")), [])

@@ -7,17 +7,17 @@ import anyio
 from acp import Client, schema
 from anyio.abc import TaskStatus
 
-from shadow_client import Connection, Json, ShadowError
-from shadow_client.acp import content as content
-from shadow_client.acp.turn import Turn
-from shadow_client.cli.bridging import encodable, in_thread
-from shadow_client.cli.endpoint import redacted
-from shadow_client.cli.frame import Args, open_connection
-from shadow_client.cli.outcome import Outcome
-from shadow_client.cli.permissions import Policy
-from shadow_client.mcp.config import McpServer
-from shadow_client.mcp.tools import McpTools, hold_tools
+from shadow_client import Connection, Event, Json, ShadowError, updates
+from shadow_client.acp.view import EditorView
+from shadow_client.cli.chats import history
+from shadow_client.cli.command import Args, connect_for_turns
+from shadow_client.cli.mcp_config import McpServer
+from shadow_client.cli.mcp_tools import McpTools, hold_tools
+from shadow_client.cli.sdk import encodable, in_thread
+from shadow_client.cli.summary import problem_of
+from shadow_client.turn import Turn
 
+_REFUSED = "The user refused this call. Do not try to get the same done in another way."
 _CUT_SHORT: dict[str | None, schema.StopReason] = {
     "max_tokens": "max_tokens",
     "model_context_window_exceeded": "max_tokens",
@@ -26,8 +26,11 @@ _CUT_SHORT: dict[str | None, schema.StopReason] = {
 
 
 class Session:
+    """An open chat, with its connection and its MCP servers."""
+
     def __init__(self, editor: Client, args: Args, name: str, cwd: str) -> None:
-        self._editor, self._args, self.name, self._cwd = editor, args, name, cwd
+        self._args, self.name, self._cwd = args, name, cwd
+        self._view = EditorView(editor, name, cwd)
         self._granted = set(args.allow)
         self._tools = McpTools()
         self._connection: Connection | None = None
@@ -51,71 +54,84 @@ class Session:
         await self._gone.wait()
 
     async def replay(self) -> None:
-        connection, after = await self._connected(), 0
-        while after is not None:
-            page = await in_thread(connection.call, "session.history", {"session": self.name, "after": after})
-            after = page["next"]
-            for message in encodable(page["messages"]):
-                for update in () if message["compaction"] else content.replay(message, self._cwd):
-                    await self._editor.session_update(session_id=self.name, update=update)
+        messages, turn = history(await self._connected(), {"session": self.name}), Turn(self.name)
+        for message in encodable(await in_thread(lambda: list(messages))):
+            for update in () if message["compaction"] else turn.replay(message):
+                await self._view.show(update)
 
-    async def prompt(self, turn: Json) -> schema.StopReason:
+    async def prompt(self, settings: Json) -> schema.StopReason:
         if self._stop:
             raise ShadowError("This chat is still answering. Wait for it, or cancel it.", "busy")
         stop = self._stop = anyio.Event()
         try:
             await self._report_failed_servers()
-            outcome = await self._follow(await self._start(turn), stop)
+            turn = await self._follow(await self._start(settings), stop)
         finally:
             self._stop = None
-        if stop.is_set() or outcome.reason == "stopped":
+        if stop.is_set() or turn.reason == "stopped":
             return "cancelled"
-        if outcome.error:
-            raise ShadowError(redacted(str(outcome.problem)))
-        if outcome.reason == "max_steps":
+        if turn.error:
+            raise ShadowError(str(problem_of(turn)))
+        if turn.reason == "max_steps":
             return "max_turn_requests"
-        return _CUT_SHORT.get(outcome.as_json()["stop_reason"], "end_turn")
+        return _CUT_SHORT.get(turn.stop_reason, "end_turn")
 
     def cancel(self) -> None:
         if self._stop:
             self._stop.set()
 
-    async def _start(self, turn: Json) -> Connection:
+    async def _start(self, settings: Json) -> Connection:
         ours = {
             "session": self.name,
             "cwd": self._cwd,
-            "previews": True,
+            "permissions": settings["permissions"] | {"grants": sorted(self._granted)},
             "host_tools": self._tools.definitions,
         }
         connection = await self._connected()
         try:
-            await in_thread(connection.call, "turn.start", turn | ours)
+            await in_thread(connection.call, "turn.start", settings | ours)
         except BaseException as error:
             if not isinstance(error, ShadowError):  # Cancelled, with the turn perhaps under way.
                 await self._disconnect()
             raise
         return connection
 
-    async def _follow(self, connection: Connection, stop: anyio.Event) -> Outcome:
+    async def _follow(self, connection: Connection, stop: anyio.Event) -> Turn:
         async def stop_when_asked() -> None:
             await stop.wait()
             with suppress(ShadowError):  # It has ended by itself.
                 await in_thread(connection.call, "turn.stop", {"session": self.name})
 
-        policy = Policy(self._granted, self._cwd, connection.info)
+        turn = Turn(self.name)
+        pending = turn.follow(
+            Event(each.method, encodable(each.params), each.id) for each in connection.events()
+        )
         try:
-            async with anyio.create_task_group() as watching:
-                watching.start_soon(stop_when_asked)
-                outcome = await Turn(
-                    self._editor, connection, self.name, self._cwd, policy, self._tools
-                ).follow()
-                watching.cancel_scope.cancel()
+            # Requests are answered beside the events, so that a turn can end while a question is open.
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(stop_when_asked)
+                while update := await in_thread(lambda: next(pending, None)):
+                    await self._view.show(update)
+                    if isinstance(update, updates.Question | updates.HostCall):
+                        tasks.start_soon(self._answer, connection, update)
+                tasks.cancel_scope.cancel()
         except BaseException:
             await self._disconnect()  # That stops the turn, and no event of it can reach the next.
             raise
-        finally:
-            self._granted = policy.granted
-        return outcome
+        return turn
+
+    async def _answer(self, connection: Connection, request: updates.Question | updates.HostCall) -> None:
+        call = request.call
+        if isinstance(request, updates.Question):
+            reply = await self._view.decide(request)
+            if reply.get("always"):
+                self._granted.update(request.grants)
+        elif call.name in self._tools.allowed or await self._view.allows_host_call(call):
+            reply = await self._tools.call(call.name, call.input)
+        else:
+            reply = {"content": _REFUSED, "is_error": True}
+        with suppress(ShadowError):  # The events say so if the daemon has gone.
+            await in_thread(connection.reply, request.request, reply)
 
     async def _report_failed_servers(self) -> None:
         """Once, at the first prompt: before that an editor does not know the chat, and drops its updates."""
@@ -123,7 +139,7 @@ class Session:
             notice = schema.ToolCallStart(
                 tool_call_id=f"mcp-{number}", title=encodable(failure), status="failed"
             )
-            await self._editor.session_update(session_id=self.name, update=notice)
+            await self._view.send(notice)
         self._tools.failures.clear()
 
     async def _connected(self) -> Connection:
@@ -133,10 +149,7 @@ class Session:
                 await in_thread(self._connection.call, "daemon.status")
                 return self._connection
             await self._disconnect()
-        connection = self._connection = await in_thread(open_connection, self._args)
-        if config_error := connection.info["config_error"]:
-            await self._disconnect()
-            raise ShadowError(config_error, "bad_config")
+        connection = self._connection = await in_thread(connect_for_turns, self._args)
         return connection
 
     async def _disconnect(self) -> None:

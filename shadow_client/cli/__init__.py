@@ -1,1 +1,5 @@
-"""The `shadow` command."""
+"""The `shadow` command, and what the other front ends share with it."""
+
+from shadow_client.cli.main import main
+
+__all__ = ["main"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from shadow_client import Json, ShadowError
-from shadow_client.places import KEY_VARIABLES
+from shadow_client.paths import KEY_VARIABLES
 
 API_VERSION = "2023-06-01"
 # A placeholder such as "none" is an ordinary word, and hiding it would garble the output.

@@ -7,25 +7,26 @@ import re
 from shadow_client import Json
 from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.terminal import one_line
+from shadow_client.updates import Call, Content
 
 MAX_LABEL_CHARS = 200
 _MAIN_ARGUMENTS = ("command", "pattern", "query", "symbol", "task", "task_id", "file_path", "path")
 _PATH_ARGUMENTS = ("file_path", "path")
 
 
-def call_label(call: Json, cwd: str) -> str:
+def call_label(call: Call, cwd: str) -> str:
     """Such as `Read src/app.py` or `Grep retry in src`."""
-    arguments = call["input"]
+    arguments = call.input
     words = [
         short_path(value, cwd) if name in _PATH_ARGUMENTS else value
         for name in _MAIN_ARGUMENTS
         if isinstance(value := arguments.get(name), str) and value
     ]
     subject = " in ".join(words[:2]) or (json.dumps(arguments, ensure_ascii=False) if arguments else "")
-    return one_line(redacted(f"{call['name']} {subject}").strip().replace("\n", " ⏎ "), MAX_LABEL_CHARS)
+    return one_line(redacted(f"{call.name} {subject}").strip().replace("\n", " ⏎ "), MAX_LABEL_CHARS)
 
 
-def result_label(name: str, content: str | list[Json], is_error: bool) -> str:
+def result_label(name: str, content: Content, is_error: bool) -> str:
     text = redacted(text_of(content))
     lines = [line for line in text.splitlines() if line.strip()] or ["(nothing)"]
     if name == "Bash":  # How a command ended is at the bottom.
@@ -49,7 +50,7 @@ def usage_label(usage: Json) -> str:
     return f"{read:,} tokens in ({share:.0%} from cache), {usage.get('output_tokens') or 0:,} out"
 
 
-def text_of(content: str | list[Json]) -> str:
+def text_of(content: Content) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(block.get("text", f"[{block['type']}]") for block in content)

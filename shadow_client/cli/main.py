@@ -4,13 +4,13 @@ import os
 import sys
 
 from shadow_client import ShadowError
-from shadow_client.attach import VERSION
+from shadow_client.cli.command import Parser
 from shadow_client.cli.commands.table import COMMANDS
 from shadow_client.cli.endpoint import redacted
-from shadow_client.cli.frame import Parser
 from shadow_client.cli.signals import Interrupted, raise_on_signals
 from shadow_client.cli.terminal import OutputClosed, complain, print_json, stderr, stdout
 from shadow_client.platform import hide_memory
+from shadow_client.protocol import VERSION
 
 USAGE_ERROR = 2
 _SHARED_SWITCHES = ("--json", "--no-daemon", "--help")
@@ -53,8 +53,9 @@ def _dispatch(words: list[str]) -> int:
         hint = "".join(f" Did you mean `{near}`?" for near in nearest)
         raise ShadowError(f"there is no command {name!r}.{hint} See `shadow --help`.", "usage")
     target, summary, example = COMMANDS[name]
-    module, function = target.split(".")
-    command = getattr(__import__(f"shadow_client.cli.commands.{module}", fromlist=[function]), function)
+    module, function = target.split(":")
+    package = "shadow_client.cli.commands" if module.startswith(".") else "shadow_client."
+    command = getattr(__import__(package + module, fromlist=[function]), function)
     return int(command(Parser(f"shadow {name}", f"{summary}.", f"example:\n  {example}", rest)))
 
 

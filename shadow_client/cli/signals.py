@@ -8,6 +8,8 @@ LEAVE_SECONDS = 15
 
 
 class Interrupted(KeyboardInterrupt):
+    """A signal has asked the command to end."""
+
     def __init__(self, number: int) -> None:
         self.exit_code = 128 + number
 

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from shadow_client.link import write_all
+from shadow_client.transport import write_all
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 DEFAULT_COLUMNS = 100

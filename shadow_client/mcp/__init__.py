@@ -1,1 +1,1 @@
-"""The Model Context Protocol: serving code intelligence, and using other servers' tools."""
+"""Code intelligence for other agents, over the Model Context Protocol."""

@@ -1,4 +1,4 @@
-"""The MCP side of `shadow mcp`: puts an `Offer` on the wire."""
+"""The MCP side of `shadow mcp`: puts `ServiceTools` on the wire."""
 
 import json
 from typing import Any
@@ -8,9 +8,9 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from shadow_client import ShadowError
-from shadow_client.attach import VERSION
-from shadow_client.cli.bridging import encodable, in_thread
-from shadow_client.mcp.offer import Offer
+from shadow_client.cli.sdk import encodable, in_thread
+from shadow_client.mcp.services import ServiceTools
+from shadow_client.protocol import VERSION
 
 PROJECT = types.Resource(
     uri="shadow://project",
@@ -24,10 +24,10 @@ INSTRUCTIONS = (
 )
 
 
-async def serve(offer: Offer) -> None:
+async def serve(tools: ServiceTools) -> None:
     async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
         try:
-            definitions = await in_thread(offer.definitions)
+            definitions = await in_thread(tools.definitions)
         except ShadowError as error:
             raise MCPError(types.INTERNAL_ERROR, encodable(str(error))) from None
         return types.ListToolsResult(tools=[types.Tool.model_validate(each) for each in definitions])
@@ -61,7 +61,7 @@ async def serve(offer: Offer) -> None:
         return types.ReadResourceResult(contents=[contents])
 
     async def call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        return encodable(await in_thread(offer.call, name, arguments))
+        return encodable(await in_thread(tools.call, name, arguments))
 
     server: Server[Any] = Server(
         "shadow",

@@ -53,7 +53,7 @@ def test_a_commands_own_flag_may_come_before_its_name(warm, tmp_path):
 def test_a_warm_run_imports_nothing_slow(warm, run, model):
     model.script("ok")
     script = (
-        "import sys; before = {*sys.modules}; from shadow_client.cli.main import main; main();"
+        "import sys; before = {*sys.modules}; from shadow_client.cli import main; main();"
         "print(*sys.modules.keys() - before)"
     )
     printed = subprocess.check_output(

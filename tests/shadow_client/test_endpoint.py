@@ -2,8 +2,8 @@ import pytest
 from anthropic.types import ThinkingConfigParam
 from pydantic import TypeAdapter
 
-from shadow_client.cli.commands.run_flags import thinking_request
 from shadow_client.cli.endpoint import endpoint, messages_url
+from shadow_client.cli.model_flags import thinking_request
 from tests.support.fake_model import FakeModel
 from tests.support.proxy import tunnel_to
 

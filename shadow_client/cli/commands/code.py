@@ -1,10 +1,10 @@
-"""The commands that ask the code index."""
+"""The commands that ask the code index and the language servers."""
 
 import os
 import re
 
 from shadow_client import Json
-from shadow_client.cli.frame import Parser, call_service, whole_number
+from shadow_client.cli.command import Parser, call_service, whole_number
 
 MAX_HITS = 500
 MAX_TOKENS = 65_536
@@ -54,6 +54,12 @@ def index(parser: Parser) -> int:
     parser.add_argument("--clear", action="store_true", help="delete the index and forget the focus")
     args = parser.parse()
     return call_service(args, "code.index", {"focus": args.focus, "clear": args.clear})
+
+
+def check(parser: Parser) -> int:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, or a folder of source files")
+    args = parser.parse()
+    return call_service(args, "code.diagnostics", {"path": args.paths})
 
 
 def _navigate(parser: Parser, method: str) -> int:

@@ -3,8 +3,8 @@
 import os
 import time
 
-from shadow_client import Connection, Json, ShadowError, connect, places
-from shadow_client.cli.frame import Args, Parser, open_connection
+from shadow_client import Connection, Json, ShadowError, connect, paths
+from shadow_client.cli.command import Args, Parser, open_connection
 from shadow_client.cli.terminal import print_json, stdout
 
 STOP_SECONDS = 15
@@ -13,9 +13,9 @@ POLL_SECONDS = 0.01
 
 def serve(parser: Parser) -> int:
     """Becomes the daemon, so that a host's signals and pipes reach it directly."""
-    env = places.environment(parser.parse().profile)
-    python, *arguments = places.DAEMON_COMMAND
-    if "PYTHONPATH" in env and "PYTHONPATH" not in places.daemon_environment(env):
+    env = paths.environment(parser.parse().profile)
+    python, *arguments = paths.DAEMON_COMMAND
+    if "PYTHONPATH" in env and "PYTHONPATH" not in paths.daemon_environment(env):
         arguments.insert(0, "-E")  # It is the project's: commands inherit it, and the daemon ignores it.
     os.chdir("/")
     os.execve(python, [python, *arguments], env)
@@ -32,7 +32,7 @@ def daemon(parser: Parser) -> int:
     args = parser.parse()
     if args.no_daemon:
         parser.error("this command is about the shared daemon, so leave out --no-daemon")
-    socket = places.socket_path(places.environment(args.profile))
+    socket = paths.socket_path(paths.environment(args.profile))
     status: Json = {"running": False, "pid": None, "version": None, "socket": socket}
     text = "No daemon is running."
     if connection := open_connection(args) if args.action == "start" else _attach(args):

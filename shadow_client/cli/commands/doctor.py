@@ -1,10 +1,15 @@
-"""`shadow doctor`."""
+"""`shadow doctor`, with the checks that no daemon can make."""
 
-from shadow_client.cli.checkup import check_up
-from shadow_client.cli.commands.run_flags import add_model_flags
-from shadow_client.cli.frame import Parser
+import os
+
+from shadow_client import Json, ShadowError, connect, paths
+from shadow_client.cli.command import Args, Parser, show_progress, working_folder
+from shadow_client.cli.endpoint import endpoint
+from shadow_client.cli.model_flags import add_model_flags
 from shadow_client.cli.terminal import DIM, RED, YELLOW, print_json, stdout
+from shadow_client.platform import listener_pid
 
+PROBE_SECONDS = 5
 _STYLES = {"fail": RED, "warn": YELLOW, "info": DIM, "skipped": DIM}  # By the status that begins a line.
 
 
@@ -12,10 +17,60 @@ def doctor(parser: Parser) -> int:
     parser.add_argument("--test-model", action="store_true", help="also send the model one tiny prompt")
     add_model_flags(parser)
     args = parser.parse()
-    result = check_up(args, args.test_model)
+    result = run_checks(args, args.test_model)
     if args.json:
         print_json(result["data"])
     else:
         for line in result["text"].split("\n"):
             stdout.line(line, _STYLES.get(line.partition(" ")[0], ""))
     return 0 if result["ok"] else 1
+
+
+def run_checks(args: Args, test_model: object) -> Json:
+    """The service's `{data, text, ok}`, from a private daemon, since the shared one may be what is broken."""
+    key = next((name for name in paths.KEY_VARIABLES if os.environ.get(name, "").strip()), None)
+    own_checks = [_check_key(key), _check_daemon(args.profile)]
+    params = {"cwd": working_folder(), "test_model": test_model, "own_checks": own_checks}
+    if test_model and key:
+        params |= {
+            "model": args.model or os.environ.get("SHADOW_MODEL"),
+            "endpoint": endpoint(args.base_url, os.environ),
+        }
+    try:
+        with connect(private=True, profile=args.profile, name="shadow doctor") as connection:
+            return connection.call("project.doctor", params, on_progress=show_progress)
+    except ShadowError as error:
+        if error.code not in ("no_daemon", "disconnected", "timeout"):
+            raise
+        fix = "Reinstall Shadow with its dependencies. `shadow serve` shows the whole error."
+        failure = _check("runtime", "fail", f"no daemon can run: {error}", fix)
+    text = f"fail    {failure['detail']}\n        fix: {fix}"
+    return {"data": {"checks": [*own_checks, failure]}, "text": text, "ok": False}
+
+
+def _check_key(variable: str | None) -> Json:
+    if variable:
+        return _check("key", "pass", f"{variable} is set")
+    fix = f"Set {' or '.join(paths.KEY_VARIABLES)}."
+    return _check("key", "warn", "none is set; only chats need one", fix)
+
+
+def _check_daemon(profile: str | None) -> Json:
+    try:
+        socket = paths.socket_path(paths.environment(profile))
+    except ShadowError as error:
+        return _check("daemon", "fail", str(error), "Set TMPDIR to a folder of your own.")
+    try:
+        with connect(start=False, profile=profile, name="shadow doctor", timeout=PROBE_SECONDS) as connection:
+            return _check("daemon", "pass", f"pid {connection.info['pid']} answers on {socket}")
+    except ShadowError as error:
+        if error.code == "no_daemon":
+            return _check("daemon", "info", "none is running; the next command starts one")
+        pid = listener_pid(socket)
+        end_it = f"Run `kill -9 {pid}`" if pid else "End the process that listens there"
+        fix = f"{end_it}; the next command starts another. Its log is {socket}.log."
+        return _check("daemon", "fail", f"{socket}: {error}", fix)
+
+
+def _check(name: str, status: str, detail: str, fix: str = "") -> Json:
+    return {"name": name, "status": status, "detail": detail} | ({"fix": fix} if fix else {})

@@ -3,7 +3,7 @@
 import shlex
 
 from shadow_client import Json
-from shadow_client.cli.frame import Parser, call_service, open_connection, whole_number, working_folder
+from shadow_client.cli.command import Parser, call_service, open_connection, whole_number, working_folder
 from shadow_client.cli.terminal import DIM, GREEN, RED, print_json, stderr, stdout
 
 TIMED_OUT = 124  # As timeout(1) exits.

@@ -1,42 +1,46 @@
 """Every command, in the order of `shadow --help`. A command's module is imported only when it runs."""
 
-# name: ("module.function" in this package, what it does, an example)
+# name: ("module:function", what it does, an example). A module is in shadow_client or, after a dot, here.
 COMMANDS = {
     # Chats
     "run": (
-        "run.run",
+        ".run:run",
         "Have the agent carry out a prompt",
         'shadow run --model MODEL --allow edit "fix the failing test"',
     ),
-    "sessions": ("chats.sessions", "List or remove chats", "shadow sessions remove NAME"),
-    "show": ("chats.show", "Read a chat", "shadow show --session NAME"),
-    "diff": ("chats.diff", "Show the edits that undo would take back", "shadow diff > change.patch"),
-    "undo": ("chats.undo", "Take back the edits of a chat's latest turn", "shadow undo --session NAME"),
-    "watch": ("chats.watch", "Follow a chat live", "shadow watch --session NAME"),
-    "serve": ("daemon.serve", "Speak the protocol on stdin and stdout", "shadow serve < requests.jsonl"),
-    "tools": ("daemon.tools", "Print the eight tools' definitions as JSON", "shadow tools | jq '.[].name'"),
-    "daemon": ("daemon.daemon", "Start, stop or look at your daemon", "shadow daemon status --json"),
+    "sessions": (".sessions:sessions", "List or remove chats", "shadow sessions remove NAME"),
+    "show": (".chats:show", "Read a chat", "shadow show --session NAME"),
+    "diff": (".undo:diff", "Show the edits that undo would take back", "shadow diff > change.patch"),
+    "undo": (".undo:undo", "Take back the edits of a chat's latest turn", "shadow undo --session NAME"),
+    "watch": (".chats:watch", "Follow a chat live", "shadow watch --session NAME"),
+    "serve": (".daemon:serve", "Speak the protocol on stdin and stdout", "shadow serve < requests.jsonl"),
+    "tools": (".daemon:tools", "Print the eight tools' definitions as JSON", "shadow tools | jq '.[].name'"),
+    "daemon": (".daemon:daemon", "Start, stop or look at your daemon", "shadow daemon status --json"),
     # Finding code
-    "map": ("code.repo_map", "Show the project's main definitions", 'shadow map "fix Store.open"'),
-    "search": ("code.search", "Search the project, best matches first", 'shadow search "parse config"'),
-    "symbols": ("code.symbols", "List definitions by name, with signatures", "shadow symbols open"),
-    "def": ("code.definition", "Find where something is defined", "shadow def src/main.rs:12:9"),
-    "refs": ("code.references", "Find where something is used", "shadow refs Store.open"),
-    "index": ("code.index", "Build, focus or clear the project's index", "shadow index --focus services/api"),
+    "map": (".code:repo_map", "Show the project's main definitions", 'shadow map "fix Store.open"'),
+    "search": (".code:search", "Search the project, best matches first", 'shadow search "parse config"'),
+    "symbols": (".code:symbols", "List definitions by name, with signatures", "shadow symbols open"),
+    "def": (".code:definition", "Find where something is defined", "shadow def src/main.rs:12:9"),
+    "refs": (".code:references", "Find where something is used", "shadow refs Store.open"),
+    "index": (
+        ".code:index",
+        "Build, focus or clear the project's index",
+        "shadow index --focus services/api",
+    ),
     # Checking code
-    "check": ("check.check", "Show the errors that language servers find", "shadow check src/app.py"),
+    "check": (".code:check", "Show the errors that language servers find", "shadow check src/app.py"),
     # Components
-    "status": ("components.status", "Show the index, servers and models", "shadow status --stop-servers"),
-    "install": ("components.install", "Install a model or a language server", "shadow install bge-small"),
-    "remove": ("components.remove", "Delete what `install` added", "shadow remove bge-small"),
+    "status": (".components:status", "Show the index, servers and models", "shadow status --stop-servers"),
+    "install": (".components:install", "Install a model or a language server", "shadow install bge-small"),
+    "remove": (".components:remove", "Delete what `install` added", "shadow remove bge-small"),
     # The project
-    "understand": ("project.understand", "Sum up the project's layout", "shadow understand --save"),
-    "why": ("project.why", "Show a path's recent commits and changes", "shadow why src/main.rs --count 5"),
-    "test": ("project.test", "Run the project's tests as a job", 'shadow test "pytest -x tests/api"'),
-    "jobs": ("project.jobs", "List, approve, deny or cancel test jobs", "shadow jobs approve 0a1b2c3d"),
-    "trust": ("project.trust", "Trust this project's notes and test jobs", "shadow trust --revoke"),
-    "doctor": ("doctor.doctor", "Check the set-up, and name the fixes", "shadow doctor --test-model"),
+    "understand": (".project:understand", "Sum up the project's layout", "shadow understand --save"),
+    "why": (".project:why", "Show a path's recent commits and changes", "shadow why src/main.rs --count 5"),
+    "test": (".project:test", "Run the project's tests as a job", 'shadow test "pytest -x tests/api"'),
+    "jobs": (".project:jobs", "List, approve, deny or cancel test jobs", "shadow jobs approve 0a1b2c3d"),
+    "trust": (".project:trust", "Trust this project's notes and test jobs", "shadow trust --revoke"),
+    "doctor": (".doctor:doctor", "Check the set-up, and name the fixes", "shadow doctor --test-model"),
     # Bridges
-    "mcp": ("bridges.mcp", "Serve code intelligence to an MCP client", "shadow mcp --allow-write"),
-    "acp": ("bridges.acp", "Be the agent of an ACP editor", "shadow acp --model MODEL --allow edit"),
+    "mcp": ("mcp.command:mcp", "Serve code intelligence to an MCP client", "shadow mcp --allow-write"),
+    "acp": ("acp.command:acp", "Be the agent of an ACP editor", "shadow acp --model MODEL --allow edit"),
 }

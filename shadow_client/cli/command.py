@@ -18,7 +18,7 @@ MAX_HELP_COLUMNS = 100
 
 
 class Parser(argparse.ArgumentParser):
-    """A command adds its own arguments and then calls `parse`. Every command has the shared flags."""
+    """A command's parser, with the shared flags. The command adds its own, and then calls `parse`."""
 
     def __init__(self, prog: str, description: str, epilog: str, words: list[str]) -> None:
         # Given a width, argparse does not import `shutil` and three compression libraries.
@@ -72,6 +72,15 @@ def open_connection(args: Args) -> Connection:
     connection = connect(private=args.no_daemon, profile=args.profile, data_dir=data_dir, name="shadow")
     for warning in connection.info.get("warnings", ()):
         complain(f"warning: {warning}", YELLOW)
+    return connection
+
+
+def connect_for_turns(args: Args) -> Connection:
+    """A turn does not start under a configuration that cannot be read."""
+    connection = open_connection(args)
+    if config_error := connection.info["config_error"]:
+        connection.close()
+        raise ShadowError(config_error, "bad_config")
     return connection
 
 

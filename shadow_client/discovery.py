@@ -4,14 +4,13 @@ import _socket  # `socket` spends milliseconds on enums that we do not need.
 import os
 from collections.abc import Mapping
 
-from shadow_client import places
-from shadow_client.connection import Connection, Json
+from shadow_client import paths
+from shadow_client.connection import Connection
 from shadow_client.errors import ShadowError
-from shadow_client.link import Link
 from shadow_client.platform import peer_uid
+from shadow_client.protocol import PROTOCOL, VERSION, Json
+from shadow_client.transport import Transport
 
-PROTOCOL = 1
-VERSION = "0.1.0"
 ANSWER_SECONDS = 60
 # A daemon may be leaving just as we reach it.
 ATTEMPTS = 3
@@ -37,11 +36,11 @@ def connect(
         name: The name of the host program.
         timeout: How many seconds a daemon has to answer `initialize`.
     """
-    env = places.environment(profile)
+    env = paths.environment(profile)
     hello = {
         "protocol": PROTOCOL,
         "client": {"name": name, "version": VERSION},
-        "data_dir": os.path.abspath(data_dir or places.chats_folder(env)),
+        "data_dir": os.path.abspath(data_dir or paths.chats_folder(env)),
         "env": env,
         "umask": _umask(),
     }
@@ -58,10 +57,10 @@ def connect(
     return _greet(_reach(env, start), hello, timeout)
 
 
-def _reach(env: Mapping[str, str], start: bool) -> Link:
-    path = places.socket_path(env)
-    if link := _dial(path):
-        return link
+def _reach(env: Mapping[str, str], start: bool) -> Transport:
+    path = paths.socket_path(env)
+    if transport := _dial(path):
+        return transport
     if not start:
         raise ShadowError("no daemon is running; `shadow daemon start` starts one", "no_daemon")
     from shadow_client.launch import start_shared  # Only a cold start pays for `subprocess`.
@@ -69,7 +68,7 @@ def _reach(env: Mapping[str, str], start: bool) -> Link:
     return start_shared(path, env, _dial)
 
 
-def _dial(path: str) -> Link | None:
+def _dial(path: str) -> Transport | None:
     """None if nothing listens there."""
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
@@ -77,19 +76,19 @@ def _dial(path: str) -> Link | None:
         if peer_uid(socket) != os.geteuid():
             raise ShadowError(f"another user listens on {path}; remove it, or use --no-daemon", "no_daemon")
         descriptor = socket.detach()
-        return Link(descriptor, descriptor, log=f"{path}.log")
+        return Transport(descriptor, descriptor, log=f"{path}.log")
     except OSError:
         return None
     finally:
         socket.close()
 
 
-def _greet(link: Link, hello: Json, timeout: float) -> Connection:
-    connection = Connection(link)
+def _greet(transport: Transport, hello: Json, timeout: float) -> Connection:
+    connection = Connection(transport)
     try:
         connection.info = connection.call("initialize", hello, timeout=timeout)
     except BaseException:
-        link.close()
+        transport.close()
         raise
     return connection
 

@@ -6,31 +6,29 @@ import termios
 from shadow_client import Json
 from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.labels import short_path
-from shadow_client.cli.permissions import Policy, in_words
+from shadow_client.cli.permissions import in_words
 from shadow_client.cli.terminal import BOLD, DIM, YELLOW, stderr
 from shadow_client.cli.view import show_diff
+from shadow_client.updates import Question
 
 MAX_ANSWER_BYTES = 4096
 INDENT = "    "
 
 
-def approved(check: Json, missing: list[str], policy: Policy, cwd: str) -> bool:
-    """Shows all of the diff or the command. "Always" adds what is missing to the policy."""
-    if check["effect"] == "edit":
-        show_diff(stderr, redacted(check.get("diff", "")), cwd, INDENT)
-        path = redacted(short_path(check.get("path", "the file"), cwd))
-        if reason := policy.why_more_than_an_edit(check):
-            stderr.line(f"{INDENT}{path} is {reason}.", YELLOW)
-        question = f"Change {path}?"
+def ask(question: Question, cwd: str) -> Json:
+    """Shows all of the diff or the command, and returns the reply for the daemon."""
+    call = question.call
+    if question.effect == "edit":
+        show_diff(stderr, redacted(call.diff or ""), cwd, INDENT)
+        prompt = f"Change {redacted(short_path(call.path or 'the file', cwd))}?"
     else:
-        arguments = check["call"]["input"]
-        command = redacted(str(arguments.get("command", arguments)))
+        command = redacted(str(call.input.get("command", call.input)))
         stderr.line(f"{INDENT}$ " + command.replace("\n", f"\n{INDENT}  "), BOLD)
-        question = "Run this command?"
-    answer = _answer(question, always=in_words(missing))
-    if answer == "a":
-        policy.granted.update(missing)
-    return answer != "n"
+        prompt = "Run this command?"
+    if question.reason:
+        stderr.line(INDENT + question.reason, YELLOW)
+    answer = _answer(prompt, always=in_words(question.grants))
+    return question.refuse() if answer == "n" else question.allow(always=answer == "a")
 
 
 def _answer(question: str, always: str) -> str:

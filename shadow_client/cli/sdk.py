@@ -1,4 +1,4 @@
-"""What the bridges share."""
+"""Adapts the blocking library to the MCP and ACP SDKs."""
 
 import asyncio
 import json

@@ -7,8 +7,9 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import TextIO
 
 import anyio
@@ -16,11 +17,10 @@ from anyio.abc import TaskStatus
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client, types
 
-from shadow_client import Json, ShadowError, places
-from shadow_client.attach import VERSION
-from shadow_client.cli.bridging import encodable, image_block, innermost
-from shadow_client.cli.host_tools import HostTools
-from shadow_client.mcp.config import McpServer
+from shadow_client import Json, ShadowError, paths
+from shadow_client.cli.mcp_config import McpServer
+from shadow_client.cli.sdk import encodable, image_block, innermost
+from shadow_client.protocol import VERSION
 
 START_SECONDS = 60
 CALL_SECONDS = 600
@@ -33,6 +33,8 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class McpTools:
+    """The tools of a chat's MCP servers, under the names that the model sees."""
+
     def __init__(self) -> None:
         self.definitions: list[Json] = []
         self.failures: list[str] = []  # A sentence for each server that did not start.
@@ -65,7 +67,7 @@ class McpTools:
 
 async def hold_tools(servers: Sequence[McpServer], cwd: str, task_status: TaskStatus[McpTools]) -> None:
     """Starts the servers together. Once this task is cancelled, they and all that they started are gone."""
-    tools, peers = McpTools(), [_Peer(server) for server in servers]
+    tools, peers = McpTools(), [_ServerProcess(server) for server in servers]
     async with anyio.create_task_group() as running:
         for peer in peers:
             running.start_soon(peer.run, cwd)
@@ -77,27 +79,24 @@ async def hold_tools(servers: Sequence[McpServer], cwd: str, task_status: TaskSt
         task_status.started(tools)
 
 
-class BlockingTools(HostTools):
-    """The same for `shadow run`, which has no event loop. There, a server that does not start is an error."""
-
-    def __init__(self, servers: Sequence[McpServer], cwd: str) -> None:
-        with ExitStack() as opened:
-            self._portal = opened.enter_context(start_blocking_portal())
-            opened.callback(self._portal.call, self._portal.stop, True)
-            self._tools: McpTools = self._portal.start_task(hold_tools, servers, cwd)[1]
-            if self._tools.failures:
-                raise ShadowError(" ".join([*self._tools.failures, "Check its entry in the --mcp file."]))
-            self.definitions = self._tools.definitions
-            self._opened = opened.pop_all()
-
-    def call(self, name: str, arguments: Json) -> Json:
-        return self._portal.call(self._tools.call, name, arguments)
-
-    def __exit__(self, *_: object) -> None:
-        self._opened.close()
+@contextmanager
+def blocking_tools(
+    servers: Sequence[McpServer], cwd: str
+) -> Iterator[tuple[list[Json], Callable[[str, Json], Json]]]:
+    """The definitions, and a function that calls one, for `shadow run`, which has no event loop."""
+    with start_blocking_portal() as portal:
+        try:
+            tools: McpTools = portal.start_task(hold_tools, servers, cwd)[1]
+            if tools.failures:
+                raise ShadowError(" ".join([*tools.failures, "Check its entry in the --mcp file."]))
+            yield tools.definitions, partial(portal.call, tools.call)
+        finally:
+            portal.call(portal.stop, True)
 
 
-class _Peer:
+class _ServerProcess:
+    """One running server."""
+
     def __init__(self, server: McpServer) -> None:
         self.server = server
         self.settled = anyio.Event()
@@ -122,7 +121,7 @@ class _Peer:
 
     def _client(self, cwd: str, errors: TextIO) -> Client:
         """The SDK alone would miss a server's detached children, and everything if we are killed."""
-        own = places.environment()
+        own = paths.environment()
         env, cwd = own | self.server.env, os.path.join(cwd, os.path.expanduser(self.server.cwd))
         command, *arguments = self.server.argv
         wanted = os.path.join(cwd, os.path.expanduser(command)) if "/" in command else command
@@ -132,7 +131,7 @@ class _Peer:
         tether = StdioServerParameters(
             command=sys.executable,
             args=["-P", "-m", "shadowd.processes.tether"],
-            env=places.daemon_environment(own) | {"SHADOW_TETHER": order},
+            env=paths.daemon_environment(own) | {"SHADOW_TETHER": order},
             cwd="/",
         )
         # Some servers hang or crash on the newer opening request, while all understand the handshake.

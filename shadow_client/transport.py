@@ -1,4 +1,4 @@
-"""Lines of bytes to and from a daemon, over a socket or a pair of pipes."""
+"""Bytes to and from a daemon, over a socket or a pair of pipes."""
 
 import os
 import select
@@ -7,32 +7,23 @@ import time
 from shadow_client.errors import ShadowError
 
 READ_BYTES = 64 * 1024
-MAX_LINE_BYTES = 256 * 1024 * 1024
 
 
-class Link:
-    """Owns its file descriptors. One thread may read while another writes."""
+class Transport:
+    """The file descriptors of one connection. One thread may read while another writes."""
 
     def __init__(self, incoming: int, outgoing: int, log: str = "") -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._log = log
-        self._partial = bytearray()
         os.set_blocking(outgoing, False)
 
-    def read(self, deadline: float | None) -> list[bytearray]:
-        """The lines that the next bytes complete, perhaps none. Raises `EOFError` at the end."""
+    def read(self, deadline: float | None) -> bytes:
+        """The next bytes, or none at the end."""
         _wait_for(self._incoming, select.POLLIN, deadline)
         try:
-            data = os.read(self._incoming, READ_BYTES)
+            return os.read(self._incoming, READ_BYTES)
         except OSError:
-            raise EOFError from None
-        if not data or len(self._partial) > MAX_LINE_BYTES:
-            raise EOFError
-        self._partial += data
-        if b"\n" not in data:
-            return []
-        *lines, self._partial = self._partial.split(b"\n")
-        return lines
+            return b""
 
     def write(self, data: bytes, deadline: float | None) -> None:
         write_all(self._outgoing, data, deadline)

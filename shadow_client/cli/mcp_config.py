@@ -12,6 +12,8 @@ _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
 class McpServer(NamedTuple):
+    """How to start one server."""
+
     name: str
     argv: list[str]
     env: dict[str, str]  # Laid over the user's own, from which the keys are gone.

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from shadow_client import Connection, Json, ShadowError
-from shadow_client.cli.checkup import check_up
-from shadow_client.cli.frame import Args, open_connection, working_folder
+from shadow_client.cli.command import Args, open_connection, working_folder
+from shadow_client.cli.commands.doctor import run_checks
 
 # tool: (the methods behind it, the only arguments that a client may give them)
 _PROJECT_TOOLS = {
@@ -20,8 +20,8 @@ _PROJECT_TOOLS = {
 }
 
 
-class Offer:
-    """Its methods block, and any number of threads may call them."""
+class ServiceTools:
+    """The daemon's services as MCP tools. Its methods block, and any number of threads may call them."""
 
     def __init__(self, args: Args) -> None:
         self._args = args
@@ -43,7 +43,7 @@ class Offer:
             raise ShadowError("Not allowed: this server was started without --allow-write.")
         self._require_inside_project(arguments)
         if name == "shadow_doctor":
-            return check_up(self._args, arguments.get("test_model", False))
+            return run_checks(self._args, arguments.get("test_model", False))
         if name == "shadow_jobs" and ("job_id" in arguments or arguments.get("cancel")):
             method = "job.get"
         own_jobs_only = {"mine": True} if method.startswith("job.") else {}

@@ -1,0 +1,64 @@
+"""Naming a chat, choosing one, and reading its history."""
+
+import argparse
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shadow_client import Connection, Json, ShadowError
+from shadow_client.cli.command import Args, Parser, open_connection, warn_of_bad_config, working_folder
+
+
+def add_data_dir_flag(parser: Parser) -> None:
+    parser.add_argument("--data-dir", metavar="DIR", help="where chats are kept")
+
+
+def new_session_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M')}-{os.urandom(3).hex()}"
+
+
+def session_name(text: str) -> str:
+    """An argument's `type`."""
+    if not re.fullmatch(r"[\w-][\w.-]{0,199}", text, re.ASCII):
+        raise argparse.ArgumentTypeError(
+            "a chat's name is 1 to 200 of A-Z a-z 0-9 . _ - and has no dot first"
+        )
+    return text
+
+
+def latest_session(connection: Connection, cwd: str) -> str | None:
+    chats = connection.call("session.list", {"cwd": cwd, "limit": 1})["sessions"]
+    return chats[0]["session"] if chats else None
+
+
+def connect_despite_config(args: Args) -> Connection:
+    """A bad configuration must not stand between a person and `undo`."""
+    connection = open_connection(args)
+    warn_of_bad_config(connection)
+    return connection
+
+
+@contextmanager
+def open_chat(parser: Parser) -> Iterator[tuple[Args, Connection, Json]]:
+    """Parses the command line, connects, and gives the parameters that name the chosen chat."""
+    parser.add_argument(
+        "--session", type=session_name, metavar="NAME", help="by default, this folder's latest chat"
+    )
+    add_data_dir_flag(parser)
+    args = parser.parse()
+    with connect_despite_config(args) as connection:
+        if not (name := args.session or latest_session(connection, working_folder())):
+            raise ShadowError(
+                "this folder has no chat; name one from `shadow sessions` with --session", "not_found"
+            )
+        yield args, connection, {"session": name}
+
+
+def history(connection: Connection, chat: Json) -> Iterator[Json]:
+    after = 0
+    while after is not None:
+        page = connection.call("session.history", chat | {"after": after})
+        yield from page["messages"]
+        after = page["next"]

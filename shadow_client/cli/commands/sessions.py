@@ -1,0 +1,62 @@
+"""`shadow sessions`."""
+
+import os
+import time
+
+from shadow_client import Json
+from shadow_client.cli.chats import add_data_dir_flag, connect_despite_config, session_name
+from shadow_client.cli.command import Parser, whole_number, working_folder
+from shadow_client.cli.terminal import DIM, one_line, print_json, stderr, stdout
+
+MAX_TITLE_CHARS = 60
+MAX_LISTED = 10_000
+
+
+def sessions(parser: Parser) -> int:
+    parser.add_argument("action", nargs="?", choices=("list", "remove", "rm"), default="list")
+    parser.add_argument("names", nargs="*", type=session_name, metavar="NAME", help="the chats to remove")
+    parser.add_argument("--here", action="store_true", help="list only this folder's chats")
+    parser.add_argument(
+        "--limit", type=whole_number(1, MAX_LISTED), default=100, metavar="N", help="list at most N (100)"
+    )
+    add_data_dir_flag(parser)
+    args = parser.parse()
+    if (args.action == "list") == bool(args.names):
+        parser.error("`remove` takes the names of chats, and `list` takes none")
+    with connect_despite_config(args) as connection:
+        if args.names:
+            for name in args.names:
+                connection.call("session.delete", {"session": name})
+                if not args.json:
+                    stdout.line(f"Removed {name}.")
+            result = {"removed": args.names}
+        else:
+            result = connection.call(
+                "session.list", {"cwd": working_folder() if args.here else None, "limit": args.limit}
+            )
+            if not args.json:
+                _list(result["sessions"])
+    if args.json:
+        print_json(result)
+    return 0
+
+
+def _list(chats: list[Json]) -> None:
+    if not chats:
+        stderr.line("There are no chats. `shadow run` starts one.")
+    home = os.path.expanduser("~/")
+    rows = [
+        (
+            chat["session"],
+            "running"
+            if chat["running"]
+            else time.strftime("%Y-%m-%d %H:%M", time.localtime(chat["updated_at"] / 1000)),
+            "~/" + folder.removeprefix(home) if (folder := chat["cwd"] or "").startswith(home) else folder,
+        )
+        for chat in chats
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for chat, row in zip(chats, rows, strict=True):
+        for cell, width, style in zip(row, widths, ("", DIM, DIM), strict=True):
+            stdout.write(cell.ljust(width + 2), style)
+        stdout.line(one_line(chat["title"], MAX_TITLE_CHARS))

@@ -1,0 +1,50 @@
+"""How a turn ended: as a sentence, as the closing line, and as JSON."""
+
+from shadow_client import Json
+from shadow_client.cli.endpoint import redacted
+from shadow_client.cli.labels import call_label, counted, usage_label
+from shadow_client.cli.terminal import DIM, YELLOW, complain, one_line, stderr
+from shadow_client.turn import Turn
+
+MAX_REFUSALS_NAMED = 3
+_UNFINISHED = {
+    "refusal": "the model refused to answer",
+    "max_tokens": "the answer was cut short; raise --max-tokens, or go on with --continue",
+    "model_context_window_exceeded": "the answer was cut short by the context window; lower --context-tokens",
+    "pause_turn": "the model paused before it had finished; go on with --continue",
+}
+_REMEDIES = {401: "Check the API key.", 404: "Check --model and --base-url."}
+
+
+def problem_of(turn: Turn) -> str | None:
+    """Why this is not a whole answer."""
+    if turn.error:
+        message, remedy = redacted(turn.error["message"]), _REMEDIES.get(turn.error.get("status", 0))
+        return f"{message.rstrip('.')}. {remedy}" if remedy else message
+    if turn.reason == "max_steps":
+        return f"stopped after {counted(turn.steps, 'step')}; raise --max-steps, or go on with --continue"
+    if turn.reason != "done":
+        return "stopped; go on with --continue"
+    return _UNFINISHED.get(turn.stop_reason or "")
+
+
+def summary_json(turn: Turn) -> Json:
+    return {
+        "session": turn.session,
+        "reason": turn.reason,
+        "stop_reason": turn.stop_reason,
+        "text": turn.text,
+        "steps": turn.steps,
+        "usage": turn.usage,
+    } | ({"error": turn.error} if turn.error else {})
+
+
+def show_summary(turn: Turn, cwd: str) -> None:
+    if problem := problem_of(turn):
+        complain(problem)
+    stderr.write(f"chat {turn.session}: {counted(turn.steps, 'step')}, {usage_label(turn.usage)}", DIM)
+    if turn.denied:
+        named = [one_line(call_label(call, cwd), 40) for call in turn.denied[:MAX_REFUSALS_NAMED]]
+        more = ", …" if len(turn.denied) > len(named) else ""
+        stderr.write(f"; {counted(len(turn.denied), 'call')} refused: {', '.join(named)}{more}", YELLOW)
+    stderr.line()

@@ -1,0 +1,36 @@
+"""The flags of every front end that runs turns, and the fields of `turn.start` that they decide."""
+
+from shadow_client import Json
+from shadow_client.cli.chats import add_data_dir_flag
+from shadow_client.cli.command import Args, Parser, whole_number
+from shadow_client.cli.model_flags import add_model_flags, add_request_flags, model_settings
+from shadow_client.cli.permissions import add_permission_flags, permission_settings
+from shadow_client.turn import HOST_OPTIONS
+
+
+def add_turn_flags(parser: Parser) -> None:
+    add_model_flags(parser)
+    add_permission_flags(parser)
+    add_request_flags(parser)
+    add = parser.add_argument
+    add(
+        "--max-steps",
+        type=whole_number(1),
+        default=50,
+        metavar="N",
+        help="the most model calls in a turn (50)",
+    )
+    add("--mcp", metavar="FILE", help="also offer, and allow, the tools of this file's MCP servers")
+    add("--no-code-intel", action="store_true", help="no repository map, code search or diagnostics")
+    add_data_dir_flag(parser)
+
+
+def turn_settings(args: Args, can_ask: bool) -> Json:
+    """All of `turn.start` but `session`, `cwd`, `input` and `host_tools`."""
+    settings = model_settings(args) | permission_settings(args, can_ask) | HOST_OPTIONS
+    return settings | {
+        "limits": settings.get("limits", {}) | {"max_steps": args.max_steps},
+        "auto_compact": True,
+        "code_intel": not args.no_code_intel,
+        "code_tools": not args.no_code_intel,
+    }

@@ -1,0 +1,142 @@
+"""What a front end shows or answers during a turn. `turn.Turn` makes these from the daemon's events."""
+
+from shadow_client.protocol import Event, Json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import dataclass_transform
+
+    @dataclass_transform(kw_only_default=True)
+    class Record:
+        """To a type checker, a dataclass. Importing `dataclasses` would slow every command's start."""
+
+else:
+    from types import SimpleNamespace as Record
+
+Content = str | list[Json]
+
+
+class Call(Record):
+    """One tool call. All the updates about it share this object."""
+
+    id: str
+    name: str
+    input: Json
+    branch: str | None = None
+    path: str | None = None  # The file that an edit changes.
+    diff: str | None = None  # The change, if the turn has `previews`.
+    refused: bool = False  # By the person at this front end.
+
+    @property
+    def key(self) -> str:
+        """Unique in a step, where two branches may use the same id."""
+        return f"{self.branch}/{self.id}" if self.branch else self.id
+
+
+class UserInput(Record):
+    """What the user said, for a front end that did not send it."""
+
+    content: list[Json]
+
+
+class StepStarted(Record):
+    """The model is being called. Branches do not report this, nor their text and thinking."""
+
+
+class Text(Record):
+    """A piece of the model's answer."""
+
+    text: str
+
+
+class Thinking(Record):
+    """A piece of the model's reasoning."""
+
+    text: str
+
+
+class MessageEnded(Record):
+    """The model's message is complete."""
+
+
+class CallRequested(Record):
+    """The model has made a call. A `CallEnded` or a `CallDropped` always follows."""
+
+    call: Call
+
+
+class CallStarted(Record):
+    """The call is running."""
+
+    call: Call
+
+
+class CallEnded(Record):
+    """The call's result, as the model gets it."""
+
+    call: Call
+    content: Content
+    is_error: bool
+
+
+class CallDropped(Record):
+    """The call will have no result, as after a crash."""
+
+    call: Call
+
+
+class Question(Record):
+    """A person must allow or refuse a call. Reply to `request` with `allow()` or `refuse()`."""
+
+    call: Call
+    request: Event
+    effect: str
+    reason: str | None  # A sentence on why this call needs more than its kind usually does.
+    grants: list[str]  # What "always" allows.
+
+    def allow(self, always: bool = False) -> Json:
+        return {"decision": "allow", "always": always}
+
+    def refuse(self) -> Json:
+        self.call.refused = True
+        return {"decision": "deny"}
+
+
+class HostCall(Record):
+    """The model calls one of the host's tools. Reply to `request` with `{content, is_error}`."""
+
+    call: Call
+    request: Event
+
+
+class Retry(Record):
+    """The model call failed and will be made again. Any text of this step then starts over."""
+
+    attempt: int
+    wait_ms: int
+    message: str
+    branch: str | None
+
+
+class Compaction(Record):
+    """The chat is being summarised. `state` is `start`, then `done` or `failed`."""
+
+    state: str
+    branch: str | None
+
+
+Update = (
+    UserInput
+    | StepStarted
+    | Text
+    | Thinking
+    | MessageEnded
+    | CallRequested
+    | CallStarted
+    | CallEnded
+    | CallDropped
+    | Question
+    | HostCall
+    | Retry
+    | Compaction
+)
