@@ -82,6 +82,13 @@ def test_stdin_may_have_a_byte_order_mark(warm, run, model, encoding):
     assert prompt_of(model.requests[0]) == "café"
 
 
+def test_stdin_in_a_legacy_encoding_is_read_as_a_file_would_be(warm, run, model):
+    text = "Zażółć gęślą jaźń. Proszę sprawdzić, czy ta funkcja zwraca właściwą wartość."
+    model.script("ok")
+    warm(*run, input=text.encode("cp1250"))
+    assert prompt_of(model.requests[0]) == text
+
+
 def test_flags_reach_the_request(warm, run, model):
     model.script([thinking("Let me think."), "ok"], "ok")
     done = warm(*run, "--thinking", "--max-tokens", 4000, "go", env={"ANTHROPIC_API_KEY": f" {KEY}\n"})

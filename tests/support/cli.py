@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ KEY = "sk-dummy-0123456789abcdef"
 COMMAND_SECONDS = 120
 # The tests' own surroundings must not choose an endpoint, a key or a folder.
 _LEFT_OUT = ("ANTHROPIC_", "OPENROUTER_", "SHADOW_", "XDG_", "NO_COLOR")
+
+# Under nohup, children would inherit the ignoring of HUP. A handler has the same effect here, but not there.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @dataclass(frozen=True)
