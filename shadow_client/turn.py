@@ -5,11 +5,19 @@ call is one object from request to result, and it keeps the turn's totals. A fro
 updates, and replies to each `Question` and `HostCall`. A stored chat gives the same updates.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 
 from shadow_client import updates
 from shadow_client.protocol import Event, Json
 from shadow_client.updates import Call, Content, Update
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from shadowd.protocol import events as wire
 
 # The daemon waits for the host only where a person or a host tool must answer.
 HOST_OPTIONS: Json = {"check_reads": False, "tool_end": False}
@@ -22,7 +30,7 @@ class Turn:
         self.session = session
         self.ended = False
         self.reason = "stopped"  # Until `turn.end` says otherwise.
-        self.error: Json | None = None
+        self.error: wire.TurnError | None = None
         self.stop_reason: str | None = None
         self.text = ""  # Of the model's last message.
         self.steps = 0
@@ -40,49 +48,32 @@ class Turn:
                 return
 
     def feed(self, event: Event) -> Iterator[Update]:
-        params, branch = event.params, event.params.get("branch")
+        params: Any = event.params  # Each handler says which type it has.
         match event.method:
             case "user.input":
-                yield updates.UserInput(content=params["input"])
+                yield self._user_input(params)
             case "step.start":
-                yield from self._drop(key for key in self._calls if key[0] == branch)
-                if not branch:
-                    self._streamed = False
-                    yield updates.StepStarted()
-            case "model.event" if not branch:
-                yield from self._stream(params["event"])
+                yield from self._step_start(params)
+            case "model.event":
+                yield from self._model_event(params)
             case "message.end":
-                yield from self._end_message(params)
+                yield from self._message_end(params)
             case "tool.check":
-                question = params.get("question") or {}
-                yield updates.Question(
-                    call=self._call(params),
-                    request=event,
-                    effect=params["effect"],
-                    reason=question.get("reason"),
-                    grants=question.get("grants", []),
-                )
+                yield self._tool_check(params, event)
             case "tool.call":
-                yield updates.HostCall(call=self._call(params), request=event)
+                yield updates.HostCall(call=self._call_in(params), request=event)
             case "tool.start":
-                yield updates.CallStarted(call=self._call(params))
+                yield updates.CallStarted(call=self._previewed(params))
             case "tool.denied":
-                self.denied.append(self._call(params))
+                self.denied.append(self._call_in(params))
             case "tool.result":
-                yield from self._end_call(branch, params["call_id"], params["content"], params["is_error"])
+                yield from self._tool_result(params)
             case "retry":
-                yield updates.Retry(
-                    attempt=params["attempt"],
-                    wait_ms=params["wait_ms"],
-                    message=params["message"],
-                    branch=branch,
-                )
+                yield self._retry(params)
             case "compaction":
-                yield updates.Compaction(state=params["state"], branch=branch)
+                yield self._compaction(params)
             case "turn.end":
-                self.ended, self.reason, self.error = True, params["reason"], params.get("error")
-                self.steps, self.usage = params["steps"], params["usage"]
-                yield from self.drop_calls()
+                yield from self._turn_end(params)
 
     def replay(self, message: Json) -> Iterator[Update]:
         """The updates for a message of `session.history`."""
@@ -102,7 +93,7 @@ class Turn:
                 case {"type": "thinking", "thinking": text} if text:
                     yield updates.Thinking(text=text)
                 case {"type": "tool_use"}:
-                    yield updates.CallRequested(call=self._call({"call": block}))
+                    yield updates.CallRequested(call=self._call(block, None))
         yield updates.MessageEnded()
 
     def drop_calls(self) -> Iterator[Update]:
@@ -113,15 +104,26 @@ class Turn:
         for key in list(keys):
             yield updates.CallDropped(call=self._calls.pop(key))
 
-    def _stream(self, event: Json) -> Iterator[Update]:
-        match event.get("delta") or event.get("content_block"):
+    def _user_input(self, params: wire.UserInput) -> Update:
+        return updates.UserInput(content=params["input"])
+
+    def _step_start(self, params: wire.InStep) -> Iterator[Update]:
+        yield from self._drop(key for key in self._calls if key[0] == params.get("branch"))
+        if "branch" not in params:
+            self._streamed = False
+            yield updates.StepStarted()
+
+    def _model_event(self, params: wire.ModelEvent) -> Iterator[Update]:
+        match "branch" not in params and (
+            params["event"].get("delta") or params["event"].get("content_block")
+        ):
             case {"text": str(text)} if text:
                 self._streamed = True
                 yield updates.Text(text=text)
             case {"thinking": str(text)} if text:
                 yield updates.Thinking(text=text)
 
-    def _end_message(self, params: Json) -> Iterator[Update]:
+    def _message_end(self, params: wire.MessageEnd) -> Iterator[Update]:
         for name, tokens in params["usage"].items():  # For a turn whose end never arrives.
             if isinstance(tokens, int):
                 self.usage[name] = self.usage.get(name, 0) + tokens
@@ -134,14 +136,47 @@ class Turn:
             yield updates.MessageEnded()
         for block in blocks:
             if block["type"] == "tool_use":
-                yield updates.CallRequested(call=self._call({"call": block, "branch": branch}))
+                yield updates.CallRequested(call=self._call(block, branch))
 
-    def _call(self, params: Json) -> Call:
-        """The call that an event is about, with what the event adds to it."""
-        block, branch = params["call"], params.get("branch")
+    def _tool_check(self, params: wire.ToolCheck, request: Event) -> Update:
+        question: Any = params.get("question", {})
+        return updates.Question(
+            call=self._previewed(params),
+            request=request,
+            effect=params["effect"],
+            reason=question.get("reason"),
+            grants=question.get("grants", []),
+        )
+
+    def _tool_result(self, params: wire.ToolResult) -> Iterator[Update]:
+        return self._end_call(params.get("branch"), params["call_id"], params["content"], params["is_error"])
+
+    def _retry(self, params: wire.Retry) -> Update:
+        return updates.Retry(
+            attempt=params["attempt"],
+            wait_ms=params["wait_ms"],
+            message=params["message"],
+            branch=params.get("branch"),
+        )
+
+    def _compaction(self, params: wire.Compaction) -> Update:
+        return updates.Compaction(state=params["state"], branch=params.get("branch"))
+
+    def _turn_end(self, params: wire.TurnEnd) -> Iterator[Update]:
+        self.ended, self.reason, self.error = True, params["reason"], params.get("error")
+        self.steps, self.usage = params["steps"], params["usage"]
+        return self.drop_calls()
+
+    def _call(self, block: wire.Call | Json, branch: str | None) -> Call:
         new = Call(id=block["id"], name=block["name"], input=block["input"], branch=branch)
-        call = self._calls.setdefault((branch, new.id), new)
-        call.path, call.diff = params.get("path") or call.path, params.get("diff") or call.diff
+        return self._calls.setdefault((branch, new.id), new)
+
+    def _call_in(self, params: wire.ToolCall) -> Call:
+        return self._call(params["call"], params.get("branch"))
+
+    def _previewed(self, params: wire.ToolCheck | wire.ToolStart) -> Call:
+        call = self._call_in(params)
+        call.path, call.diff = params.get("path", call.path), params.get("diff", call.diff)
         return call
 
     def _end_call(
