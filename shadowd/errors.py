@@ -13,6 +13,7 @@ Code = Literal[
     "not_found",
     "conflict",
     "bad_config",
+    "not_configured",
     "failed",
 ]
 

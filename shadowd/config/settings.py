@@ -1,37 +1,12 @@
 """What `config.yaml` may hold."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
-from shadowd.validation import Schema
+from shadowd.config.section import Section, within, without_blanks
 
 Language = Literal["rust", "typescript", "python", "go", "c"]
-
-
-def _within(low: int, high: int) -> BeforeValidator:
-    def check(value: Any) -> int:
-        digits = str(value).strip()
-        if not (digits.isdecimal() and low <= int(digits) <= high):
-            raise ValueError(f"must be a whole number from {low} to {high}")
-        return int(digits)
-
-    return BeforeValidator(check)
-
-
-def _without_blanks(value: Any) -> Any:
-    if not isinstance(value, dict):
-        raise ValueError("must be a section of `key: value` lines")
-    return {key: item for key, item in value.items() if item is not None}
-
-
-class Section(Schema):
-    """A mapping in `config.yaml`. A key without a value has its default."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_default(cls, value: Any) -> Any:
-        return _without_blanks(value)
 
 
 class ServerCommand(Section):
@@ -46,13 +21,13 @@ class CodeIntel(Section):
 
     lsp: bool = True
     diagnostics_on_edit: bool = True
-    diagnostics_wait_ms: Annotated[int, _within(200, 30_000)] = 3000
-    lsp_idle_minutes: Annotated[int, _within(1, 240)] = 10
-    max_servers: Annotated[int, _within(1, 16)] = 4
-    servers: Annotated[dict[Language, ServerCommand], BeforeValidator(_without_blanks)] = Field(
+    diagnostics_wait_ms: Annotated[int, within(200, 30_000)] = 3000
+    lsp_idle_minutes: Annotated[int, within(1, 240)] = 10
+    max_servers: Annotated[int, within(1, 16)] = 4
+    servers: Annotated[dict[Language, ServerCommand], BeforeValidator(without_blanks)] = Field(
         default_factory=dict
     )
-    repo_map_tokens: Annotated[int, _within(0, 16_384)] = 1024
+    repo_map_tokens: Annotated[int, within(0, 16_384)] = 1024
     semantic_search: bool = True
     embedding_model: str = ""
     llama_server: str = ""
@@ -63,5 +38,5 @@ class Settings(Section):
     """The whole file."""
 
     trusted_workspaces: list[str] = Field(default_factory=list)
-    tool_timeout_seconds: Annotated[int, _within(1, 86_400)] = 600
+    tool_timeout_seconds: Annotated[int, within(1, 86_400)] = 600
     code_intel: CodeIntel = Field(default_factory=CodeIntel)

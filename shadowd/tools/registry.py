@@ -10,8 +10,10 @@ from shadowd.workspace.services.table import SERVICES
 
 
 def _from_service(name: str, service: Service[Any, Any]) -> Tool[Any]:
+    render = service.render_for_model or service.render
+
     async def run(arguments: Schema, context: ToolContext) -> Result:
-        return Result(service.render(await service.run(arguments, context.caller)))
+        return Result(render(await service.run(arguments, context.caller)))
 
     return Tool(name, service.description, service.arguments, "read", run, parallel=True)
 
