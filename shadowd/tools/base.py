@@ -1,13 +1,16 @@
 """What a tool is, what it is given, and what it returns."""
 
-from collections.abc import Awaitable, Callable
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import anyio
 
+from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
 from shadowd.protocol.events import ResultMeta
 from shadowd.protocol.permissions import Effect
@@ -16,7 +19,7 @@ from shadowd.service import Caller
 from shadowd.shell.tasks import Tasks
 from shadowd.store.entries import Entry, FileView
 from shadowd.store.versions import Versions
-from shadowd.validation import Schema, compact_schema
+from shadowd.validation import Schema, compact_schema, parse
 from shadowd.workspace.checks.observer import Observer
 
 A = TypeVar("A", bound=Schema)
@@ -40,6 +43,7 @@ class Preview:
     path: Path
     diff: str | None = None
     error: str | None = None  # Instead of a diff: why the call would fail.
+    paths: tuple[Path, ...] = ()  # All its files, if there are several.
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,11 @@ class ToolContext:
     observer: Observer | None = None
     approved: Preview | None = None  # What the host was shown, which is all that may be done.
     branch: Callable[[str], Awaitable[Result]] | None = None  # Runs a task on a copy of the context.
+    env: Mapping[str, str] | None = None  # If set, commands get exactly this.
+    on_output: Callable[[str], None] | None = None  # Hears a command's output as it comes.
+    stop_text: Callable[[], str] = lambda: "Stopped by the user."
+    tasks_end_with: Literal["turn", "connection"] = "connection"
+    withheld: Callable[[str], bool] | None = None  # Of an absolute path: Grep must not look. It is pickled.
 
     def path_of(self, given: str) -> Path:
         """A path as the model wrote it. `~` is the client's home, which need not be the daemon's."""
@@ -81,6 +90,14 @@ class Tool(Generic[A]):
     parallel: bool = False  # It may run together with its neighbours.
     preview: Callable[[A, ToolContext, bool], Awaitable[Preview]] | None = None  # The flag asks for a diff.
 
+    def parse(self, given: Json) -> A:
+        """A call's arguments. An unknown one is refused: without it, the call may mean something else."""
+        try:
+            return parse(self.arguments, _as_meant(given, self.definition["input_schema"]))
+        except Failure as error:
+            advice = "Correct them and call it again."
+            raise Failure(f"Wrong arguments for {self.name}: {error}. {advice}") from None
+
     @cached_property
     def definition(self) -> Json:
         return {
@@ -88,3 +105,20 @@ class Tool(Generic[A]):
             "description": self.description,
             "input_schema": compact_schema(self.arguments),
         }
+
+
+def _as_meant(value: Any, schema: Json, place: str = "") -> Any:
+    """Mends slips whose meaning is plain: a list or object sent as JSON text, or one item for a list."""
+    if schema.get("type") in ("array", "object") and isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            if isinstance(decoded := json.loads(value, strict=False), list | dict):
+                value = decoded
+    if schema.get("type") == "array" and isinstance(value, list | dict):
+        items = value if isinstance(value, list) else [value]
+        return [_as_meant(item, schema.get("items", {}), f"{place}{at}.") for at, item in enumerate(items)]
+    if "properties" in schema and isinstance(value, dict):
+        known = schema["properties"]
+        if unknown := [place + name for name in value if name not in known and value[name] is not None]:
+            raise Failure(f"unknown: {', '.join(unknown)}. Those that exist: {', '.join(known) or 'none'}")
+        return {name: _as_meant(item, known.get(name, {}), f"{place}{name}.") for name, item in value.items()}
+    return value

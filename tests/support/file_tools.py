@@ -14,7 +14,6 @@ from shadowd.store.entries import Entry, TurnEntry
 from shadowd.tools import edit, read, write
 from shadowd.tools.base import Preview, Result, Tool
 from shadowd.undo import commands
-from shadowd.validation import parse
 from tests.support.commands import tool_context
 
 
@@ -46,7 +45,7 @@ class FileChat:
     async def call(self, tool: Tool, arguments: dict) -> Result:
         self.step += 1
         try:
-            result = await tool.run(parse(tool.arguments, arguments), self.context)
+            result = await tool.run(tool.parse(arguments), self.context)
         except (Failure, OSError) as error:
             return Result(explain(error), is_error=True)
         for view in result.seen:
@@ -72,7 +71,7 @@ class FileChat:
         return path
 
     async def preview(self, tool: Tool, with_diff: bool = True, **arguments) -> Preview:
-        return await tool.preview(parse(tool.arguments, arguments), self.context, with_diff)
+        return await tool.preview(tool.parse(arguments), self.context, with_diff)
 
     async def diff(self, turn: str | None = None):
         return await commands.diff(self.context.caller.runtime, self.context.folder, self.edits, turn)
