@@ -101,7 +101,7 @@ def _names(file: File) -> Names | None:
 def _chunk_rows(file: File, names: Names | None) -> list[ChunkRow]:
     if not (source := file.source):
         return []
-    outer = [each for each in names.definitions if not each.local] if names else []
+    outer = [each for each in names.definitions if not each.local and each.kind != "field"] if names else []
     with _time_limit():
         spans = list(chunks.cut(source, [each.byte_range[0] for each in outer]))
         first_lines, defined = [span.start_line for span in spans], [""] * len(spans)

@@ -23,6 +23,7 @@ _PYTHON = """
 (class_definition name: (_) @class) @definition
 (type_alias_statement left: (type [(identifier) @type (generic_type (identifier) @type)])) @definition
 (assignment left: (identifier) @variable) @definition
+(assignment left: (attribute object: (_) @_self (#eq? @_self "self") attribute: (_) @field)) @definition
 """
 
 _RUST = """
@@ -33,6 +34,7 @@ _RUST = """
 (union_item name: (_) @struct) @definition
 (enum_item name: (_) @enum) @definition
 (enum_variant name: (_) @variable) @definition
+(field_declaration name: (_) @field) @definition
 (trait_item name: (_) @trait) @definition
 (type_item name: (_) @type) @definition
 (associated_type name: (_) @type) @definition
@@ -53,6 +55,7 @@ _GO = """
 (type_spec name: (_) @interface type: (interface_type)) @definition
 (type_spec name: (_) @type) @definition
 (type_alias name: (_) @type) @definition
+(field_declaration (field_identifier) @field) @definition
 (const_spec (identifier) @constant) @definition
 (var_spec (identifier) @variable) @definition
 """
@@ -98,11 +101,19 @@ _ECMASCRIPT = f"""
   right: [(identifier) (member_expression) (function_expression)]) @definition
 (assignment_expression
   left: [(identifier) @object (member_expression property: (_) @object)] right: (object)) @definition
+(assignment_expression left: (member_expression object: (this) property: (_) @field)) @definition
 """
-_JAVASCRIPT = f"{_ECMASCRIPT} (field_definition property: (_) @function value: {_FUNCTION_VALUE}) @definition"
+_JAVASCRIPT = f"""{_ECMASCRIPT}
+(field_definition property: (_) @function value: {_FUNCTION_VALUE}) @definition
+(field_definition property: (_) @field) @definition
+"""
 _TYPESCRIPT = f"""{_ECMASCRIPT}
 (type_identifier) @use
 (public_field_definition name: (_) @function value: {_FUNCTION_VALUE}) @definition
+(public_field_definition name: (_) @field) @definition
+(interface_body (property_signature name: (_) @field) @definition)
+(type_alias_declaration value: (object_type (property_signature name: (_) @field) @definition))
+(required_parameter (accessibility_modifier) pattern: (identifier) @field) @definition
 (function_signature name: (_) @function) @definition
 (method_signature name: (_) @function) @definition
 (abstract_method_signature name: (_) @function) @definition
@@ -120,6 +131,7 @@ _C = """
 [(declaration) (field_declaration)] @definition
 (function_declarator declarator: (_) @declaration)
 (init_declarator declarator: (_) @variable)
+(field_declaration declarator: (_) @field)
 (struct_specifier name: (_) @struct body: (_)) @definition
 (union_specifier name: (_) @struct body: (_)) @definition
 (enum_specifier name: (_) @enum body: (_)) @definition

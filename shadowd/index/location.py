@@ -14,7 +14,7 @@ from shadowd.config.folders import make_private
 from shadowd.files.atomic import write_atomic
 from shadowd.files.watch import on_network
 
-FORMAT = 4
+FORMAT = 5
 RECORD = "project.json"
 
 

@@ -22,7 +22,17 @@ MAX_MACRO_DEPTH = 3
 TYPE_KINDS = ("class", "struct", "interface", "trait", "enum", "type")
 CALLABLE_KINDS = ("function", "method", "constructor")
 # A name that several patterns capture has the first of their kinds.
-_KINDS = (*TYPE_KINDS, *CALLABLE_KINDS, "object", "macro", "module", "constant", "declaration", "variable")
+_KINDS = (
+    *TYPE_KINDS,
+    *CALLABLE_KINDS,
+    "object",
+    "macro",
+    "module",
+    "constant",
+    "declaration",
+    "variable",
+    "field",
+)
 _NOT_IN_FUNCTIONS = ("constant", "declaration", "variable")
 
 _CPP_HEADER = re.compile(rb"^[ \t]*(?:namespace\b|template\s*<|class \w|public:)", re.MULTILINE)
@@ -80,7 +90,7 @@ def outline(path: str, text: str) -> Outline | None:
     parsed = parse(path, source)
     if parsed is None:
         return None
-    errors = list(islice(_problems(parsed.root, source), MAX_SYNTAX_PROBLEMS))
+    errors = list(islice(syntax_problems(parsed.root, source), MAX_SYNTAX_PROBLEMS))
     return Outline(parsed.definitions, errors, source)
 
 
@@ -143,6 +153,7 @@ def _capture(language: Language, root: Node, source: bytes, depth: int) -> dict[
 def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tuple[int, Definition]]:
     """Each definition with the offset of its name, in the order of the text."""
     open_scopes: list[tuple[int, str, bool]] = []  # Where each ends, its type's name, and if it is local.
+    members: set[tuple[str, str]] = set()
     for start, (whole, name, kind) in sorted(_named_parts(captures).items()):
         while open_scopes and open_scopes[-1][0] <= start:
             open_scopes.pop()
@@ -157,6 +168,11 @@ def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tup
             continue
         if not text:
             continue
+        if kind == "field":
+            parent, local = _field_owner(whole, open_scopes, source)
+            if not parent or (parent, text) in members:  # A later assignment is a use.
+                continue
+        members.add((parent, text))
         if kind == "function" and parent:
             kind = "constructor" if text == parent else "method"
         if kind in CALLABLE_KINDS:
@@ -166,6 +182,17 @@ def _definitions(captures: dict[str, list[Node]], source: bytes) -> Iterator[tup
         line, column = name.start_point.row + 1, column_at(source, start)
         signature = _signature(whole, name, kind, source)
         yield start, Definition(text, kind, line, column, signature, parent, local, whole.byte_range)
+
+
+def _field_owner(field: Node, open_scopes: list[tuple[int, str, bool]], source: bytes) -> tuple[str, bool]:
+    """Its type's name, and whether that is local. A field may be set in a method, as `self.size = 1` is."""
+    holder = field.parent and field.parent.parent and field.parent.parent.parent
+    if holder and holder.type == "type_definition" and (name := holder.child_by_field_name("declarator")):
+        start, end = _innermost_name(name).byte_range  # C names the type after its body.
+        tagged = open_scopes and open_scopes[-1][0] <= holder.end_byte
+        if not tagged:
+            return source[start:end].decode(errors="replace"), False
+    return next(((owner, local) for _, owner, local in reversed(open_scopes[-2:]) if owner), ("", False))
 
 
 def _named_parts(captures: dict[str, list[Node]]) -> dict[int, tuple[Node, Node, str]]:
@@ -219,7 +246,7 @@ def _signature(whole: Node, name: Node, kind: str, source: bytes) -> str:
     return text[:MAX_SIGNATURE_CHARS] + opening
 
 
-def _problems(root: Node, source: bytes) -> Iterator[SyntaxProblem]:
+def syntax_problems(root: Node, source: bytes) -> Iterator[SyntaxProblem]:
     waiting = [root]
     while waiting:
         node = waiting.pop()

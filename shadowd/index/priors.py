@@ -84,7 +84,12 @@ def importance(path: str, role: Role) -> float:
 def distinctness(definition: Definition) -> int:
     """From 0 to 100: how surely another file that has this name means this definition."""
     name, kind = definition.name, definition.kind
-    if definition.local or kind in ("constructor", "module") or name.startswith("__") or len(name) < 3:
+    if (
+        definition.local
+        or kind in ("constructor", "module", "field")
+        or name.startswith("__")
+        or len(name) < 3
+    ):
         return 0
     compound = "_" in name.strip("_") or not name[1:].islower()
     if kind == "type" and definition.parent:  # Such as Rust's `type Item`, which is anyone's to define.

@@ -82,7 +82,9 @@ def _names_in_task(db: sqlite3.Connection, graph: Graph, task: str) -> dict[int,
     for word in list(dict.fromkeys(re.findall(r"\w{3,}", task[:MAX_TASK_CHARS])))[:MAX_TASK_WORDS]:
         if word.lower() in STOP_WORDS:
             continue
-        query = "SELECT DISTINCT file, name FROM definitions WHERE folded = ? AND NOT local"
+        query = (
+            "SELECT DISTINCT file, name FROM definitions WHERE folded = ? AND NOT local AND kind != 'field'"
+        )
         rows = [(places[file], name) for file, name in db.execute(query, (folded(word),))]
         plain = word[1:].islower() and "_" not in word and not re.search(rf"`{word}|{word}[`(]", task)
         exact = [row for row in rows if row[1] == word]
@@ -147,7 +149,7 @@ def _definitions(
     """A file's definitions, those most worth showing first."""
     rows = db.execute(
         "SELECT name, kind, line, column, signature, parent, local FROM definitions"
-        " WHERE file = ? AND NOT local AND kind != 'module' ORDER BY line DESC",
+        " WHERE file = ? AND NOT local AND kind NOT IN ('module', 'field') ORDER BY line DESC",
         (graph.ids[file],),
     )
     unique = list({(each.parent, each.name): each for each in starmap(Definition, rows)}.values())

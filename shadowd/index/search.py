@@ -155,7 +155,8 @@ def _defining_chunks(db: sqlite3.Connection, query: Query, files: dict[int, _Fil
     for wanted, confidence in query.names.items():
         found: Scores = defaultdict(float)
         rows = db.execute(
-            "SELECT file, chunk, name, kind FROM definitions WHERE folded = ? AND NOT local",
+            "SELECT file, chunk, name, kind FROM definitions WHERE folded = ? AND NOT local"
+            " AND kind != 'field'",
             (folded(wanted),),
         )
         for file, chunk, name, kind in rows:

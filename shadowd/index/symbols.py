@@ -19,7 +19,7 @@ _QUALIFIER = re.compile(r"::|->|(?<=.)[.#](?=.)")
 _IDENTIFIER = re.compile(rb"#?[\w$\x80-\xff]+")
 _ARGUMENTS = re.compile(rb"(?:!|\?\.|(?:::)?<[^\n()]{1,80}>)?[ \t]*\(")
 _SELECT = "SELECT name, kind, path, line, column, signature, parent FROM definitions JOIN files ON id = file"
-_LIKELIEST = """local, kind IN ('declaration', 'constructor', 'variable', 'object', 'module'),
+_LIKELIEST = """local, kind IN ('declaration', 'constructor', 'variable', 'object', 'module', 'field'),
     importance DESC, path, line"""
 
 

@@ -76,13 +76,35 @@ def test_definitions_have_their_line_kind_and_parent(path):
     ],
 )
 def test_a_signature_is_the_whole_header_on_one_line(path, source, signature):
-    assert outline(path, source).definitions[0].signature == signature
+    first = next(each for each in outline(path, source).definitions if each.kind != "field")
+    assert first.signature == signature
 
 
 def test_a_file_with_a_syntax_error_gives_the_error_and_what_can_be_parsed():
     result = outline("a.py", "def before(): ...\n\ndef broken(:\n    pass\n\ndef after(): ...\n")
     assert {"before", "after"} <= {each.name for each in result.definitions}
     assert [error.line for error in result.errors] == [3]
+
+
+FIELDS = {
+    "a.py": "class Box:\n    def __init__(self):\n        self.size = 1\n        self.size = other.x = 2\n",
+    "a.rs": "struct Box { pub size: u8 }",
+    "a.go": "package a\ntype Box struct { size int }",
+    "a.js": "class Box { constructor() { this.size = 1 } grow() { this.size = 2 } }",
+    "a.mjs": "class Box { size = 1 }",
+    "a.ts": "interface Box { size: { inner: number } }",
+    "a.mts": "class Box { constructor(private size: number, other: number) {} }",
+    "a.tsx": "type Box = { size?: number }",
+    "a.c": "struct Box { char *size[2]; };",
+    "a.h": "typedef struct { int (*size)(void); } Box;",
+    "a.cpp": "class Box { int size = 1; void grow(); };",
+}
+
+
+@pytest.mark.parametrize("path", FIELDS)
+def test_a_field_is_defined_once_in_its_type(path):
+    found = outline(path, FIELDS[path]).definitions
+    assert [(each.parent, each.name) for each in found if each.kind == "field"] == [("Box", "size")]
 
 
 def test_columns_count_characters():
