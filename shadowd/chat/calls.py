@@ -1,9 +1,14 @@
 """Runs the calls of one step, and gives each a result whatever happens.
 
-A call of a built-in tool goes through `_run_built_in`: it is previewed, the policy decides, the tool runs,
-and its result is cleaned and capped. Neighbouring read-only calls run together, and every other call alone.
+A call of a built-in tool goes through `_run_built_in`: it is previewed, and the policy decides. `_execute`
+then runs it, and cleans and caps its result. Neighbouring read-only calls run together, and every
+other call alone.
 """
 
+from shadowd.protocol.events import ResultMeta
+from shadowd.chat.audience import Detail, Expired
+from difflib import SequenceMatcher
+from shadowd.protocol.events import ToolOutput
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -41,12 +46,15 @@ from shadowd.validation import parse
 
 log = logging.getLogger(__name__)
 
+MAX_CALLS_AT_ONCE = 16  # Of one step. More would only keep other chats waiting.
+MAX_BRANCHES_AT_ONCE = 8
+
 _not_run = partial(Result, is_error=True, ran=False)
-STOPPED = _not_run("Stopped by the user.")
 STEERED = _not_run("Not run: the user has sent a message. Read it first, then decide whether this is needed.")
 CUT_OFF = _not_run(
     "Not run: your message hit the output limit (max_tokens) inside this call. Do it in smaller pieces."
 )
+UNANSWERED = "Refused: nobody answered the question about this call in time."
 NOT_IN_A_BRANCH = _not_run("Not available in a branch.")
 
 
@@ -55,7 +63,6 @@ class HostOptions(NamedTuple):
 
     previews: bool
     tool_end: bool
-    denials: bool
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,8 @@ class Calls:
         self._run, self._toolbox, self._before = run, toolbox, before
         self._versions = run.transcript.versions.copy()  # Holds this step's views until they are logged.
         self._results: dict[str, Result] = {}
+        self._call_slots = anyio.Semaphore(MAX_CALLS_AT_ONCE, fast_acquire=True)
+        self._branch_slots = anyio.Semaphore(MAX_BRANCHES_AT_ONCE, fast_acquire=True)
 
     async def run(self, reply: Reply) -> dict[str, Result]:
         """The results by call id, in call order."""
@@ -92,7 +101,7 @@ class Calls:
                 await self._run_together(batch)
         for call in calls:
             if call["id"] not in self._results:
-                self._finish(call, STOPPED)
+                self._finish(call, self._stopped())
         return {call["id"]: self._results[call["id"]] for call in calls}
 
     def _batches(self, calls: list[Call]) -> Iterator[list[Call]]:
@@ -113,15 +122,18 @@ class Calls:
             async with anyio.create_task_group() as running:
                 for call in batch:
                     running.start_soon(self._run_one, call)
+                    await anyio.lowlevel.checkpoint()  # A quick call runs now, and other chats between two.
         for call in batch:
-            for view in self._results.get(call["id"], STOPPED).seen:
-                self._versions.record(view, call["id"], self._run.transcript.steps)
+            # The model knows what it wrote, but has yet to see what a Read in the same message shows.
+            for view in self._results[call["id"]].seen if call["id"] in self._results else ():
+                if view.get("wrote"):
+                    self._versions.record(view, call["id"], self._run.transcript.steps)
 
     async def _run_one(self, call: Call) -> None:
         tool, context = self._toolbox.offered.get(call["name"]), self._context_for(call)
         try:
             if tool is None:
-                result = Result(f"No such tool: {call['name']}", is_error=True)
+                result = _no_such_tool(call["name"], self._toolbox.offered)
             elif not tool.parallel and context.steered.is_set():
                 result = STEERED
             elif isinstance(tool, HostTool):
@@ -136,7 +148,11 @@ class Calls:
         self._finish(call, await _sendable(result, context))
 
     def _context_for(self, call: Call) -> ToolContext:
-        context = replace(self._toolbox.context, call_id=call["id"], versions=self._versions)
+        def on_output(text: str) -> None:
+            output = ToolOutput(step=self._run.step, call_id=call["id"], text=text)
+            self._run.events.notify("tool.output", output, Detail.ALL)
+
+        context = replace(self._toolbox.context, call_id=call["id"], versions=self._versions, on_output=on_output)
         if not (run_branch := self._toolbox.run_branch):
             return context  # A branch heeds the steers of its turn.
         branch = partial(run_branch, self._run, self._before, call["id"]) if self._before else None
@@ -157,7 +173,7 @@ class Calls:
         verdict = await self._toolbox.policy.decide(action, partial(self._ask, tool, call, preview, error))
         if verdict.denial:
             denied = ToolDenied(step=self._run.step, call=call, message=verdict.denial)
-            self._run.events.notify("tool.denied", denied, to_host=self._toolbox.host.denials)
+            self._run.events.notify("tool.denied", denied, Detail.NOTICES)
             self._finish(call, await _sendable(Result(verdict.denial, is_error=True), context))
             return
         if not tool.parallel and context.steered.is_set():
@@ -166,22 +182,32 @@ class Calls:
         if verdict.input is not None and verdict.input != call["input"]:
             call, preview, preview_failure = call | {"input": verdict.input}, None, None
 
+        async with self._branch_slots if tool.name == "Branch" else self._call_slots:
+            await self._execute(tool, call, replace(context, approved=preview), preview_failure)
+
+    async def _execute(self, tool: Tool[Any], call: Call, context: ToolContext, failure: str | None) -> None:
+        """Runs a call that was allowed, or fails it with the `failure` that its preview met."""
         start = ToolStart(step=self._run.step, call=call, native=True, effect=tool.effect)
-        _add_preview(start, preview)
+        _add_preview(start, context.approved)
         self._run.events.notify("tool.start", start)
-        started, result = time.monotonic(), STOPPED
+        started, result = time.monotonic(), None
         try:
-            if preview_failure:
-                raise Failure(preview_failure)
-            result = await tool.run(_arguments(tool, call), replace(context, approved=preview))
-        except Exception as failure:
-            result = _failed(failure)
+            if failure:
+                raise Failure(failure)
+            result = await tool.run(_arguments(tool, call), context)
+        except Exception as error:
+            result = _failed(error)
         finally:  # After a stop too: `tool.end` goes out, and only the wait for its answer is cut short.
-            duration_ms = round((time.monotonic() - started) * 1000)
-            result = await _sendable(result, context)
+            meta = ResultMeta(duration_ms=round((time.monotonic() - started) * 1000))
+            result = await _sendable(result or self._stopped(), context)
+            if not result.is_error:
+                _add_preview(meta, context.approved)
+            result = replace(result, meta=meta | result.meta)
             self._finish(call, result)
             if self._toolbox.host.tool_end:
-                await self._tell_end(call, result, duration_ms)
+                with suppress(Failure):
+                    end = ToolEnd(**self._report(call, result), input=call["input"])
+                    await self._run.events.request("tool.end", end, call["id"])
 
     async def _preview(
         self, tool: Tool[Any], call: Call, context: ToolContext
@@ -208,28 +234,32 @@ class Calls:
             check["error"] = error
         if question:
             check["question"] = question
-        return await self._run.events.ask("tool.check", check, Decision)
+        try:
+            return await self._run.events.ask("tool.check", check, Decision)
+        except Expired:
+            return Decision(decision="deny", message=UNANSWERED)
 
-    async def _tell_end(self, call: Call, result: Result, duration_ms: int) -> None:
-        meta = result.meta.copy()
-        meta.pop("checksum", None)
-        meta["duration_ms"] = duration_ms
-        end = ToolEnd(**self._report(call, result), input=call["input"], meta=meta)
-        with suppress(Failure):
-            await self._run.events.request("tool.end", end)
+    def _stopped(self) -> Result:
+        return _not_run(self._toolbox.context.stop_text())
 
     def _finish(self, call: Call, result: Result) -> None:
         self._results[call["id"]] = result
-        self._run.events.notify("tool.result", self._report(call, result), not self._toolbox.host.tool_end)
+        detail = Detail.ALL if self._toolbox.host.tool_end else Detail.BASIC
+        self._run.events.notify("tool.result", self._report(call, result), detail)
 
     def _report(self, call: Call, result: Result) -> ToolResult:
-        step, name = self._run.step, call["name"]
-        return ToolResult(
-            step=step, call_id=call["id"], name=name, content=result.content, is_error=result.is_error
-        )
+        meta = ResultMeta(duration_ms=0) | result.meta
+        meta.pop("checksum", None)
+        step, name, content = self._run.step, call["name"], result.content
+        return ToolResult(step=step, call_id=call["id"], name=name, content=content, is_error=result.is_error, meta=meta)
 
 
-def _add_preview(event: Previewed, preview: Preview | None) -> None:
+def _no_such_tool(name: str, offered: Offered) -> Result:
+    nearest = sorted(offered, key=lambda each: -SequenceMatcher(None, name.lower()[:200], each.lower()).ratio())
+    return Result(f"No such tool: {name}. The tools are: {', '.join(nearest) or 'none'}.", is_error=True)
+
+
+def _add_preview(event: Previewed | ResultMeta, preview: Preview | None) -> None:
     if preview:
         event["path"] = str(preview.path)
     if preview and preview.diff is not None:

@@ -1,12 +1,14 @@
 """One chat in memory. It owns its log, its turn and its commands, and connections attach to it."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
 
 import anyio
 
-from shadowd.chat.events import Audience, Events, Peer
+from shadowd.chat.events import Events
+from shadowd.chat.audience import Audience, Peer, Replay
+from shadowd.chat.run import Stop, StopCause
 from shadowd.chat.turn import ChatState, Turn
 from shadowd.errors import Failure
 from shadowd.protocol.events import TaskChange, TaskUpdate
@@ -15,57 +17,76 @@ from shadowd.shell.tasks import Tasks
 from shadowd.store.log import ChatLog
 
 
+InUse = Callable[[], AbstractContextManager[None]]
+
+MAX_EVENTS_PER_LOGGED_BYTE = 10_000
+
+
 class Chat:
     """A chat does one piece of work at a time: a turn, a compaction or an undo.
 
-    The connection that asked for it is the chat's host, and the log stays locked for it until that work and
-    all its commands have ended.
+    The log stays locked until that work and all its commands have ended. They end with the connection that
+    asked for them, which is the chat's host, unless the turn is detached.
     """
 
-    def __init__(self, folder: Path, runtime: Runtime, on_idle: Callable[["Chat"], None]) -> None:
+    def __init__(self, folder: Path, runtime: Runtime, on_idle: Callable[["Chat"], None], in_use: InUse) -> None:
         self.log = ChatLog(folder)
         self.tasks = Tasks(self.log.state.tasks, folder, self.log.append, self._on_task_update, self._settle)
         self.audience = Audience()
         self.events = Events(self.audience, {"session": folder.name})
         self.state = ChatState(self.log, self.tasks, self.events)
         self.turn: Turn | None = None
-        self._runtime, self._on_idle = runtime, on_idle
+        self.stop = Stop()  # Of the latest piece of work.
+        self._runtime, self._on_idle, self._daemon_in_use = runtime, on_idle, in_use
         self._work_done: anyio.Event | None = None  # There is one while work is under way.
         self._loading = anyio.Lock(fast_acquire=True)
 
     async def load(self) -> None:
         """Brings the chat up to date with what other processes have logged."""
         async with self._loading:
-            if self.audience.host is None:
+            if not self.log.locked:
                 await self._refresh()
 
     async def start_turn(self, turn: Turn, host: Peer) -> None:
         await self._claim(host)
-        self.turn = turn
+        try:
+            await turn.prepare()
+        except BaseException:
+            self._release()
+            raise
+        self.turn, self.stop = turn, turn.stop
+        turn.attach(host)
         self._runtime.start_soon(self._run, turn)
 
     @asynccontextmanager
     async def writing(self, host: Peer, load: bool = True) -> AsyncIterator[None]:
         """For work other than a turn."""
         await self._claim(host, load)
+        self.stop = Stop()
         try:
             yield
         finally:
             self._release()
 
-    async def leave(self, peer: Peer) -> None:
-        """A connection has ended. If it was the host, its turn and its commands end too."""
-        self.audience.watchers.discard(peer)
-        if self.audience.host is peer:
-            if self.turn and self._work_done:
-                self.turn.stop.request()
-                await self._work_done.wait()
-            await self.tasks.stop_all()
+    async def leave(self, peer: Peer, cause: StopCause) -> None:
+        """A connection has ended. If it was the host, so do its turn and its commands, unless they are detached."""
+        if self.audience.host is peer and not self.audience.detached:
+            await self.end_all(cause)
+        elif self.turn and self.stop.requested and self._work_done:
+            await self._work_done.wait()  # It is about to end, and the peer should hear of that.
+        self.audience.leave(peer)
         self._settle()
+
+    async def end_all(self, cause: StopCause) -> None:
+        if self.turn and self._work_done:
+            self.stop.request(cause)
+            await self._work_done.wait()
+        await self.tasks.stop_all()
 
     async def _run(self, turn: Turn) -> None:
         try:
-            turn.events.notify("turn.end", await turn.run())
+            with self._daemon_in_use():
+                turn.events.notify("turn.end", await turn.run())
         finally:
             self.turn = None
             self._release()
@@ -76,7 +97,7 @@ class Chat:
             raise Failure(
                 f"The chat {name} is in the middle of a turn or a compaction. Wait for its end.", "busy"
             )
-        if self.audience.host not in (None, host) and self.tasks.busy:
+        if self.audience.host not in (None, host) and self.tasks.busy and not self.audience.detached:
             raise Failure(
                 f"The chat {name} has commands running for another connection. Close that, or stop them.",
                 "busy",
@@ -86,9 +107,9 @@ class Chat:
             async with self._loading:
                 if not self.log.locked:
                     self.log.lock()
-                if load and self.audience.host is None:
-                    await self._refresh()
-                self.audience.host = host
+                    if load:
+                        await self._refresh()
+                self.audience.set_host(host)
         except BaseException:
             self._release()
             raise
@@ -102,11 +123,16 @@ class Chat:
     def _settle(self) -> None:
         if not (self._work_done or self.tasks.busy):
             self.log.unlock()
-            self.audience.host = None
+            self.audience.set_host(None)
             self._on_idle(self)
 
     async def _refresh(self) -> None:
+        known = self.log.state
         await self.log.refresh()
+        if self.log.state is not known and self.log.exists:
+            # Numbers go on rising after a restart, though the log does not say how many there have been.
+            first = self.log.path.stat().st_size * MAX_EVENTS_PER_LOGGED_BYTE
+            self.audience.replay.skip_to(first)
         self.tasks.history = self.log.state.tasks
 
     def _on_task_update(self, task: TaskChange) -> None:

@@ -1,4 +1,4 @@
-"""What waits to be told to the model between steps: notes of ended tasks, and the user's steers."""
+"""What waits to be told to the model between steps: notes, such as of ended tasks, and the user's steers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -30,16 +30,17 @@ class PendingInput:
 
     task_notes: dict[str, str] = field(default_factory=dict)
     steers: tuple[Steer, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.task_notes or self.steers)
+        return bool(self.task_notes or self.steers or self.notes)
 
     def added_to(self, entry: E) -> E:
         """A log entry with this at the end of its user message."""
         if not self:
             return entry
         from_user = [block for steer in self.steers for block in steer.blocks]
-        notes = map(text_block, self.task_notes.values())
+        notes = map(text_block, (*self.task_notes.values(), *self.notes))
         message = user_message([*as_blocks(entry.message.content), *notes, *from_user])
         return replace(entry, message=message, tasks_told=tuple(self.task_notes), from_user=len(from_user))
 
@@ -51,6 +52,11 @@ class Inbox:
         self.steers: list[Steer] = []
         self.steered = anyio.Event()
         self._task_notes = task_notes
+        self._notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        """Adds Shadow's own words to the model's next message, and makes sure that there is one."""
+        self._notes.append(text)
 
     def add(self, steer: Steer) -> None:
         if len(self.steers) >= MAX_WAITING_STEERS:
@@ -59,9 +65,9 @@ class Inbox:
         self.steered.set()
 
     def peek(self) -> PendingInput:
-        return PendingInput(self._task_notes(), tuple(self.steers))
+        return PendingInput(self._task_notes(), tuple(self.steers), tuple(self._notes))
 
     def remove(self, delivered: PendingInput) -> None:
-        del self.steers[: len(delivered.steers)]
+        del self.steers[: len(delivered.steers)], self._notes[: len(delivered.notes)]
         if delivered.steers and not self.steers:
             self.steered = anyio.Event()

@@ -5,6 +5,7 @@ announced one by one, and logged together at the end of their step. A stop only 
 is fit to be sent at whatever point the loop ends.
 """
 
+from shadowd.protocol.events import ContextUse
 from dataclasses import dataclass, replace
 
 from shadowd.chat.calls import Calls, Toolbox
@@ -43,13 +44,16 @@ async def run_loop(run: AgentRun, toolbox: Toolbox, window: ContextWindow, max_s
         # A branch starts from the context as the model saw it, without the message that calls for it.
         forks = any(call["name"] == "Branch" for call in reply.calls)
         before = run.transcript.copy() if forks else None
-        await _log_reply(run, reply)
+        await _log_reply(run, reply, window.limit)
 
         results = await Calls(run, toolbox, before).run(reply)
         results = repeats.shorten(reply.calls, results, run.transcript)
 
-        goes_on = run.step < max_steps and not run.stop.requested
         paused = reply.stop_reason == "pause_turn" and not results
+        if run.on_answer and not (results or paused or run.inbox.peek()):
+            with run.stop.interrupts():
+                await run.on_answer(reply)
+        goes_on = run.step < max_steps and not run.stop.requested
         pending = run.inbox.peek() if goes_on and not paused else PendingInput()
         if results or pending:
             await window.close_step(results, pending, goes_on)
@@ -69,11 +73,11 @@ async def _next_reply(run: AgentRun, window: ContextWindow) -> Reply | None:
     return reply and replace(reply, blocks=with_usable_ids(reply.blocks, run.transcript.call_ids))
 
 
-async def _log_reply(run: AgentRun, reply: Reply) -> None:
+async def _log_reply(run: AgentRun, reply: Reply, limit: int | None) -> None:
     message = {"role": "assistant", "content": reply.blocks}
-    entries = (
-        [MessageEntry(Message.of(message, maker=reply.maker), maker=reply.maker)] if reply.blocks else []
-    )
-    await run.log.commit(*entries, ModelCallEntry(now_ms(), reply.context_tokens))
+    entry = MessageEntry(Message.of(message, maker=reply.maker), at=now_ms(), usage=reply.usage, maker=reply.maker)
+    call = ModelCallEntry(entry.at, reply.context_tokens, stopped=run.stop.requested and not reply.stop_reason)
+    await run.log.commit(*([entry] if reply.blocks else []), call)
     end = MessageEnd(step=run.step, message=message, usage=reply.usage, stop_reason=reply.stop_reason)
+    end["context"] = ContextUse(used=run.transcript.tokens, limit=limit)
     run.events.notify("message.end", end)

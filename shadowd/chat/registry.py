@@ -7,20 +7,23 @@ from pathlib import Path
 
 import anyio
 
-from shadowd.chat.chat import Chat
-from shadowd.chat.events import Peer
+from shadowd.chat.chat import Chat, InUse
+from shadowd.chat.audience import Peer, Replay
+from shadowd.chat.run import StopCause
 from shadowd.chat.turn import Turn
 from shadowd.runtime import Runtime
 
 IDLE_CHAT_SECONDS = 60
 MAX_IDLE_CHATS = 16
+MAX_KEPT_REPLAY_BYTES = 64 * 1024 * 1024  # Of the detached turns of chats that are no longer in memory.
 
 
 class Chats:
     """One `Chat` for each folder that is in use. An idle one is kept a while, to spare loading it."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, daemon_in_use: InUse) -> None:
+        self._runtime, self._daemon_in_use = runtime, daemon_in_use
+        self._replays: dict[Path, Replay] = {}  # Oldest first.
         self._open: dict[Path, Chat] = {}
         self._users = Counter[Path]()
         self._idle: dict[Path, anyio.CancelScope] = {}  # Oldest first, each with its wait to be dropped.
@@ -36,7 +39,9 @@ class Chats:
     def using(self, folder: Path) -> Iterator[Chat]:
         """Keeps a chat in memory meanwhile. It may need loading."""
         if folder not in self._open:
-            self._open[folder] = Chat(folder, self._runtime, self._drop_if_unused)
+            self._open[folder] = Chat(folder, self._runtime, self._drop_if_unused, self._daemon_in_use)
+            if replay := self._replays.pop(folder, None):
+                self._open[folder].audience.replay, self._open[folder].audience.detached = replay, True
         if wait := self._idle.pop(folder, None):
             wait.cancel()
         chat = self._open[folder]
@@ -47,16 +52,26 @@ class Chats:
             self._users[folder] -= 1
             self._drop_if_unused(chat)
 
-    async def leave(self, peer: Peer) -> None:
+    async def leave(self, peer: Peer, cause: StopCause) -> None:
         """Returns once all that ends with this connection has."""
         async with anyio.create_task_group() as leaving:
             for chat in self._open.values():
-                if peer is chat.audience.host or peer in chat.audience.watchers:
-                    leaving.start_soon(chat.leave, peer)
+                if peer is chat.audience.host or peer in chat.audience.followers:
+                    leaving.start_soon(chat.leave, peer, cause)
+
+    def interrupt(self) -> None:
+        for chat in self._open.values():
+            chat.stop.request("lost")
+
+    async def close(self) -> None:
+        """Ends the turns and commands that no connection owns."""
+        async with anyio.create_task_group() as closing:
+            for chat in self._open.values():
+                closing.start_soon(chat.end_all, "lost")
 
     def _drop_if_unused(self, chat: Chat) -> None:
         folder = chat.log.folder
-        in_use = self._users[folder] or chat.audience.watchers or chat.log.locked
+        in_use = self._users[folder] or chat.audience.followers or chat.log.locked
         if in_use or folder in self._idle or self._open.get(folder) is not chat:
             return
         self._idle[folder] = anyio.CancelScope()
@@ -72,4 +87,10 @@ class Chats:
 
     def _drop(self, folder: Path) -> None:
         self._idle.pop(folder).cancel()
-        del self._open[folder], self._users[folder]
+        del self._users[folder]
+        audience = self._open.pop(folder).audience
+        if audience.detached:  # Its host may yet come back for the end of the turn.
+            self._replays[folder] = audience.replay
+            excess = sum(replay.size for replay in self._replays.values()) - MAX_KEPT_REPLAY_BYTES
+            while excess > 0:
+                excess -= self._replays.pop(next(iter(self._replays))).size

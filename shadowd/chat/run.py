@@ -1,10 +1,13 @@
 """An agent run: one line of conversation that the loop drives. It is a turn, or a branch of one."""
 
+from shadowd.chat.audience import Detail
+from collections.abc import Awaitable, Callable
+from shadowd.model.reply import Reply
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 import anyio
 
@@ -14,6 +17,16 @@ from shadowd.model.model import Model
 from shadowd.protocol.events import SteerDelivered, UserInput
 from shadowd.store.entries import Entry, MessageEntry
 from shadowd.store.transcript import Transcript
+
+
+StopCause = Literal["user", "lost", "max_seconds", "max_cost"]
+
+_STOP_TEXTS: dict[StopCause, str] = {
+    "user": "Stopped by the user.",
+    "lost": "Interrupted: the host or the daemon went away.",
+    "max_seconds": "Stopped: the turn reached its time limit.",
+    "max_cost": "Stopped: the turn reached its cost limit.",
+}
 
 
 class Log(Protocol):
@@ -49,12 +62,20 @@ class Stop:
     """A request to stop. It interrupts only waits, so the code after a wait always logs what there is."""
 
     def __init__(self) -> None:
-        self.requested = False
+        self.cause: StopCause | None = None
         self._waits: set[anyio.CancelScope] = set()
 
-    def request(self, after: float = 0) -> None:
+    @property
+    def requested(self) -> bool:
+        return self.cause is not None
+
+    def text(self) -> str:
+        """What the model is told of a call that was cut short."""
+        return _STOP_TEXTS[self.cause or "user"]
+
+    def request(self, cause: StopCause = "user", after: float = 0) -> None:
         """`after` gives the waits in progress that many seconds to end by themselves."""
-        self.requested = True
+        self.cause = self.cause or cause
         for wait in self._waits:
             wait.deadline = min(wait.deadline, anyio.current_time() + after)
 
@@ -80,6 +101,8 @@ class AgentRun:
     inbox: Inbox = field(default_factory=Inbox)
     stop: Stop = field(default_factory=Stop)
     step: int = 0
+    # Has the last word on an answer. If it leaves a note in the inbox, the run goes on.
+    on_answer: Callable[[Reply], Awaitable[None]] | None = None
 
     @property
     def transcript(self) -> Transcript:
@@ -92,7 +115,7 @@ class AgentRun:
             await self.log.commit(entry, *more)
         self.inbox.remove(pending)
         for steer in pending.steers:
-            self.events.notify("user.input", UserInput(input=steer.blocks), to_host=False)
+            self.events.notify("user.input", UserInput(input=steer.blocks), Detail.ALL)
             self.events.notify("steer.delivered", SteerDelivered(id=steer.id))
 
 

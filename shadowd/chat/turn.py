@@ -1,5 +1,8 @@
 """One turn: logs the user's input, sets up the loop, runs it, and says how it ended."""
 
+from shadowd.chat.audience import Detail, Peer, Subscription
+import math
+from shadowd.protocol.events import TaskChange
 import logging
 import secrets
 from collections.abc import Mapping
@@ -40,6 +43,7 @@ from shadowd.store.log import ChatLog
 from shadowd.tools.base import ToolContext
 from shadowd.workspace.checks.observer import Observer, PendingChecks
 
+GO_ON = "Your last message was interrupted. Go on from where it ended."
 CACHE_TTL_MS = {None: 300_000, "5m": 300_000, "1h": 3_600_000}
 
 log = logging.getLogger(__name__)
@@ -70,12 +74,27 @@ class Turn:
         self._model = chat.model_for(params, caller.client.env, params.limits.retry_max)
         self._offered = offered_tools(params)
         self._settings = turn_settings(params, self._offered, self._model.redactor)
-        self._input = clean_input(params.input, "input", self._model.redactor)
+        self._input = clean_input(params.input, "input", self._model.redactor) if params.input else []
         clean_catchup(params.catchup, set(), self._model.redactor)
         self._policy = Policy(params.permissions, caller, data_dir, params.check_reads)
         self._observer = Observer(caller, chat.pending_checks) if params.code_intel else None
         self._run = AgentRun(chat.log, self._model, self.events, Inbox(chat.tasks.unreported))
         self.stop = self._run.stop
+
+    async def prepare(self) -> None:
+        """The checks that need the chat's log. The host gets a failure as the answer to `turn.start`."""
+        if not (self._input or self._params.catchup or self._chat.log.transcript.messages):
+            raise Failure(f"The chat {self._params.session} has nothing to resume.", "not_found")
+
+    def attach(self, host: Peer) -> None:
+        params, audience, detail = self._params, self.events.audience, Detail.BASIC
+        if params.detach or params.deltas:
+            detail = Detail.ALL
+        elif params.permissions or params.checkpoints:
+            detail = Detail.NOTICES
+        wait_ms = params.limits.question_wait_ms
+        audience.set_host(host, Subscription(detail, params.deltas))
+        audience.begin_turn(self.id, params.detach, wait_ms and wait_ms / 1000)
 
     def steer(self, params: TurnSteer) -> None:
         self._run.inbox.add(Steer(params.id, clean_input(params.input, "input", self._model.redactor)))
@@ -85,8 +104,11 @@ class Turn:
         chat_log.redactor = self._model.redactor
         try:
             await self._log_input()
-            async with self._model, chat_log.syncing():
+            async with self._model, chat_log.syncing(), anyio.create_task_group() as timer:
+                if seconds := self._params.limits.max_seconds:
+                    timer.start_soon(self._stop_after, seconds)
                 reason = await self._converse()
+                timer.cancel_scope.cancel()
         except Exception as failure:
             reason, error = "error", self._model.redactor.json(_describe(innermost(failure)))
         with suppress(OSError):  # It is derived from the log, and only for others to read.
@@ -102,7 +124,20 @@ class Turn:
         )
         if error:
             end["error"] = error
+        elif reason == "stopped" and self.stop.cause in ("max_seconds", "max_cost"):
+            end["reason"] = self.stop.cause
+        if self._params.tasks_end_with == "turn":
+            end["stopped_tasks"] = await self._stop_tasks()
         return end
+
+    async def _stop_after(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+        self.stop.request("max_seconds")
+
+    async def _stop_tasks(self) -> list[TaskChange]:
+        running = self._chat.tasks.running()
+        await self._chat.tasks.stop_all()
+        return [TaskChange(id=t.id, command=t.command, state="stopped", output_path=t.output_path) for t in running]
 
     async def _log_input(self) -> None:
         chat_log, params, redactor = self._chat.log, self._params, self._model.redactor
@@ -115,21 +150,30 @@ class Turn:
         tasks = self._chat.tasks.unreported()
         changes = changes_text(transcript, files, list(tasks.values()), params.cwd, now_ms())
         late_checks = self._observer and self._observer.late_report()
-        message = user_message([*(text_block(news) for news in (changes, late_checks) if news), *self._input])
+        cut_short = not self._input and transcript.ends_with_reply and transcript.reply_stopped
+        news = [text_block(each) for each in (changes, late_checks, cut_short and GO_ON) if each]
+        if not (self._input or cut_short) and transcript.ends_with_reply:
+            news = []  # The turn that is to be resumed had ended, and news must not start it again.
+        opening = MessageEntry(
+            user_message(news + self._input), len(self._input), files_told=files_told, tasks_told=tuple(tasks), at=now_ms()
+        )
         moved = chat_log.exists and transcript.cwd != str(params.cwd)
         await chat_log.commit(
             *transcript.interruption(),
-            TurnEntry(self.id, str(params.cwd), FORMAT),
+            TurnEntry(self.id, str(params.cwd), FORMAT, resumes=not self._input),
             *clean_catchup(params.catchup, transcript.call_ids, redactor),
-            MessageEntry(message, from_user=len(self._input), files_told=files_told, tasks_told=tuple(tasks)),
+            *([opening] if opening.message.content else []),
             *([] if params.cursor is None else [CursorEntry(params.cursor)]),
         )
         if moved:
             note_folder(chat_log.folder, params.cwd)
-        self.events.notify("user.input", UserInput(input=self._input), to_host=False)
+        if self._input:
+            self.events.notify("user.input", UserInput(input=self._input), Detail.ALL)
 
     async def _converse(self) -> Reason:
         chat_log, limits = self._chat.log, self._params.limits
+        if chat_log.transcript.ends_with_reply:
+            return "done"
         cold = self._cache_is_cold()
         await self._log_settings(cold)
         if cold and (fade := fading.at_cold_start(chat_log.transcript)):
@@ -175,8 +219,11 @@ class Turn:
             tasks=chat.tasks,
             steered=anyio.Event(),
             observer=self._observer,
+            env=None if params.inherit_env else params.env,
+            stop_text=self.stop.text,
+            tasks_end_with=params.tasks_end_with,
         )
-        host = HostOptions(params.previews, params.tool_end, denials=params.permissions is not None)
+        host = HostOptions(params.previews, params.tool_end)
         in_branch = Toolbox(self._offered, context, self._policy, host)
         return replace(in_branch, run_branch=partial(run_branch, in_branch, params.limits.max_steps))
 

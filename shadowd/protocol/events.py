@@ -14,7 +14,7 @@ from shadowd.protocol.methods import TaskState
 from shadowd.protocol.permissions import Decision, Effect, Question
 from shadowd.validation import Schema
 
-Reason = Literal["done", "stopped", "max_steps", "error"]
+Reason = Literal["done", "stopped", "max_steps", "error", "max_seconds", "max_cost"]
 
 
 class InChat(TypedDict, total=False):
@@ -37,12 +37,32 @@ class ModelEvent(InStep):
     event: Json
 
 
+class Delta(InStep):
+    """A piece of the model's text or thinking."""
+
+    text: str
+
+
+class ToolOutput(Delta):
+    """A piece of a running command's output."""
+
+    call_id: str
+
+
+class ContextUse(TypedDict):
+    """How full the context is, in tokens."""
+
+    used: int
+    limit: int | None
+
+
 class MessageEnd(InStep):
     """The model's whole message."""
 
     message: Json
     usage: Json
     stop_reason: str | None
+    context: NotRequired[ContextUse]
 
 
 class Call(TypedDict):
@@ -97,13 +117,15 @@ class HostResult(Schema):
 
 
 class ToolMeta(TypedDict, total=False):
-    """Facts about a finished call. `duration_ms` is always there in `tool.end`."""
+    """Facts about a finished call."""
 
     duration_ms: int
     exit_code: int
     task_id: str
     truncated: bool
     overflow_path: str
+    path: Annotated[str, Field(description="The file that was changed.")]
+    diff: Annotated[str, Field(description="That change, with `previews`.")]
 
 
 class ResultMeta(ToolMeta, total=False):
@@ -119,13 +141,13 @@ class ToolResult(InStep):
     name: str
     content: str | list[Json]
     is_error: bool
+    meta: ToolMeta
 
 
 class ToolEnd(ToolResult):
     """A built-in call has ended. The turn waits for the host's reply."""
 
     input: Json
-    meta: ToolMeta
 
 
 class TaskChange(TypedDict):
@@ -183,6 +205,21 @@ class TurnEnd(InChat):
     usage: Json
     undelivered: list[str | int]
     cursor: Any
+    stopped_tasks: NotRequired[list[TaskChange]]
+
+
+class Notice(InChat):
+    """Something that the person should know."""
+
+    message: str
+
+
+class RequestResolved(InChat):
+    """A request of the daemon's needs no answer any more."""
+
+    id: Annotated[int, Field(description="The request's id on this connection.")]
+    call_id: str
+    reason: Literal["answered", "expired", "stopped"]
 
 
 class UserInput(InChat):
@@ -205,17 +242,22 @@ class Progress(Schema):
 NOTIFICATIONS: dict[str, type] = {
     "step.start": InStep,
     "model.event": ModelEvent,
+    "text.delta": Delta,
+    "thinking.delta": Delta,
+    "tool.output": ToolOutput,
+    "notice": Notice,
+    "request.resolved": RequestResolved,
     "message.end": MessageEnd,
     "tool.start": ToolStart,
-    "tool.denied": ToolDenied,  # To watchers, and to a host that has sent `permissions`.
+    "tool.denied": ToolDenied,
     "task.update": TaskUpdate,
     "steer.delivered": SteerDelivered,
     "retry": Retry,
     "compaction": Compaction,
     "turn.end": TurnEnd,
     "progress": Progress,
-    "user.input": UserInput,  # To watchers only.
-    "tool.result": ToolResult,  # To watchers, and to a host that has turned `tool_end` off.
+    "user.input": UserInput,
+    "tool.result": ToolResult,
 }
 
 HOST_REQUESTS: dict[str, tuple[type, type[Schema]]] = {

@@ -1,5 +1,7 @@
 """The parameters and results of the methods that a host calls."""
 
+from typing import Self
+from pydantic import model_validator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Base64Bytes, Field, StrictBool
@@ -75,6 +77,8 @@ class Limits(Params):
     result_cap_chars: int = Field(default=30_000, ge=200, le=MAX_NUMBER)
     retry_max: int = Field(default=6, ge=0)
     context_tokens: int | None = Field(default=None, ge=1, le=MAX_NUMBER)
+    max_seconds: float | None = Field(default=None, gt=0, le=MAX_NUMBER)
+    question_wait_ms: int | None = Field(default=None, ge=1, le=MAX_NUMBER)
 
 
 class Cache(Params):
@@ -95,7 +99,7 @@ class TurnStart(ModelCall):
     """A turn's input, and all that it runs with."""
 
     cwd: Folder
-    input: Input
+    input: Input | None = Field(default=None, description="Required, unless `resume` is set.")
     host_tools: list[HostTool] = Field(default_factory=list)
     native_tools: list[str] | None = None
     env: Environment = Field(default_factory=dict)
@@ -110,12 +114,27 @@ class TurnStart(ModelCall):
     tool_end: StrictBool = True
     code_tools: StrictBool = False
     permissions: Permissions | None = None
+    detach: StrictBool = False
+    resume: StrictBool = False
+    deltas: StrictBool = False
+    append_system: str | None = None
+    inherit_env: StrictBool = True
+    tasks_end_with: Literal["turn", "connection"] = "connection"
+    checkpoints: StrictBool = False
+    fix_errors: StrictBool = False
+
+    @model_validator(mode="after")
+    def _has_input(self) -> Self:
+        if self.input is None and not self.resume:
+            raise ValueError("input: Field required")
+        return self
 
 
 class TurnStarted(Schema):
     """The new turn's id."""
 
     turn: str = Field(pattern=r"^[0-9a-f]{16}$")
+    new: bool = Field(description="The chat had no log before this turn.")
 
 
 class TurnSteer(Session):
@@ -188,6 +207,10 @@ class HistoryMessage(Schema):
     role: Literal["user", "assistant"]
     content: str | list[Json]
     compaction: bool = Field(default=False, description="The context restarted from this message.")
+    turn: str | None = None
+    at: int | None = Field(default=None, description="When it was logged, in epoch milliseconds.")
+    usage: Json | None = Field(default=None, description="Of the model call that made it.")
+    notes: list[int] = Field(default_factory=list, description="The places of the blocks that Shadow wrote.")
 
 
 class History(Schema):
@@ -195,6 +218,22 @@ class History(Schema):
 
     messages: list[HistoryMessage]
     next: int | None
+
+
+class SessionAttach(Session):
+    """Asks to follow a chat, and to be asked its questions."""
+
+    after: int = Field(default=0, ge=0, description="The last `event` that the client has had.")
+    deltas: StrictBool = False
+    host: StrictBool = Field(default=True, description="Take over the host's tools if the host has left.")
+
+
+class Attached(Schema):
+    """What the replay that follows is of."""
+
+    running: bool
+    turn: str | None
+    missed: bool = Field(description="Some notifications since `after` are no longer kept.")
 
 
 class Watching(Schema):

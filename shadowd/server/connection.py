@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ class Request:
     connection: "Connection"
     id: str | float
     params: Json
+    after_reply: list[Callable[[], None]] = field(default_factory=list)
 
     def folder(self, params: Session) -> Path:
         return self.connection.sessions / params.session
@@ -80,6 +81,7 @@ class Connection:
         self.daemon, self.methods = daemon, methods
         self._reading = anyio.CancelScope()
         self.link = Link(output, self.hang_up)
+        self.said_goodbye = False  # It asked for its own end, rather than being lost.
         self._initialized = False
         self._lanes = Lanes()
         self._slow_requests = 0
@@ -109,7 +111,7 @@ class Connection:
                     async with anyio.create_task_group() as self._quick:
                         with self._reading:
                             await self._read(source)
-                    await self.daemon.chats.leave(self.link)
+                    await self.daemon.chats.leave(self.link, "user" if self.said_goodbye else "lost")
                     self._work.cancel_scope.cancel()
                 await self.link.flush()
                 writer.cancel_scope.cancel()
@@ -182,6 +184,8 @@ class Connection:
         try:
             result = await method.handle(parse(method.params, request.params), request)
             self.link.send({"id": request.id, "result": result.model_dump()})
+            for work in request.after_reply:
+                work()
         except Exception as error:
             self._refuse(request.id, _as_failure(innermost(error), method.failed))
 

@@ -19,10 +19,11 @@ class Daemon:
 
     def __init__(self, runtime: Runtime, socket: str | None) -> None:
         self.runtime, self.socket = runtime, socket
-        self.chats = Chats(runtime)
+        self.chats = Chats(runtime, self._in_use)
         self.started_at = int(time.time() * 1000)
         self.umask = os.umask(0o077)  # Commands get the client's; what the daemon keeps is private.
         self.accepting = anyio.CancelScope(deadline=anyio.current_time() + IDLE_EXIT_SECONDS)
+        self._uses = 0
         self._hang_ups: set[Callable[[], None]] = set()
 
     @property
@@ -32,17 +33,28 @@ class Daemon:
     @contextmanager
     def connected(self, hang_up: Callable[[], None]) -> Iterator[None]:
         self._hang_ups.add(hang_up)
-        self.accepting.deadline = math.inf
         if self.accepting.cancel_called:
             hang_up()
         try:
-            yield
+            with self._in_use():
+                yield
         finally:
             self._hang_ups.remove(hang_up)
-            if not self._hang_ups:
-                self.accepting.deadline = anyio.current_time() + IDLE_EXIT_SECONDS
 
     def stop(self) -> None:
         self.accepting.cancel()
+        self.chats.interrupt()
         for hang_up in self._hang_ups:
             hang_up()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """Keeps the daemon from exiting as idle, for a connection or a turn."""
+        self._uses += 1
+        self.accepting.deadline = math.inf
+        try:
+            yield
+        finally:
+            self._uses -= 1
+            if not self._uses:
+                self.accepting.deadline = anyio.current_time() + IDLE_EXIT_SECONDS

@@ -13,6 +13,9 @@ MAX_BACKLOG_BYTES = 16 * 1024 * 1024  # Past this, its requests wait too, and a 
 WRITE_BYTES = 64 * 1024
 FLUSH_SECONDS = 2.0  # How long a peer that is leaving may go without reading.
 
+# JSON may hold these, but line readers such as Node's split at them.
+_LINE_SEPARATORS = {each.encode(): b"\\u%04x" % ord(each) for each in "\x85\u2028\u2029"}
+
 
 class Link:
     """A connection's queue of outgoing lines, and the requests of ours that it has not answered."""
@@ -26,20 +29,21 @@ class Link:
         self._awaited: dict[int, Callable[[Json], None]] = {}
 
     def send(self, message: Json) -> None:
-        if not self._broken:
-            self._queue.append(encode(message | {"seq": self._seq + 1}) + b"\n")
-            self._seq += 1
-            self._backlog += len(self._queue[-1])
-            self._queued.set()
+        self.send_encoded(encode(message), may_lag=True)
 
-    def notify(self, method: str, params: Mapping[str, object]) -> None:
-        self.send({"method": method, "params": params})
-
-    def notify_watcher(self, method: str, params: Mapping[str, object]) -> None:
-        """Nobody waits for a watcher, so one that falls too far behind is let go."""
-        if self._backlog > MAX_BACKLOG_BYTES:
+    def send_encoded(self, message: bytes, may_lag: bool) -> None:
+        """Nobody waits for a peer that only follows a chat, so one that falls too far behind is let go."""
+        if self._backlog > MAX_BACKLOG_BYTES and not may_lag:
             self._break()
-        self.notify(method, params)
+        if not self._broken:
+            self._seq += 1
+            line = b'%b,"seq":%d}\n' % (message[:-1], self._seq)
+            if not line.isascii():
+                for separator, escape in _LINE_SEPARATORS.items():
+                    line = line.replace(separator, escape)
+            self._queue.append(line)
+            self._backlog += len(line)
+            self._queued.set()
 
     def request(self, method: str, params: Mapping[str, object], on_reply: Callable[[Json], None]) -> int:
         self._request_id += 1

@@ -56,6 +56,7 @@ async def initialize(params: m.Initialize, request: Request) -> m.Initialized:
 
 
 async def shutdown(params: Empty, request: Request) -> Empty:
+    request.connection.said_goodbye = True
     request.connection.hang_up()
     return Empty()
 
@@ -104,7 +105,8 @@ def _serving(service: Service[Any, Any]) -> Method:
         connection = request.connection
 
         async def progress(message: str, **details: object) -> None:
-            connection.link.notify("progress", {"request": request.id, "message": message, **details})
+            report = {"request": request.id, "message": message, **details}
+            connection.link.send({"method": "progress", "params": report})
             await connection.link.caught_up()
 
         caller = Caller(connection.daemon.runtime, connection.client, params.cwd, progress)
@@ -121,6 +123,8 @@ METHODS: dict[str, Method] = {
     "turn.start": Method(sessions.turn_start),
     "turn.steer": Method(sessions.turn_steer),
     "turn.stop": Method(sessions.turn_stop),
+    "turn.detach": Method(sessions.turn_detach),
+    "session.attach": Method(sessions.attach),
     "session.info": Method(sessions.info),
     "session.compact": Method(sessions.compact_now, slow=True, failed="compaction_failed"),
     "session.list": Method(sessions.list_all),

@@ -35,7 +35,7 @@ def generate() -> dict[str, str]:
         daemon[f"{service.method}.result"] |= {"properties": {"data": _ref(f"{service.method}.data")}}
     host_lines = [*(_call(name, id=_ID) for name in METHODS), *_replies(_ID, {})]
     daemon_lines = [
-        *(_call(name, seq=_SEQ) for name in NOTIFICATIONS),
+        *(_notification(name) for name in NOTIFICATIONS),
         *(_call(name, id=_SEQ, seq=_SEQ) for name in HOST_REQUESTS),
         *_replies({"type": ["string", "number", "null"]}, {"enum": list(get_args(Code))}, seq=_SEQ),
     ]
@@ -51,10 +51,9 @@ def _definitions(types: Mapping[str, type]) -> Json:
     )
     definitions: Json = dict(schema["$defs"])
     for definition in definitions.values():
-        # The daemon adds these last of all, so their types have them as optional.
-        always = [name for name in ("session", "duration_ms") if name in definition.get("properties", ())]
-        if always and definition["title"] in vars(events):
-            definition["required"] = list(dict.fromkeys([*always, *definition.get("required", ())]))
+        if "branch" in definition.get("properties", ()):  # An event, to which the chat adds `session` last.
+            definition["required"] = ["session", *definition.get("required", ())]
+    definitions.get("ToolMeta", {})["required"] = ["duration_ms"]
     return {name: dict(references[name, "validation"]) for name in types} | definitions
 
 
@@ -68,6 +67,12 @@ def _object(**properties: Json) -> Json:
 
 def _call(method: str, **envelope: Json) -> Json:
     return _object(**envelope, method={"const": method}, params=_ref(f"{method}.params"))
+
+
+def _notification(method: str) -> Json:
+    numbered = {} if method in ("progress", "request.resolved") else {"event": _SEQ}
+    line = _call(method, seq=_SEQ)
+    return line | {"properties": line["properties"] | numbered}
 
 
 def _replies(request_id: Json, code: Json, **envelope: Json) -> list[Json]:

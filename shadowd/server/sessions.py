@@ -1,5 +1,8 @@
 """The methods that concern a chat."""
 
+from functools import partial
+from shadowd.chat.audience import Subscription
+from shadowd.store.history import history_page
 import shutil
 from dataclasses import replace
 
@@ -19,26 +22,42 @@ from shadowd.store import catalog
 
 async def turn_start(params: m.TurnStart, request: Request) -> m.TurnStarted:
     connection = request.connection
+    if params.detach:
+        _require_socket(request)
     client = replace(connection.client, env={**connection.client.env, **params.env})
     caller = Caller(connection.daemon.runtime, client, params.cwd)
     with request.chat(params) as chat:
         turn = Turn(chat.state, params, caller, connection.data_dir)
         await chat.start_turn(turn, connection.link)
-    return m.TurnStarted(turn=turn.id)
+    return m.TurnStarted(turn=turn.id, new=not chat.log.exists)
 
 
 async def turn_steer(params: m.TurnSteer, request: Request) -> Empty:
-    turn = request.connection.daemon.chats.turn_in(request.folder(params))
-    if turn is None:
-        raise Failure(f"No turn is running in the chat {params.session}.", "not_running")
-    turn.steer(params)
+    _running_turn(params, request).steer(params)
     return Empty()
 
 
 async def turn_stop(params: Session, request: Request) -> Empty:
-    if turn := request.connection.daemon.chats.turn_in(request.folder(params)):
-        turn.stop.request()
+    with request.chat(params) as chat:
+        chat.stop.request()
     return Empty()
+
+
+async def turn_detach(params: Session, request: Request) -> Empty:
+    _require_socket(request)
+    with request.chat(params) as chat:
+        _running_turn(params, request)
+        chat.audience.detach()
+    return Empty()
+
+
+async def attach(params: m.SessionAttach, request: Request) -> m.Attached:
+    with request.chat(params) as chat:
+        wants = Subscription(deltas=params.deltas, answers=True, may_host=params.host)
+        chat.audience.followers.setdefault(request.connection.link, Subscription())  # Keeps it in memory.
+        request.after_reply.append(partial(chat.audience.follow, request.connection.link, wants, params.after))
+        replay = chat.audience.replay
+        return m.Attached(running=chat.turn is not None, turn=replay.turn, missed=params.after < replay.dropped)
 
 
 async def info(params: Session, request: Request) -> m.SessionInfo:
@@ -66,7 +85,7 @@ async def compact_now(params: m.SessionCompact, request: Request) -> m.Compacted
         async with chat.writing(connection.link), model:
             if not chat.log.transcript.messages:
                 raise nothing
-            run = AgentRun(chat.log, model, chat.events)
+            run = AgentRun(chat.log, model, chat.events, stop=chat.stop)
             return await compact(run, chat.log, chat.tasks, None, params.prompt, system)
 
 
@@ -80,9 +99,7 @@ async def list_all(params: m.SessionList, request: Request) -> m.Sessions:
 
 
 async def history(params: m.SessionHistory, request: Request) -> m.History:
-    folder = request.stored_folder(params)
-    messages, after = await anyio.to_thread.run_sync(catalog.history_page, folder, params.after, params.limit)
-    return m.History(messages=messages, next=after)
+    return await anyio.to_thread.run_sync(history_page, request.stored_folder(params), params)
 
 
 async def delete(params: Session, request: Request) -> Empty:
@@ -102,13 +119,13 @@ async def delete(params: Session, request: Request) -> Empty:
 
 async def watch(params: Session, request: Request) -> m.Watching:
     with request.chat(params) as chat:
-        chat.audience.watchers.add(request.connection.link)
+        chat.audience.followers.setdefault(request.connection.link, Subscription())
         return m.Watching(running=chat.turn is not None)
 
 
 async def unwatch(params: Session, request: Request) -> Empty:
     with request.chat(params) as chat:
-        chat.audience.watchers.discard(request.connection.link)
+        chat.audience.unfollow(request.connection.link)
     return Empty()
 
 
@@ -121,3 +138,16 @@ async def task_list(params: Session, request: Request) -> m.Tasks:
 async def task_stop(params: m.TaskStop, request: Request) -> m.TaskStopped:
     with request.chat(params) as chat:
         return m.TaskStopped(stopped=await chat.tasks.stop(params.task))
+
+
+def _running_turn(params: Session, request: Request) -> Turn:
+    if turn := request.connection.daemon.chats.turn_in(request.folder(params)):
+        return turn
+    raise Failure(f"No turn is running in the chat {params.session}.", "not_running")
+
+
+def _require_socket(request: Request) -> None:
+    if request.connection.daemon.socket is None:
+        raise Failure(
+            "detach: a private daemon ends with its host. Use the shared daemon's socket instead.", "bad_request"
+        )

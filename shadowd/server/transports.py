@@ -29,6 +29,7 @@ async def serve(folders: Folders, listener: socket.socket | None) -> None:
         runtime.start_soon(_stop_on_signal, daemon)
         runtime.start_soon(runtime.bulk_workers.start_one)  # Most daemons begin by listing a project.
         await (_serve_socket(daemon, listener) if listener else _serve_stdio(daemon))
+        await daemon.chats.close()
 
 
 async def _stop_on_signal(daemon: Daemon) -> None:

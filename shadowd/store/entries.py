@@ -57,6 +57,7 @@ class TurnEntry(Entry, kind="turn"):
     turn: str
     cwd: str
     format: Number
+    resumes: bool = False  # It goes on with the request of the turn before.
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class MessageEntry(Entry, kind="message"):
     gauge: Number = 0  # The level of the context's use, in percent, that it warns of.
     files_told: dict[str, str] = field(default_factory=dict)  # Changed files that it reports, with versions.
     tasks_told: tuple[str, ...] = ()  # Ended tasks that it reports.
+    at: Number = 0  # Epoch milliseconds.
+    usage: Json | None = None
     maker: str | None = None  # The format, host and model that its opaque blocks can go back to.
 
 
@@ -97,6 +100,7 @@ class ModelCallEntry(Entry, kind="model_call"):
 
     at: Real  # Epoch milliseconds.
     tokens: Real | None = None  # The context's size, as the endpoint counted it.
+    stopped: bool = False  # Before the message was whole.
 
 
 @dataclass(frozen=True)

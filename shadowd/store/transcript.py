@@ -69,6 +69,7 @@ class Transcript:
     cursor: Any = None
     cwd: str | None = None
     last_model_call_at: int | None = None
+    reply_stopped: bool = False  # The last model call was stopped before its message was whole.
     request: list[Json] = field(default_factory=list)  # The user's latest input, and the steers since.
     ledger: Json = field(default_factory=dict)
     compacted_since_settings: bool = False
@@ -91,6 +92,11 @@ class Transcript:
     @property
     def prompt(self) -> Prompt:
         return Prompt(self.settings.system, self.settings.tools, self.messages, self.settings.cache_mark)
+
+    @property
+    def ends_with_reply(self) -> bool:
+        """Whether the model has had the last word, so that there is nothing to send it."""
+        return bool(self.messages) and self.messages[-1].role == "assistant" and not self.open_calls
 
     @property
     def has_thinking(self) -> bool:
@@ -124,13 +130,13 @@ class Transcript:
             case MessageEntry():
                 self._add(entry)
             case ModelCallEntry():
-                self.last_model_call_at = int(entry.at)
+                self.last_model_call_at, self.reply_stopped = int(entry.at), entry.stopped
                 if entry.tokens:
                     self._report = int(entry.tokens), self._message_chars + self._settings_chars
             case CursorEntry():
                 self.cursor = entry.cursor
             case TurnEntry():
-                self.cwd, self.request = entry.cwd, []
+                self.cwd, self.request = entry.cwd, self.request if entry.resumes else []
             case SettingsEntry():
                 self.settings, self.compacted_since_settings = entry, False
                 self._settings_chars = count_chars(entry.system) + len(encode(entry.tools))

@@ -4,6 +4,7 @@ The model writes the summary. The ledger is what a summary might get wrong, so i
 files changed, the tasks running, and the newest call of each `keep_latest` tool.
 """
 
+from shadowd.chat.run import now_ms
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -59,7 +60,7 @@ async def compact(
             text_block(_within(cap, kept, log.folder, "ledger")),
             *_latest_request(log, window),
         ]
-        entry = CompactionEntry(user_message(blocks), ledger=ledger)
+        entry = CompactionEntry(user_message(blocks), at=now_ms(), ledger=ledger)
         await run.deliver(run.inbox.peek(), entry)
         state = "done"
     except (Failure, OSError) as error:

@@ -1,5 +1,7 @@
 """What a turn offers the model: its tools and its system prompt, logged whenever they change."""
 
+import zlib
+from shadowd.jsonbytes import encode
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -49,7 +51,7 @@ def turn_settings(params: TurnStart, offered: Offered, redactor: Redactor) -> Se
         tool.definition if isinstance(tool, Tool) else _host_definition(tool) for tool in offered.values()
     ]
     return SettingsEntry(
-        system=host_system(params, redactor),
+        system=host_system(params, redactor) + _appended(params, redactor),
         tools=_sendable(tools, redactor) if params.host_tools else tools,
         keep_latest=[tool.name for tool in params.host_tools if tool.keep_latest],
         cap=params.limits.result_cap_chars,
@@ -62,6 +64,7 @@ async def with_built_in_prompt(
 ) -> SettingsEntry:
     """Keeps the last prompt while the cache holds it, since a new one costs the whole cached prefix."""
     transcript, made_for = state.transcript, {"cwd": str(params.cwd), "code_intel": params.code_intel}
+    made_for |= {"appended": zlib.crc32(encode(params.append_system))} if params.append_system else {}
     last = transcript.settings
     unchanged = replace(settings, system=last.system, built_in=last.built_in)
     warm = not (cold or transcript.compacted_since_settings)
@@ -79,7 +82,12 @@ async def with_built_in_prompt(
     text = "\n\n".join(
         section for section in (*system_prompt.instructions(caller), repository_map) if section
     )
-    return replace(settings, system=_sendable([text_block(text)], redactor), built_in=made_for)
+    return replace(settings, system=_sendable([text_block(text)], redactor) + _appended(params, redactor), built_in=made_for)
+
+
+def _appended(params: TurnStart, redactor: Redactor) -> list[Json]:
+    text = params.append_system or ""
+    return _sendable([text_block(text)], redactor) if text.strip() else []
 
 
 def _host_definition(tool: HostTool) -> Json:

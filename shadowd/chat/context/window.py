@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 
 from shadowd.chat.context import fading
 from shadowd.chat.inbox import PendingInput
-from shadowd.chat.run import AgentRun
+from shadowd.chat.run import AgentRun, now_ms
 from shadowd.errors import Failure
 from shadowd.model.blocks import as_blocks, result_block, text_block
 from shadowd.store.entries import FadeEntry, MessageEntry, ResultNotes, user_message
@@ -101,7 +101,7 @@ def _results_entry(results: dict[str, Result], report: str = "") -> MessageEntry
         for call_id, result in results.items()
         if result.seen or "overflow_path" in result.meta
     }
-    return MessageEntry(user_message([*blocks, text_block(report)] if report else blocks), notes=notes)
+    return MessageEntry(user_message([*blocks, text_block(report)] if report else blocks), notes=notes, at=now_ms())
 
 
 def _with_gauge(entry: MessageEntry, transcript: Transcript, limit: int) -> MessageEntry:
