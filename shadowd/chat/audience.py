@@ -146,7 +146,7 @@ class Audience:
                 self._send(peer, wants, method, params, self.replay.last, line)
 
     async def request(self, method: str, params: InChat, call_id: str) -> object:
-        """The first answer's result. The request is sent at once, even in a scope that is already cancelled."""
+        """The first answer's result. It is sent at once, even in a scope that is already cancelled."""
         request = _Request(method, params, call_id)
         self._requests.append(request)
         reason: Literal["answered", "expired", "stopped"] = "stopped"
@@ -173,7 +173,9 @@ class Audience:
     def _everyone(self) -> dict[Peer, Subscription]:
         return ({self.host: self._host_wants} if self.host else {}) | self.followers
 
-    def _send(self, peer: Peer, wants: Subscription, method: str, params: Any, number: int, line: bytes) -> None:
+    def _send(
+        self, peer: Peer, wants: Subscription, method: str, params: Any, number: int, line: bytes
+    ) -> None:
         if wants.deltas and method == "model.event":
             if not (delta := _as_delta(params)):
                 return
@@ -191,7 +193,9 @@ class Audience:
             for peer, wants in self._everyone().items():
                 may_answer = peer is self.host or (is_question and wants.answers)
                 if may_answer and peer not in request.sent and request.reply is None:
-                    request.sent[peer] = peer.request(request.method, request.params, self._taker(request, peer))
+                    request.sent[peer] = peer.request(
+                        request.method, request.params, self._taker(request, peer)
+                    )
             if request.method == "tool.end" and self.host is None:
                 request.reply = {}
                 request.wait.cancel()

@@ -5,21 +5,19 @@ then runs it, and cleans and caps its result. Neighbouring read-only calls run t
 other call alone.
 """
 
-from shadowd.protocol.events import ResultMeta
-from shadowd.chat.audience import Detail, Expired
-from difflib import SequenceMatcher
-from shadowd.protocol.events import ToolOutput
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import anyio
 
+from shadowd.chat.audience import Detail, Expired
 from shadowd.chat.context.sanitize import clean_result
 from shadowd.chat.context.settings import Offered
 from shadowd.chat.run import AgentRun
@@ -30,10 +28,12 @@ from shadowd.protocol.events import (
     Call,
     HostResult,
     Previewed,
+    ResultMeta,
     ToolCall,
     ToolCheck,
     ToolDenied,
     ToolEnd,
+    ToolOutput,
     ToolResult,
     ToolStart,
 )
@@ -152,7 +152,9 @@ class Calls:
             output = ToolOutput(step=self._run.step, call_id=call["id"], text=text)
             self._run.events.notify("tool.output", output, Detail.ALL)
 
-        context = replace(self._toolbox.context, call_id=call["id"], versions=self._versions, on_output=on_output)
+        context = replace(
+            self._toolbox.context, call_id=call["id"], versions=self._versions, on_output=on_output
+        )
         if not (run_branch := self._toolbox.run_branch):
             return context  # A branch heeds the steers of its turn.
         branch = partial(run_branch, self._run, self._before, call["id"]) if self._before else None
@@ -251,11 +253,15 @@ class Calls:
         meta = ResultMeta(duration_ms=0) | result.meta
         meta.pop("checksum", None)
         step, name, content = self._run.step, call["name"], result.content
-        return ToolResult(step=step, call_id=call["id"], name=name, content=content, is_error=result.is_error, meta=meta)
+        return ToolResult(
+            step=step, call_id=call["id"], name=name, content=content, is_error=result.is_error, meta=meta
+        )
 
 
 def _no_such_tool(name: str, offered: Offered) -> Result:
-    nearest = sorted(offered, key=lambda each: -SequenceMatcher(None, name.lower()[:200], each.lower()).ratio())
+    nearest = sorted(
+        offered, key=lambda each: -SequenceMatcher(None, name.lower()[:200], each.lower()).ratio()
+    )
     return Result(f"No such tool: {name}. The tools are: {', '.join(nearest) or 'none'}.", is_error=True)
 
 

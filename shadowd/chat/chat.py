@@ -6,8 +6,8 @@ from pathlib import Path
 
 import anyio
 
+from shadowd.chat.audience import Audience, Peer
 from shadowd.chat.events import Events
-from shadowd.chat.audience import Audience, Peer, Replay
 from shadowd.chat.run import Stop, StopCause
 from shadowd.chat.turn import ChatState, Turn
 from shadowd.errors import Failure
@@ -15,7 +15,6 @@ from shadowd.protocol.events import TaskChange, TaskUpdate
 from shadowd.runtime import Runtime
 from shadowd.shell.tasks import Tasks
 from shadowd.store.log import ChatLog
-
 
 InUse = Callable[[], AbstractContextManager[None]]
 
@@ -29,7 +28,9 @@ class Chat:
     asked for them, which is the chat's host, unless the turn is detached.
     """
 
-    def __init__(self, folder: Path, runtime: Runtime, on_idle: Callable[["Chat"], None], in_use: InUse) -> None:
+    def __init__(
+        self, folder: Path, runtime: Runtime, on_idle: Callable[["Chat"], None], in_use: InUse
+    ) -> None:
         self.log = ChatLog(folder)
         self.tasks = Tasks(self.log.state.tasks, folder, self.log.append, self._on_task_update, self._settle)
         self.audience = Audience()
@@ -69,7 +70,7 @@ class Chat:
             self._release()
 
     async def leave(self, peer: Peer, cause: StopCause) -> None:
-        """A connection has ended. If it was the host, so do its turn and its commands, unless they are detached."""
+        """A connection has ended. If it was the host, so do its turn and commands, unless detached."""
         if self.audience.host is peer and not self.audience.detached:
             await self.end_all(cause)
         elif self.turn and self.stop.requested and self._work_done:

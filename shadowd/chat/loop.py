@@ -5,7 +5,6 @@ announced one by one, and logged together at the end of their step. A stop only 
 is fit to be sent at whatever point the loop ends.
 """
 
-from shadowd.protocol.events import ContextUse
 from dataclasses import dataclass, replace
 
 from shadowd.chat.calls import Calls, Toolbox
@@ -17,7 +16,7 @@ from shadowd.chat.run import AgentRun, now_ms
 from shadowd.model.blocks import with_usable_ids
 from shadowd.model.prompt import Message
 from shadowd.model.reply import Reply
-from shadowd.protocol.events import InStep, MessageEnd, Reason
+from shadowd.protocol.events import ContextUse, InStep, MessageEnd, Reason
 from shadowd.store.entries import MessageEntry, ModelCallEntry
 
 
@@ -75,8 +74,12 @@ async def _next_reply(run: AgentRun, window: ContextWindow) -> Reply | None:
 
 async def _log_reply(run: AgentRun, reply: Reply, limit: int | None) -> None:
     message = {"role": "assistant", "content": reply.blocks}
-    entry = MessageEntry(Message.of(message, maker=reply.maker), at=now_ms(), usage=reply.usage, maker=reply.maker)
-    call = ModelCallEntry(entry.at, reply.context_tokens, stopped=run.stop.requested and not reply.stop_reason)
+    entry = MessageEntry(
+        Message.of(message, maker=reply.maker), at=now_ms(), usage=reply.usage, maker=reply.maker
+    )
+    call = ModelCallEntry(
+        entry.at, reply.context_tokens, stopped=run.stop.requested and not reply.stop_reason
+    )
     await run.log.commit(*([entry] if reply.blocks else []), call)
     end = MessageEnd(step=run.step, message=message, usage=reply.usage, stop_reason=reply.stop_reason)
     end["context"] = ContextUse(used=run.transcript.tokens, limit=limit)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import anyio
 
-from shadowd.chat.chat import Chat, InUse
 from shadowd.chat.audience import Peer, Replay
+from shadowd.chat.chat import Chat, InUse
 from shadowd.chat.run import StopCause
 from shadowd.chat.turn import Turn
 from shadowd.runtime import Runtime

@@ -1,23 +1,21 @@
 """An agent run: one line of conversation that the loop drives. It is a turn, or a branch of one."""
 
-from shadowd.chat.audience import Detail
-from collections.abc import Awaitable, Callable
-from shadowd.model.reply import Reply
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import anyio
 
+from shadowd.chat.audience import Detail
 from shadowd.chat.events import Events
 from shadowd.chat.inbox import Inbox, PendingInput
 from shadowd.model.model import Model
+from shadowd.model.reply import Reply
 from shadowd.protocol.events import SteerDelivered, UserInput
 from shadowd.store.entries import Entry, MessageEntry
 from shadowd.store.transcript import Transcript
-
 
 StopCause = Literal["user", "lost", "max_seconds", "max_cost"]
 

@@ -1,8 +1,5 @@
 """One turn: logs the user's input, sets up the loop, runs it, and says how it ended."""
 
-from shadowd.chat.audience import Detail, Peer, Subscription
-import math
-from shadowd.protocol.events import TaskChange
 import logging
 import secrets
 from collections.abc import Mapping
@@ -13,6 +10,7 @@ from pathlib import Path
 
 import anyio
 
+from shadowd.chat.audience import Detail, Peer, Subscription
 from shadowd.chat.branch import run_branch
 from shadowd.chat.calls import HostOptions, Toolbox
 from shadowd.chat.context import fading
@@ -32,7 +30,7 @@ from shadowd.model.blocks import text_block
 from shadowd.model.failures import ModelError
 from shadowd.model.model import Model
 from shadowd.permissions.policy import Policy
-from shadowd.protocol.events import Reason, TurnEnd, TurnError, UserInput
+from shadowd.protocol.events import Reason, TaskChange, TurnEnd, TurnError, UserInput
 from shadowd.protocol.methods import TurnStart, TurnSteer
 from shadowd.protocol.model import ModelCall
 from shadowd.service import Caller
@@ -137,7 +135,10 @@ class Turn:
     async def _stop_tasks(self) -> list[TaskChange]:
         running = self._chat.tasks.running()
         await self._chat.tasks.stop_all()
-        return [TaskChange(id=t.id, command=t.command, state="stopped", output_path=t.output_path) for t in running]
+        return [
+            TaskChange(id=t.id, command=t.command, state="stopped", output_path=t.output_path)
+            for t in running
+        ]
 
     async def _log_input(self) -> None:
         chat_log, params, redactor = self._chat.log, self._params, self._model.redactor
@@ -155,7 +156,11 @@ class Turn:
         if not (self._input or cut_short) and transcript.ends_with_reply:
             news = []  # The turn that is to be resumed had ended, and news must not start it again.
         opening = MessageEntry(
-            user_message(news + self._input), len(self._input), files_told=files_told, tasks_told=tuple(tasks), at=now_ms()
+            user_message(news + self._input),
+            len(self._input),
+            files_told=files_told,
+            tasks_told=tuple(tasks),
+            at=now_ms(),
         )
         moved = chat_log.exists and transcript.cwd != str(params.cwd)
         await chat_log.commit(

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from shadowd.config.sandbox import SandboxSettings
 from shadowd.config.section import Section, within, without_blanks
 
 Language = Literal["rust", "typescript", "python", "go", "c"]
@@ -40,3 +41,4 @@ class Settings(Section):
     trusted_workspaces: list[str] = Field(default_factory=list)
     tool_timeout_seconds: Annotated[int, within(1, 86_400)] = 600
     code_intel: CodeIntel = Field(default_factory=CodeIntel)
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings)

@@ -1,10 +1,8 @@
 """The parameters and results of the methods that a host calls."""
 
-from typing import Self
-from pydantic import model_validator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Base64Bytes, Field, StrictBool
+from pydantic import AfterValidator, Base64Bytes, Field, StrictBool, model_validator
 
 from shadowd.jsonbytes import MAX_NUMBER, Json
 from shadowd.protocol.base import Block, Params, Session

@@ -9,7 +9,6 @@ from pydantic import TypeAdapter
 
 from shadowd.errors import Code
 from shadowd.jsonbytes import Json
-from shadowd.protocol import events
 from shadowd.protocol.events import HOST_REQUESTS, NOTIFICATIONS
 from shadowd.server.methods import METHODS, SERVICES
 

@@ -1,13 +1,12 @@
 """The methods that concern a chat."""
 
-from functools import partial
-from shadowd.chat.audience import Subscription
-from shadowd.store.history import history_page
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import anyio.to_thread
 
+from shadowd.chat.audience import Subscription
 from shadowd.chat.context.compaction import compact
 from shadowd.chat.context.settings import host_system
 from shadowd.chat.run import AgentRun
@@ -18,6 +17,7 @@ from shadowd.protocol.base import Empty, Session
 from shadowd.server.connection import Request
 from shadowd.service import Caller
 from shadowd.store import catalog
+from shadowd.store.history import history_page
 
 
 async def turn_start(params: m.TurnStart, request: Request) -> m.TurnStarted:
@@ -55,9 +55,13 @@ async def attach(params: m.SessionAttach, request: Request) -> m.Attached:
     with request.chat(params) as chat:
         wants = Subscription(deltas=params.deltas, answers=True, may_host=params.host)
         chat.audience.followers.setdefault(request.connection.link, Subscription())  # Keeps it in memory.
-        request.after_reply.append(partial(chat.audience.follow, request.connection.link, wants, params.after))
+        request.after_reply.append(
+            partial(chat.audience.follow, request.connection.link, wants, params.after)
+        )
         replay = chat.audience.replay
-        return m.Attached(running=chat.turn is not None, turn=replay.turn, missed=params.after < replay.dropped)
+        return m.Attached(
+            running=chat.turn is not None, turn=replay.turn, missed=params.after < replay.dropped
+        )
 
 
 async def info(params: Session, request: Request) -> m.SessionInfo:
@@ -149,5 +153,6 @@ def _running_turn(params: Session, request: Request) -> Turn:
 def _require_socket(request: Request) -> None:
     if request.connection.daemon.socket is None:
         raise Failure(
-            "detach: a private daemon ends with its host. Use the shared daemon's socket instead.", "bad_request"
+            "detach: a private daemon ends with its host. Use the shared daemon's socket instead.",
+            "bad_request",
         )

@@ -4,7 +4,6 @@ The model writes the summary. The ledger is what a summary might get wrong, so i
 files changed, the tasks running, and the newest call of each `keep_latest` tool.
 """
 
-from shadowd.chat.run import now_ms
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Literal
 
 from shadowd.chat.context import fading
 from shadowd.chat.model_call import RetryForwarder, query
-from shadowd.chat.run import AgentRun, MemoryLog
+from shadowd.chat.run import AgentRun, MemoryLog, now_ms
 from shadowd.errors import Failure, explain
 from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import THINKING, Content, as_blocks, count_chars, text_block, text_of

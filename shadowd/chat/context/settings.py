@@ -1,7 +1,6 @@
 """What a turn offers the model: its tools and its system prompt, logged whenever they change."""
 
 import zlib
-from shadowd.jsonbytes import encode
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from shadowd.chat.context import system_prompt
 from shadowd.errors import Failure
-from shadowd.jsonbytes import Json, map_strings, well_formed
+from shadowd.jsonbytes import Json, encode, map_strings, well_formed
 from shadowd.model.blocks import is_blank, text_block, text_of
 from shadowd.model.prompt import MAX_CACHE_MARKS, cache_mark, own_marks
 from shadowd.protocol.methods import HostTool, TurnStart
@@ -82,7 +81,11 @@ async def with_built_in_prompt(
     text = "\n\n".join(
         section for section in (*system_prompt.instructions(caller), repository_map) if section
     )
-    return replace(settings, system=_sendable([text_block(text)], redactor) + _appended(params, redactor), built_in=made_for)
+    return replace(
+        settings,
+        system=_sendable([text_block(text)], redactor) + _appended(params, redactor),
+        built_in=made_for,
+    )
 
 
 def _appended(params: TurnStart, redactor: Redactor) -> list[Json]:

@@ -101,7 +101,9 @@ def _results_entry(results: dict[str, Result], report: str = "") -> MessageEntry
         for call_id, result in results.items()
         if result.seen or "overflow_path" in result.meta
     }
-    return MessageEntry(user_message([*blocks, text_block(report)] if report else blocks), notes=notes, at=now_ms())
+    return MessageEntry(
+        user_message([*blocks, text_block(report)] if report else blocks), notes=notes, at=now_ms()
+    )
 
 
 def _with_gauge(entry: MessageEntry, transcript: Transcript, limit: int) -> MessageEntry:
