@@ -22,13 +22,15 @@ from shadowd.chat.context.window import ContextWindow
 from shadowd.chat.events import Events
 from shadowd.chat.inbox import Inbox, Steer
 from shadowd.chat.loop import run_loop
+from shadowd.chat.output_schema import OutputSchema
 from shadowd.chat.run import AgentRun, now_ms
 from shadowd.errors import Failure, explain, innermost
 from shadowd.files.atomic import write_atomic
 from shadowd.jsonbytes import encode
-from shadowd.model.blocks import text_block
+from shadowd.model.blocks import text_block, text_of
 from shadowd.model.failures import ModelError
 from shadowd.model.model import Model
+from shadowd.model.reply import Reply
 from shadowd.permissions.policy import Policy
 from shadowd.protocol.events import Reason, TaskChange, TurnEnd, TurnError, UserInput
 from shadowd.protocol.methods import TurnStart, TurnSteer
@@ -77,12 +79,17 @@ class Turn:
         self._policy = Policy(params.permissions, caller, data_dir, params.check_reads)
         self._observer = Observer(caller, chat.pending_checks) if params.code_intel else None
         self._run = AgentRun(chat.log, self._model, self.events, Inbox(chat.tasks.unreported))
+        self._run.on_answer = self._on_answer
+        self._schema: OutputSchema | None = None
+        self._answered = False  # In the form that the schema asks for.
         self.stop = self._run.stop
 
     async def prepare(self) -> None:
         """The checks that need the chat's log. The host gets a failure as the answer to `turn.start`."""
         if not (self._input or self._params.catchup or self._chat.log.transcript.messages):
             raise Failure(f"The chat {self._params.session} has nothing to resume.", "not_found")
+        if self._params.output_schema is not None:
+            self._schema = await anyio.to_thread.run_sync(OutputSchema, self._params.output_schema)
 
     def attach(self, host: Peer) -> None:
         params, audience, detail = self._params, self.events.audience, Detail.BASIC
@@ -124,9 +131,18 @@ class Turn:
             end["error"] = error
         elif reason == "stopped" and self.stop.cause in ("max_seconds", "max_cost"):
             end["reason"] = self.stop.cause
+        if self._schema and self._answered and end["reason"] == "done":
+            end["output"] = self._schema.value
         if self._params.tasks_end_with == "turn":
             end["stopped_tasks"] = await self._stop_tasks()
         return end
+
+    async def _on_answer(self, reply: Reply) -> None:
+        if self._schema and not reply.cut_short:
+            complaint = await anyio.to_thread.run_sync(self._schema.check, text_of(reply.blocks))
+            self._answered = complaint is None
+            if complaint:
+                self._run.inbox.note(complaint)
 
     async def _stop_after(self, seconds: float) -> None:
         await anyio.sleep(seconds)
@@ -151,8 +167,9 @@ class Turn:
         tasks = self._chat.tasks.unreported()
         changes = changes_text(transcript, files, list(tasks.values()), params.cwd, now_ms())
         late_checks = self._observer and self._observer.late_report()
+        answer_form = self._schema and self._schema.instruction
         cut_short = not self._input and transcript.ends_with_reply and transcript.reply_stopped
-        news = [text_block(each) for each in (changes, late_checks, cut_short and GO_ON) if each]
+        news = [text_block(each) for each in (changes, late_checks, answer_form, cut_short and GO_ON) if each]
         if not (self._input or cut_short) and transcript.ends_with_reply:
             news = []  # The turn that is to be resumed had ended, and news must not start it again.
         opening = MessageEntry(
@@ -181,15 +198,18 @@ class Turn:
             return "done"
         cold = self._cache_is_cold()
         await self._log_settings(cold)
-        if cold and (fade := fading.at_cold_start(chat_log.transcript)):
-            chat_log.append(*fade)
         window = ContextWindow(
             self._run,
             limits.context_tokens,
             self._compact if self._params.auto_compact is True else None,
             self._observer.late_report if self._observer else str,
+            chat_log.folder,
         )
-        return (await run_loop(self._run, self._toolbox(), window, limits.max_steps)).reason
+        if cold:
+            window.fade(fading.at_cold_start(chat_log.transcript))
+        ending = await run_loop(self._run, self._toolbox(), window, limits.max_steps)
+        # A note that found no step left, such as one about a wrong answer, leaves the turn unfinished.
+        return "max_steps" if ending.reason == "done" and self._run.inbox.peek().notes else ending.reason
 
     async def _compact(self) -> None:
         await compact(self._run, self._chat.log, self._chat.tasks, self._params.limits.context_tokens)

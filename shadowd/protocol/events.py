@@ -205,6 +205,7 @@ class TurnEnd(InChat):
     usage: Json
     undelivered: list[str | int]
     cursor: Any
+    output: NotRequired[Annotated[Any, Field(description="With `output_schema`: the parsed answer.")]]
     stopped_tasks: NotRequired[list[TaskChange]]
 
 

@@ -120,6 +120,7 @@ class TurnStart(ModelCall):
     tasks_end_with: Literal["turn", "connection"] = "connection"
     checkpoints: StrictBool = False
     fix_errors: StrictBool = False
+    output_schema: Json | None = None
 
     @model_validator(mode="after")
     def _has_input(self) -> Self:
@@ -209,6 +210,7 @@ class HistoryMessage(Schema):
     at: int | None = Field(default=None, description="When it was logged, in epoch milliseconds.")
     usage: Json | None = Field(default=None, description="Of the model call that made it.")
     notes: list[int] = Field(default_factory=list, description="The places of the blocks that Shadow wrote.")
+    exit_codes: dict[str, int] = Field(default_factory=dict, description="Of its commands, by call id.")
 
 
 class History(Schema):

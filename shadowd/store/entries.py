@@ -48,6 +48,7 @@ class ResultNotes:
 
     seen: tuple[FileView, ...] = ()
     overflow_path: str | None = None
+    exit_code: Number | None = None
 
 
 @dataclass(frozen=True)

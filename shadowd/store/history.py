@@ -55,5 +55,6 @@ def _described(entry: MessageEntry, turn: str | None) -> HistoryMessage:
         turn=turn,
         at=entry.at or None,
         usage=entry.usage,
+        exit_codes={call: n.exit_code for call, n in entry.notes.items() if n.exit_code is not None},
         notes=[place for place, block in enumerate(ours) if block["type"] == "text"],
     )

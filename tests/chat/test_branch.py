@@ -86,3 +86,15 @@ def test_a_stop_ends_a_branch(host, model):
     host.chat("turn.stop")
     assert host.finish(turn).all("tool.end")[0]["content"] == "Stopped by the user."
     host.turn()
+
+
+def test_only_eight_branches_run_at_once(host, model):
+    model.script(
+        Reply(*(call("Branch", task=f"look {number}") for number in range(20))), *["found"] * 20, "done"
+    )
+    running = most = 0
+    for line in host.turn().lines:
+        if "branch" not in line["params"]:
+            running += {"tool.start": 1, "tool.end": -1}.get(line["method"], 0)
+            most = max(most, running)
+    assert 1 < most <= 8

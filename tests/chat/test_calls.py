@@ -178,3 +178,9 @@ def test_a_result_past_the_cap_is_a_repeat_only_if_all_of_it_is(host, model):
     host.turn(host_tools=[ECHO], limits={"result_cap_chars": 1000})
     repeats = [request.result_texts[0].startswith("Unchanged.") for request in model.requests[1:]]
     assert repeats == [False, False, True, False]
+
+
+def test_an_unknown_tool_is_answered_with_the_nearest_first(host, model):
+    model.script(call("write_file", path="a"), "done")
+    host.turn(native_tools=["Read", "Write", "Bash"])
+    assert model.requests[1].result_texts == ["No such tool: write_file. The tools are: Write, Read, Bash."]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.support.chats import ECHO, entries, extends, last_texts, results, texts
@@ -184,3 +186,24 @@ def test_thinking_goes_back_untouched_until_it_is_stale_and_is_then_dropped_once
     host.turn(native_tools=["Bash"])
     assert len(model.refusals) == len(entries(chat_folder, "drop_thinking")) == 1
     assert b'"thinking":"old' not in model.requests[-1].raw and b'"thinking":"new"' in model.requests[-1].raw
+
+
+def test_a_faded_command_is_saved_and_not_to_be_run_again(host, model):
+    idle = [call("Bash", command=f"echo {number}") for number in range(10)]
+    model.script(call("Bash", id="deploy", command="seq 1000"), *idle, "done", "again")
+    host.turn()
+    host.turn(cache={"mode": "off"})
+    stub = results(model.requests[-1])["deploy"]
+    saved = stub.partition("step 1. Read ")[2].removesuffix(" for all of it.]")
+    assert Path(saved).read_text().split() == [str(number) for number in range(1, 1001)]
+
+
+def test_a_stop_ends_a_compaction_that_the_host_asked_for(host, model):
+    model.script("one", Status(500, headers={"retry-after": "600"}))
+    host.turn()
+    fields = {key: host.defaults[key] for key in ("session", "model", "endpoint", "request")}
+    compaction = host.send("session.compact", **fields)
+    host.wait("retry")
+    host.chat("turn.stop")
+    with pytest.raises(Refused, match="it was stopped"):
+        host.result(compaction)

@@ -70,6 +70,7 @@ def test_a_stub_says_what_it_was_and_fades_only_once():
     transcript = chat(("a", "Bash", {"command": "make\ntest"}, BIG))
     (entry,) = fading.at_cold_start(transcript)
     assert entry.stubs["a"] == (
-        "[Faded to save context: Bash make test, 4000 characters, step 1. Call Bash again if you need it.]"
+        "[Faded to save context: Bash make test, 4000 characters, step 1. "
+        "It was not kept, and the call may have had effects.]"
     )
     assert fading.at_cold_start(transcript.after(entry)) == []

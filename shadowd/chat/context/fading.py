@@ -8,6 +8,7 @@ from shadowd.model.blocks import images_in, text_of
 from shadowd.store.entries import FadeEntry
 from shadowd.store.transcript import CHARS_PER_TOKEN, CallResult, Transcript
 from shadowd.tools.base import Result
+from shadowd.tools.registry import TOOLS
 
 BULKY_CHARS = 2000
 RECENT_STEPS = 10
@@ -108,14 +109,24 @@ def _enough(results: list[CallResult], tokens: float) -> list[CallResult]:
 
 
 def _gain(result: CallResult) -> float:
-    return (result.chars - len(_stub(result))) / CHARS_PER_TOKEN
+    return (result.chars - len(stub(result))) / CHARS_PER_TOKEN
 
 
 def _entry(results: list[CallResult]) -> list[FadeEntry]:
-    return [FadeEntry({each.call["id"]: _stub(each) for each in results})] if results else []
+    return [FadeEntry({each.call["id"]: stub(each) for each in results})] if results else []
 
 
-def _stub(result: CallResult) -> str:
+def needs_saving(result: CallResult) -> bool:
+    return not (_can_be_repeated(result) or result.notes.overflow_path) and bool(text_of(result.content))
+
+
+def _can_be_repeated(result: CallResult) -> bool:
+    """A command, an edit or a host's tool may have had effects, and a branch costs as much again."""
+    tool = TOOLS.get(result.call["name"])
+    return tool is not None and tool.effect == "read" and tool.parallel and tool.name != "Branch"
+
+
+def stub(result: CallResult, saved_as: str | None = None) -> str:
     name, arguments = result.call["name"], result.call["input"]
     main = next(
         (str(arguments[key]) for key in _MAIN_ARGUMENTS if key in arguments), encode(arguments).decode()
@@ -123,8 +134,12 @@ def _stub(result: CallResult) -> str:
     main = " ".join(main.split())
     main = main if len(main) <= MAX_ARGUMENT_CHARS else main[:MAX_ARGUMENT_CHARS] + "…"
     size = "an image" if any(images_in(result.content)) else f"{len(text_of(result.content))} characters"
-    path = result.notes.overflow_path
-    way_back = f"Read {path} for all of it" if path else f"Call {name} again if you need it"
+    if path := result.notes.overflow_path or saved_as:
+        way_back = f"Read {path} for all of it"
+    elif _can_be_repeated(result):
+        way_back = f"Call {name} again if you need it"
+    else:
+        way_back = "It was not kept, and the call may have had effects"
     return f"[Faded to save context: {name} {main}, {size}, step {result.step}. {way_back}.]"
 
 

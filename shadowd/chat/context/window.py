@@ -12,12 +12,14 @@ If the endpoint rejects a request as too long all the same, `make_room` does the
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from shadowd.chat.context import fading
 from shadowd.chat.inbox import PendingInput
 from shadowd.chat.run import AgentRun, now_ms
 from shadowd.errors import Failure
-from shadowd.model.blocks import as_blocks, result_block, text_block
+from shadowd.model.blocks import as_blocks, result_block, text_block, text_of
+from shadowd.shell.output import Spool
 from shadowd.store.entries import FadeEntry, MessageEntry, ResultNotes, user_message
 from shadowd.store.transcript import CHARS_PER_TOKEN, Transcript
 from shadowd.tools.base import Result
@@ -34,13 +36,13 @@ class ContextWindow:
     limit: int | None = None  # In tokens.
     compact: Callable[[], Awaitable[object]] | None = None  # Set with `auto_compact`.
     late_report: Callable[[], str] = str  # Diagnostics that came after their edit's result.
+    folder: Path | None = None  # The chat's, in which faded results are saved.
     _may_compact: bool = True
 
     async def prepare(self) -> None:
         """Makes room for a turn's first model call. `close_step` does so for the later ones."""
         if self.limit and self.run.step == 0:
-            if fade := fading.under_pressure(self.run.transcript, self.limit):
-                self.run.log.append(*fade)
+            self.fade(fading.under_pressure(self.run.transcript, self.limit))
             if self._is_full(self.run.transcript):
                 await self._try_compaction()
 
@@ -50,6 +52,7 @@ class ContextWindow:
         if self.limit and self._nears_limit(whole := pending.added_to(entry), self.limit):
             draft = self.run.transcript.after(whole)
             if goes_on and (fade := fading.under_pressure(draft, self.limit)):
+                fade = self._saved(fade, draft)
                 draft = draft.after(*fade)
             entry = _with_gauge(entry, draft, self.limit)
             if goes_on and self._is_full(draft):
@@ -68,10 +71,24 @@ class ContextWindow:
         if self.compact is None:
             return False
         if fade := fading.after_overflow(self.run.transcript, self.limit):
-            self.run.log.append(*fade)
+            self.fade(fade)
             if not self._is_full(self.run.transcript):
                 return True
         return await self._try_compaction() or bool(fade)
+
+    def fade(self, entries: list[FadeEntry]) -> None:
+        if entries:
+            self.run.log.append(*self._saved(entries, self.run.transcript))
+
+    def _saved(self, entries: list[FadeEntry], transcript: Transcript) -> list[FadeEntry]:
+        """Saves the results that calling again would not bring back, and has their stubs name the files."""
+        stubs = {call_id: stub for entry in entries for call_id, stub in entry.stubs.items()}
+        for result in (transcript.results[call_id] for call_id in stubs):
+            if self.folder and fading.needs_saving(result):
+                with Spool(self.folder, result.call["id"], cap=0) as spool:
+                    spool.write(text_of(result.content))
+                    stubs[result.call["id"]] = fading.stub(result, spool.result()[1].get("overflow_path"))
+        return [FadeEntry(stubs)]
 
     def _nears_limit(self, entry: MessageEntry, limit: int) -> bool:
         """Most steps are far from it, and are spared the copying of their context."""
@@ -97,9 +114,9 @@ class ContextWindow:
 def _results_entry(results: dict[str, Result], report: str = "") -> MessageEntry:
     blocks = [result_block(call_id, result.content, result.is_error) for call_id, result in results.items()]
     notes = {
-        call_id: ResultNotes(result.seen, result.meta.get("overflow_path"))
+        call_id: ResultNotes(result.seen, result.meta.get("overflow_path"), result.meta.get("exit_code"))
         for call_id, result in results.items()
-        if result.seen or "overflow_path" in result.meta
+        if result.seen or result.meta.keys() & {"overflow_path", "exit_code"}
     }
     return MessageEntry(
         user_message([*blocks, text_block(report)] if report else blocks), notes=notes, at=now_ms()
