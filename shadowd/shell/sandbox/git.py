@@ -1,0 +1,98 @@
+"""Where a project's repository is, and which of its files make git run a program."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shadowd.files.project import find_program
+from shadowd.service import Caller
+
+HOOK, CONFIG = "a git hook", "git's configuration"
+
+
+@dataclass
+class Repository:
+    """What the sandbox knows of git. Commands can write `.git`, so nothing in it is taken on trust."""
+
+    shared: Path | None = None  # The folder with the objects, if it is the project's to write.
+    protected: dict[Path, str] = field(default_factory=dict)
+
+
+async def find_repository(project: Path, caller: Caller) -> Repository:
+    entry = project / ".git"
+    if not os.path.lexists(entry):
+        return Repository()
+    own = entry.resolve() if entry.is_dir() else _pointed_at(entry)
+    shared = own.parents[1] if own.parent.name == "worktrees" else own
+    found = Repository(protected={} if own == entry else {entry: CONFIG})
+    for folder in (shared, *_submodules(shared / "modules")):
+        found.protected[folder / "hooks"] = HOOK
+        found.protected |= dict.fromkeys(
+            (folder / name for name in ("config", "config.worktree", "commondir")), CONFIG
+        )
+    for folder in {own, *_worktrees_elsewhere(shared, project)}:
+        found.protected |= dict.fromkeys((folder / "commondir", folder / "config.worktree"), CONFIG)
+
+    points_back = own != shared and _pointed_at(own / "gitdir") == entry and (shared / "objects").is_dir()
+    for origin, key, value in await _configuration(project, caller):
+        found.protected[origin] = CONFIG
+        path = caller.client.env.get("HOME", "") + value[1:] if value.startswith("~/") else value
+        if key == "core.hookspath" and value:
+            found.protected[project / path] = HOOK
+            if Path(path).name == "_":  # husky's own hooks call those in the folder above.
+                found.protected[(project / path).parent] = HOOK
+        elif key.startswith("include") and key.endswith(".path"):
+            found.protected[origin.parent / path] = CONFIG
+        elif key == "core.worktree" and origin.resolve() == own / "config":
+            points_back = (own / path).resolve() == project  # A submodule.
+    if shared.is_relative_to(project) or (points_back and not own.is_relative_to(project)):
+        found.shared = shared
+    return found
+
+
+def _pointed_at(file: Path) -> Path:
+    try:
+        target = os.fsdecode(file.read_bytes() if file.is_file() and file.stat().st_size < 8192 else b"")
+        return Path(os.path.realpath(file.parent / (target.removeprefix("gitdir: ").strip() or file)))
+    except (OSError, ValueError):
+        return file
+
+
+def _folders(parent: Path) -> list[Path]:
+    try:
+        return [Path(entry) for entry in os.scandir(parent) if entry.is_dir(follow_symlinks=False)]
+    except OSError:
+        return []
+
+
+def _submodules(parent: Path) -> Iterator[Path]:
+    for folder in _folders(parent):
+        if (folder / "HEAD").exists():
+            yield folder
+            folder /= "modules"
+        yield from _submodules(folder)
+
+
+def _worktrees_elsewhere(shared: Path, project: Path) -> Iterator[Path]:
+    """Not those in the project, which commands must be able to remove."""
+    for folder in _folders(shared / "worktrees"):
+        entry = _pointed_at(folder / "gitdir")
+        if entry.exists() and not entry.is_relative_to(project):
+            yield folder
+
+
+async def _configuration(project: Path, caller: Caller) -> list[tuple[Path, str, str]]:
+    """Every setting that applies in the project: its file, key and value. Listing them runs nothing."""
+    if not (git := find_program("git", caller.client.env, project)):
+        return []
+    argv = [str(git), "-c", "safe.directory=*", "config", "--list", "--show-origin", "-z"]
+    done = await caller.runtime.processes.run(
+        argv, cwd=project, env=caller.client.env, timeout=10, max_bytes=1 << 20
+    )
+    words = os.fsdecode(done.stdout).split("\0")
+    return [
+        (project / origin.removeprefix("file:"), *setting.partition("\n")[::2])
+        for origin, setting in zip(words[::2], words[1::2], strict=False)
+        if origin.startswith("file:")
+    ]
