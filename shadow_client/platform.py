@@ -1,35 +1,111 @@
 """All that the client needs of Linux, each with a plain POSIX fallback."""
 
 import _socket
+import _thread
 import os
 import sys
 
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS, _PR_GET_NO_NEW_PRIVS = 4, 38, 39
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF, _MAX_LAYERS = 444, 446, 16
 _NAMESPACES = ("mnt", "net", "pid", "user", "ipc", "uts", "cgroup")
-_CONFINEMENT = (b"CapEff:", b"CapBnd:", b"NoNewPrivs:", b"Seccomp")
+_INHERITED = (b"CapEff:", b"CapBnd:", b"NoNewPrivs:", b"Seccomp", b"Cpus_allowed:")
 
 
 def privileges() -> list[object]:
-    """What decides what this process may see and do. A daemon serves only clients that match it."""
+    """The state that a command inherits, and that decides what it may see and do.
+
+    A daemon serves only clients that match it. The soft limit on open files, which many programs change, is
+    left out: each client names its own.
+    """
     root = os.stat("/")
     found: list[object] = [os.geteuid(), os.getegid(), sorted(os.getgroups()), root.st_dev, root.st_ino]
+    found += [os.nice(0), sys.getfilesystemencoding(), _landlock_layers()]
+    found += _lines("/proc/self/status", _INHERITED)
+    found += [
+        line.split()[4:] if line.startswith(b"Max open") else line for line in _lines("/proc/self/limits")
+    ]
+    found += _lines("/proc/self/attr/current")  # The AppArmor or SELinux label.
     try:
-        with open("/proc/self/status", "rb") as status:
-            found += [line for line in status if line.startswith(_CONFINEMENT)]
+        found.append(os.sched_getscheduler(0))
         for name in _NAMESPACES:
             found.append(os.readlink(f"/proc/self/ns/{name}"))
-    except OSError:
+    except (OSError, AttributeError):
         pass  # Not Linux, or a kernel without that namespace.
     return found
+
+
+def confined() -> bool:
+    """Whether this process is under rules that cannot be read, so that no daemon is known to match it."""
+    return _filtered() or _landlock_layers() > 0
+
+
+def open_files() -> int | None:
+    """The soft limit."""
+    return next((int(line.split()[3]) for line in _lines("/proc/self/limits", (b"Max open",))), None)
 
 
 def hide_memory() -> None:
     """Keeps this process's environment, which holds the key, from the commands that it has run."""
     if sys.platform == "linux":
-        import _ctypes  # `ctypes` takes five times as long to import.
+        _call("prctl", _PR_SET_DUMPABLE, 0)
 
-        prctl = _ctypes.dlsym(_ctypes.dlopen(None, os.RTLD_LAZY), "prctl")  # type: ignore[arg-type]
-        _ctypes.call_function(prctl, (_PR_SET_DUMPABLE, 0))
+
+def set_title(title: str) -> None:
+    """Replaces the command line, which has `python` and the prompt in it. Before `hide_memory`.
+
+    A model that ends its own server with `pkill -f` would end this process too.
+    """
+    try:
+        with open("/proc/self/stat", "rb") as stat, open("/proc/self/mem", "r+b", buffering=0) as memory:
+            start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+            os.pwrite(memory.fileno(), title.encode()[: end - start - 1].ljust(end - start, b"\0"), start)
+    except OSError:
+        pass
+
+
+def _filtered() -> bool:
+    """Whether it has other seccomp filters than the first process, whose own a container's all share."""
+    ours, usual = (_lines(f"/proc/{pid}/status", (b"Seccomp",)) for pid in ("self", "1"))
+    return ours != usual and any(line.split()[1] != b"0" for line in ours)
+
+
+def _landlock_layers() -> int:
+    """The kernel does not tell. But it allows 16, so a thread adds empty ones until it is refused."""
+    if sys.platform != "linux" or (os.geteuid() and not _call("prctl", _PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)):
+        return 0  # Landlock needs one or the other.
+    if _filtered():  # A filter may kill for a call that it does not know.
+        return 0
+    ruleset = _call("syscall", _LANDLOCK_CREATE_RULESET, (1).to_bytes(8, sys.byteorder), 8, 0)
+    if ruleset < 0:
+        return 0
+    added: list[int] = []
+    done = _thread.allocate_lock()
+
+    def add_layers() -> None:
+        _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        added.extend(_call("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0) for _ in range(_MAX_LAYERS))
+        done.release()
+
+    done.acquire()
+    _thread.start_new_thread(add_layers, ())
+    done.acquire()
+    os.close(ruleset)
+    return added.count(-1)
+
+
+def _call(name: str, *arguments: int | bytes) -> int:
+    import _ctypes  # `ctypes` takes five times as long to import.
+
+    function = _ctypes.dlsym(_ctypes.dlopen(None, os.RTLD_LAZY), name)  # type: ignore[arg-type]
+    return int(_ctypes.call_function(function, arguments))
+
+
+def _lines(path: str, starts: tuple[bytes, ...] = (b"",)) -> list[bytes]:
+    try:
+        with open(path, "rb") as file:
+            return [line for line in file if line.startswith(starts)]
+    except OSError:
+        return []
 
 
 def peer_uid(connection: _socket.socket) -> int:

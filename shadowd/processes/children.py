@@ -22,9 +22,8 @@ from shadowd.redaction import without_keys
 
 KILLED = 128 + signal.SIGKILL
 MAX_STARTING = 32  # Each start has descriptors in flight, and the kernel bounds those.
-_FLAGS = ("-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}")
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
-_FORKER = "import sys; sys.path.append(sys.argv[1]); from shadowd.processes.forker import main; main()"
+_FORKER = "from shadowd.processes.forker import main; main()"
 
 
 class Child(AsyncResource):
@@ -82,16 +81,19 @@ class Child(AsyncResource):
         for end in (self.stdin, self.stdout, self.stderr, self._keeper, self._socket):
             end.close()
 
-    async def _launch(self, argv: list[str], cwd: str, env: dict[str, str], umask: int) -> bool:
+    async def _launch(
+        self, argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str], *limits: int | None
+    ) -> bool:
         """Says whether the keeper answered."""
-        order = marshal.dumps((argv, cwd, env, umask))
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        order = marshal.dumps((list(map(os.fsencode, argv)), bytes(cwd), variables, *limits))
         with suppress(anyio.BrokenResourceError):
             await self._keeper.send(REPORT.pack(len(order)) + order)
         report = await self._next_report()
         if report is None:
             return False
         if report < 0:
-            raise OSError(-report, os.strerror(-report), argv[0] if os.path.isdir(cwd) else cwd)
+            raise OSError(-report, os.strerror(-report), str(argv[0] if os.path.isdir(cwd) else cwd))
         self.pid = report
         return True
 
@@ -113,27 +115,68 @@ class Completed:
     timed_out: bool
 
 
-class _Forker:
-    """The daemon's handle on the process that keepers are forked from."""
+def forker_command(prelude: str = "") -> list[str]:
+    """`prelude` is Python to run first."""
+    return python_command(f"{prelude}\n{_FORKER}")
 
-    def __init__(self) -> None:
+
+def python_command(code: str) -> list[str]:
+    """A Python that starts quickly: it has only the standard library and Shadow's own modules."""
+    return [
+        sys.executable,
+        "-I",
+        "-S",
+        "-c",
+        f"import sys; sys.path.append(sys.argv[1])\n{code}",
+        _PACKAGE_PARENT,
+    ]
+
+
+class Forker:
+    """The daemon's handle on a process that keepers are forked from."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> None:
         self._control, forkers_end = socket.socketpair()
         readable, writable = os.pipe()
         self._stderr, self._last_error = Pipe(readable), "it was killed"
         with forkers_end, closing(Pipe(writable)):  # Not blocking, since it is only read after a failure.
-            self.process = subprocess.Popen(
-                [sys.executable, *_FLAGS, "-c", _FORKER, _PACKAGE_PARENT],
+            self._process = subprocess.Popen(
+                argv,
                 stdin=forkers_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=writable,
+                pass_fds=pass_fds,
                 cwd="/",
-                env=without_keys(os.environ),  # A command can read its keeper's environment.
+                env=env,
                 start_new_session=True,
             )
+        self.pid = self._process.pid
 
-    def hand_over(self, fds: list[int]) -> None:
-        with suppress(ConnectionError):  # It has just died, which the child's socket will show.
-            socket.send_fds(self._control, [b"K"], fds)
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def hand_over(self, fds: list[int], kind: bytes = b"K") -> None:
+        with suppress(OSError):  # It has just died, which the first of `fds` will show.
+            socket.send_fds(self._control, [kind], fds)
+            os.kill(self.pid, signal.SIGCONT)  # A command may have stopped it.
+
+    async def new_socket(self, kind: bytes) -> socket.socket:
+        """One of `forker.SOCKETS`, in the forker's network. The first also tells its real pid."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, self.pid == self._process.pid)
+                self.hand_over([theirs.fileno()], kind)
+            await anyio.wait_readable(ours)
+            extras = ours.recvmsg(1, 100, socket.MSG_CMSG_CLOEXEC)[1]
+        numbers = {name: REPORT.unpack_from(data)[0] for _, name, data in extras}
+        if socket.SCM_RIGHTS not in numbers:
+            raise OSError(self.last_error())
+        self.pid = numbers.get(socket.SCM_CREDENTIALS, self.pid)
+        made = socket.socket(fileno=numbers[socket.SCM_RIGHTS])
+        made.setblocking(False)
+        return made
 
     def last_error(self) -> str:
         """Why the forker or a keeper last failed."""
@@ -144,15 +187,15 @@ class _Forker:
         self.last_error()  # A start that is under way may yet ask for it.
         self._control.close()
         self._stderr.close()
-        self.process.kill()  # Keepers answer to their own sockets, and do not need it.
-        self.process.wait()
+        self._process.kill()  # Keepers answer to their own sockets, and do not need it.
+        self._process.wait()
 
 
 class Processes(AsyncResource):
-    """Starts children. The forker starts with the first, and again if it has died."""
+    """Starts children. If it is given no forker, it starts one when it has none that is alive."""
 
-    def __init__(self) -> None:
-        self._forker: _Forker | None = None
+    def __init__(self, forker: Forker | None = None) -> None:
+        self._forker, self._restarts = forker, forker is None
         self._starting = anyio.Semaphore(MAX_STARTING, fast_acquire=True)
 
     async def start(
@@ -162,6 +205,7 @@ class Processes(AsyncResource):
         cwd: Path,
         env: Mapping[str, str],
         umask: int = 0o077,
+        open_files: int | None = None,
         stdin: bool = False,
         merge_output: bool = False,
     ) -> Child:
@@ -170,10 +214,11 @@ class Processes(AsyncResource):
         It reads `/dev/null` unless `stdin` is set. With `merge_output`, `stdout` carries both outputs.
         """
         async with self._starting:
-            if self._forker and self._forker.process.poll() is not None:
+            if self._restarts and self._forker and not self._forker.alive:
                 self._forker.close()
                 self._forker = None
-            forker = self._forker = self._forker or _Forker()
+            # A command can read its keeper's environment.
+            forker = self._forker = self._forker or Forker(forker_command(), without_keys(os.environ))
             with ExitStack() as theirs, ExitStack() as ours:
                 keeper, keepers_end = socket.socketpair()
                 theirs.enter_context(keepers_end)
@@ -195,7 +240,7 @@ class Processes(AsyncResource):
                 child = Child(keeper, *pipes)
                 ours.pop_all()
             try:
-                if not await child._launch([os.fspath(word) for word in argv], str(cwd), dict(env), umask):
+                if not await child._launch(argv, cwd, env, umask, open_files):
                     raise Failure(
                         f"{argv[0]} could not be started, because Shadow's keeper process failed: "
                         f"{forker.last_error()}"

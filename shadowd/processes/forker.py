@@ -11,13 +11,23 @@ import socket
 from contextlib import suppress
 
 from shadowd.processes.keeper import IGNORED_SIGNALS, reap, serve, signal_all, watch_deaths
-from shadowd.processes.platform import adopt_orphans, descendants
+from shadowd.processes.platform import adopt_orphans, continue_when_orphaned, descendants, set_title
 
 MAX_IDLE_KEEPERS = 2
+SOCKETS = {
+    b"4": (socket.AF_INET, socket.SOCK_STREAM, 0),
+    b"6": (socket.AF_INET6, socket.SOCK_STREAM, 0),
+    b"N": (16, socket.SOCK_RAW, 4),  # AF_NETLINK, NETLINK_SOCK_DIAG: it lists the listening sockets.
+}
 
 
 def main() -> None:
-    """Each message on standard input brings a keeper's socket and its child's three descriptors."""
+    """A `K` on standard input brings a keeper's socket and its child's three descriptors.
+
+    Any other byte asks for a socket in our network, which may be a sandbox's, and brings one to send it on.
+    """
+    set_title("shadowd-forker")
+    continue_when_orphaned()
     for number in IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     adopt_orphans()
@@ -35,9 +45,17 @@ def main() -> None:
             message, fds, _, _ = socket.recv_fds(daemon, 1, 4)
             if not message:
                 return
-            keepers.hand_over(fds)
+            if message == b"K":
+                keepers.hand_over(fds)
+            else:
+                _send_socket(message, os.dup(fds[0]))
             for fd in fds:
                 os.close(fd)
+
+
+def _send_socket(kind: bytes, to: int) -> None:
+    with suppress(OSError), socket.socket(fileno=to) as reply, socket.socket(*SOCKETS[kind]) as made:
+        socket.send_fds(reply, [b"S"], [made.fileno()])
 
 
 class _KeeperPool:
@@ -74,6 +92,7 @@ class _KeeperPool:
     def reap(self) -> None:
         dead = reap()[0]
         self._pids -= dead.keys()
+        signal_all(list(self._pids), signal.SIGCONT)  # A stopped keeper would end nothing.
         if any(dead.values()):  # A keeper was killed, and its tree has fallen to us.
             signal_all(descendants(sparing=frozenset(self._pids)), signal.SIGKILL)
 

@@ -2,27 +2,38 @@
 
 A process group misses `setsid` and double forks, and a daemon killed with -9 cleans up nothing. A keeper
 adopts every orphan below it and holds a socket from the daemon. When that socket closes, for any reason,
-it kills them all.
+it kills them all. If the keeper is killed too, the kernel kills the process groups that it has seen.
 
-On a keeper's socket the daemon sends a marshalled `(argv, cwd, env, umask)`, then one byte for each TERM
-that it wants. The keeper sends the pid (or a negative errno) and later the exit code, as `REPORT`s, and
-closes the socket once no descendant is left. If the keeper itself fails, the cause is on its stderr.
+On a keeper's socket the daemon sends a marshalled `(argv, cwd, env, umask, open_files)`, then one byte for
+each TERM that it wants. The keeper sends the pid (or a negative errno) and later the exit code, as `REPORT`s,
+and closes the socket once no descendant is left. If the keeper itself fails, the cause is on its stderr.
 """
 
 import marshal
 import os
+import resource
 import select
 import signal
 import socket
 import struct
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
-from shadowd.processes.platform import adopt_orphans, descendants
+from shadowd.processes.platform import (
+    adopt_orphans,
+    continue_when_orphaned,
+    descendants,
+    groups_below,
+    kill_with_us,
+    set_title,
+)
 
 REPORT = struct.Struct("i")
 NONE_LEFT = 0x100  # Added to the exit code of a process that leaves no descendant.
 KILL_PATIENCE_SECONDS = 5  # A process of another user, or one stuck in the kernel, cannot be killed.
+FIRST_LOOK_SECONDS, LAST_LOOK_SECONDS = 0.05, 2  # Between looks for new process groups, doubling.
+MAX_GROUPS = 100  # Each takes two descriptors.
 IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _RESTORED_FOR_CHILDREN = (*IGNORED_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -30,7 +41,9 @@ _RESTORED_FOR_CHILDREN = (*IGNORED_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ)
 def serve(forker: socket.socket) -> None:
     """Keeps one child after another, for as long as each leaves nothing behind."""
     os.setsid()  # Here, since the Pythons of conda-forge and uv are built without `posix_spawn(setsid=True)`.
+    set_title("shadowd-keeper")
     adopt_orphans()
+    continue_when_orphaned()
     deaths = watch_deaths()
     while fds := socket.recv_fds(forker, 1, 4)[1]:
         for fd in fds:
@@ -59,10 +72,15 @@ def _keep(daemon: socket.socket, stdio: list[int], deaths: int) -> bool:
                 daemon.sendall(REPORT.pack(dead[pid] if any_left else dead[pid] | NONE_LEFT))
         return any_left
 
+    groups, pause = {pid: kill_with_us(pid)}, FIRST_LOOK_SECONDS
     with suppress(OSError):
         daemon.sendall(REPORT.pack(pid))
         while any_alive():
-            if deaths in select.select([daemon.fileno(), deaths], [], [])[0]:
+            ready = select.select([daemon.fileno(), deaths], [], [], pause)[0]
+            if not ready:
+                _follow_groups(groups)
+                pause = min(2 * pause, LAST_LOOK_SECONDS)
+            elif deaths in ready:
                 os.read(deaths, 4096)
             elif daemon.recv(1):
                 # A stopped process acts on TERM only once it runs again.
@@ -73,18 +91,44 @@ def _keep(daemon: socket.socket, stdio: list[int], deaths: int) -> bool:
     while any_alive() and time.monotonic() < deadline:
         signal_all(descendants() or [-pid], signal.SIGKILL)
         time.sleep(0.001)
+    _close(end for ends in groups.values() for end in ends)
     return not any_alive()
 
 
-def _spawn(stdio: list[int], argv: list[str], cwd: str, env: dict[str, str], umask: int) -> int:
+def _follow_groups(groups: dict[int, tuple[int, ...]]) -> None:
+    for group in list(groups):
+        try:
+            os.killpg(group, 0)
+        except OSError:
+            _close(groups.pop(group))
+    with suppress(OSError):
+        for group in list(groups_below() - groups.keys())[: MAX_GROUPS - len(groups)]:
+            groups[group] = kill_with_us(group)
+
+
+def _close(fds: Iterable[int]) -> None:
+    for fd in fds:
+        os.close(fd)
+
+
+def _spawn(
+    stdio: list[int],
+    argv: list[bytes],
+    cwd: bytes,
+    env: dict[bytes, bytes],
+    umask: int,
+    open_files: int | None,
+) -> int:
     os.chdir(cwd)
     os.umask(umask)
     redirections = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)]
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(open_files or soft, hard), hard))
     pid = os.posix_spawn(
         argv[0], argv, env, file_actions=redirections, setpgroup=0, setsigdef=_RESTORED_FOR_CHILDREN
     )
-    for fd in stdio:
-        os.close(fd)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    _close(stdio)
     return pid
 
 

@@ -1,12 +1,18 @@
 """All that the daemon needs of Linux, each with a plain POSIX fallback. Standard library only."""
 
 import ctypes
+import fcntl
 import os
+import resource
+import signal
 import socket
 import struct
 import sys
 from contextlib import suppress
 
+OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # The soft limit, before the daemon raises it.
+
+_PR_SET_PDEATHSIG = 1
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
@@ -20,6 +26,48 @@ def adopt_orphans() -> None:
 def hide_memory() -> None:
     """Keeps this process's memory and environment out of `/proc` and core dumps."""
     _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def set_title(name: str, *arguments: str) -> None:
+    """Renames this process, so that a kill of "python" spares it. Call it before `hide_memory`."""
+    with suppress(OSError):
+        with open("/proc/self/comm", "w") as comm:
+            comm.write(name)
+        with open("/proc/self/stat", "rb") as stat, open("/proc/self/mem", "r+b", buffering=0) as memory:
+            start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+            title = os.fsencode("\0".join((name, *arguments)))[: end - start - 1]
+            os.pwrite(memory.fileno(), title.ljust(end - start, b"\0"), start)
+
+
+def continue_when_orphaned() -> None:
+    """If this process has been stopped, its parent's death wakes it, to clean up."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGCONT, 0, 0, 0)
+
+
+def kill_with_us(group: int) -> tuple[int, ...]:
+    """Descriptors whose closing makes the kernel kill a process group, as it does if we die by `kill -9`.
+
+    They are the ends of a pipe. When one closes, the other's owner gets its I/O signal, here SIGKILL.
+    """
+    ends = os.pipe() if sys.platform == "linux" else ()
+    for end in ends:
+        with suppress(ProcessLookupError):
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return ends
+
+
+def groups_below() -> set[int]:
+    """The process groups of this process's descendants. It is quick, and may miss one that has just begun."""
+    pids, groups = [os.getpid()], set()
+    for pid in pids:
+        with suppress(OSError):
+            groups.add(os.getpgid(pid))
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as children:
+                    pids.extend(map(int, children.read().split()))
+    return groups - {os.getpgrp()}
 
 
 def descendants(sparing: frozenset[int] = frozenset()) -> list[int]:

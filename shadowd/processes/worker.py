@@ -6,13 +6,14 @@ import pickle
 import struct
 import sys
 
-from shadowd.processes.platform import hide_memory
+from shadowd.processes.platform import hide_memory, set_title
 
 FRAME = struct.Struct("Q")
 ALLOCATIONS_PER_COLLECTION = 50_000  # Parsing makes millions of objects, and hardly a cycle.
 
 
 def main() -> None:
+    set_title("shadowd-worker")
     hide_memory()  # A call may carry the credential that it is to redact.
     os.nice(int(sys.argv[1]))
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)

@@ -1,12 +1,17 @@
 """The one pool of worker processes, for work that would block the event loop.
 
 A thread holds the GIL and cannot be killed. A worker is killed when its call is cancelled or runs late.
+
+Workers are shared fairly. Each connection and each turn has a share, which bounds the calls that it queues.
+A call that proves slow goes on counting against its share, but leaves its place in the pool to others.
 """
 
 import os
 import pickle
 import sys
 from collections.abc import Callable
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple, cast
 
@@ -23,6 +28,15 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+SLOW_SECONDS = 0.25
+MAX_POOL_GROWTH = 4  # Slow calls can make a pool this many times its size.
+
+_shares: ContextVar[dict["Workers", anyio.Semaphore]] = ContextVar("shares")
+
+
+def claim_share() -> None:
+    """Gives the current task, and those that it starts, a share of the workers of their own."""
+    _shares.set({})
 
 
 class WorkerLost(Failure):
@@ -39,6 +53,9 @@ class Workers:
         self._processes, self._owner = processes, owner
         self._idle_seconds, self._niceness = idle_seconds, niceness
         self._slots = anyio.Semaphore(size, fast_acquire=True)
+        self._busy = anyio.Semaphore(size * MAX_POOL_GROWTH, fast_acquire=True)
+        self._grows = not niceness  # Background work is all slow, and nobody waits for one call of it.
+        self._unclaimed: dict[Workers, anyio.Semaphore] = {}
         self._idle: dict[Child, anyio.CancelScope] = {}
 
     async def run(
@@ -46,11 +63,19 @@ class Workers:
     ) -> T:
         """Calls a module-level function in a worker, which imports that module: keep its imports light."""
         call = pickle.dumps((function, arguments))
-        async with self._slots:
+        shares = _shares.get(self._unclaimed)
+        if self not in shares:
+            shares[self] = anyio.Semaphore(self.size, fast_acquire=True)
+        async with shares[self], self._busy, AsyncExitStack() as slot:
+            await slot.enter_async_context(self._slots)
             worker = await self._take()
             try:
                 with anyio.fail_after(timeout):
                     await worker.stdin.send(FRAME.pack(len(call)) + call)
+                    with anyio.move_on_after(SLOW_SECONDS) as patience:
+                        await anyio.wait_readable(worker.stdout.fileno())
+                    if patience.cancelled_caught and self._grows:
+                        await slot.aclose()
                     replies = BufferedByteReceiveStream(worker.stdout)
                     (size,) = FRAME.unpack(await replies.receive_exactly(FRAME.size))
                     reply = await replies.receive_exactly(size)

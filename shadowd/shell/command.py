@@ -22,6 +22,7 @@ class Command:
         self.exit_code: int | None = None
         self.stopped = False
         self.awaited = False  # A tool call is waiting, and will tell the model of the end.
+        self.searched_to = 0  # How many bytes of its log TaskWait has been through.
         self.ended = anyio.Event()  # The shell has exited, and all that it wrote has been read.
         self.gone = anyio.Event()  # So has every process that it started.
         self.on_end: Callable[[], None] = lambda: None

@@ -40,12 +40,15 @@ async def start_script(
     merge_output: bool = False,
 ) -> Child:
     """Starts a shell in the caller's folder, with `env` laid over its client's environment."""
-    client = caller.client
+    client, shell = caller.client, _shell(caller)
+    env = {**client.env, **env, "PWD": str(caller.cwd)}
+    if shell.endswith("bash"):  # In the shell's arguments, `pgrep -f NAME` would find the script itself.
+        env["SHADOW_SCRIPT"], script = script, 'export -n SHADOW_SCRIPT; eval -- "$SHADOW_SCRIPT"'
     try:
         return await caller.runtime.processes.start(
-            [_shell(caller), "-c", "--", script],
+            [shell, "-c", "--", script],
             cwd=caller.cwd,
-            env={**client.env, **env, "PWD": str(caller.cwd)},
+            env=env,
             umask=client.umask,
             stdin=stdin,
             merge_output=merge_output,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # Grep's worker imports this file, and would start slowly wit
     from shadowd.protocol.events import ResultMeta
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
+SEARCH_BYTES = 1024 * 1024
 FULL_NOTE = "[The log is capped at 256 MB. Later output was not kept.]"
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
@@ -184,6 +185,20 @@ def _fitting(lines: list[str], room: int) -> list[str]:
 
 def task_path(folder: Path, task_id: str) -> Path:
     return folder / "scratch" / "tasks" / f"{_file_name(task_id)}.log"
+
+
+def find_in_log(path: str, text: str, start: int) -> tuple[str | None, int]:
+    """Searches one piece of a log from the byte `start`: the line that has the text, and where to go on."""
+    wanted = os.fsencode(text)
+    try:
+        with open(path, "rb") as log:
+            data = os.pread(log.fileno(), SEARCH_BYTES + len(wanted), start)
+    except OSError:
+        return None, start
+    if not data or (at := data.find(wanted)) < 0:
+        return None, start + max(0, len(data) - len(wanted))
+    around = data[max(0, at - 200) : at].rpartition(b"\n")[2] + data[at : at + 300].partition(b"\n")[0]
+    return around.decode(errors="replace").strip(), start + (at + len(wanted) if wanted else len(data))
 
 
 def _result_path(folder: Path, call_id: str) -> Path:

@@ -54,6 +54,10 @@ class Tasks:
     def get(self, task_id: str) -> TaskInfo | None:
         return self._info(task_id) if task_id in self.history.tasks else None
 
+    def command(self, task_id: str) -> Command | None:
+        """None once all its processes are gone."""
+        return self._background.get(task_id)
+
     def running(self) -> list[TaskInfo]:
         return [self._info(task_id) for task_id, each in self._background.items() if not each.ended.is_set()]
 
@@ -143,7 +147,12 @@ def _note(task: TaskInfo) -> str:
     command = task.command
     if len(command) > MAX_COMMAND_CHARS_IN_NOTE:
         command = command[:MAX_COMMAND_CHARS_IN_NOTE] + "…"
-    ending = (
-        "the harness went down, and took it along" if task.exit_code is None else f"exit {task.exit_code}"
-    )
+    if task.exit_code is None:
+        ending = "the harness went down, and took it along"
+    elif task.state == "exited":
+        ending = f"exit {task.exit_code}"
+    elif task.exit_code:
+        ending = f"exit {task.exit_code}. It was stopped before it finished"
+    else:  # It took the signal calmly, but a 0 would pass for success.
+        ending = "it was stopped before it finished"
     return f"Background task {task.id} ({command}) ended: {ending}. Output: {task.output_path}"

@@ -2,11 +2,17 @@
 
 import codecs
 import re
+from collections.abc import Callable
 
+import anyio
+
+from shadowd.jsonbytes import well_formed
 from shadowd.protocol.events import ResultMeta
 from shadowd.redaction import Redactor, StreamRedactor
 from shadowd.shell.output import Spool
 
+LIVE_SECONDS = 0.05  # Between two pieces of live output.
+MAX_LIVE_CHARS = 16 * 1024
 MAX_ESCAPE_CHARS = 2048
 MAX_REDRAWN_LINE_CHARS = 64 * 1024
 
@@ -25,6 +31,7 @@ class CommandOutput:
         self.spool = spool
         self._escapes, self._secrets, self._redraws = EscapeFilter(), StreamRedactor(redactor), RedrawFilter()
         self._closed = False
+        self._unsent = ""
 
     @property
     def kept(self) -> bool:
@@ -34,6 +41,16 @@ class CommandOutput:
         if not self._closed:
             text = self._secrets.feed(self._escapes.feed(data, final), final)
             self.spool.write(text, shown=self._redraws.feed(text))
+            self._unsent = (self._unsent + text)[-MAX_LIVE_CHARS - 1 :]
+
+    async def forward(self, listener: Callable[[str], None]) -> None:
+        """Passes output on as it comes, until cancelled. Of a flood, only the newest goes each time."""
+        try:
+            while True:
+                self._send(listener)
+                await anyio.sleep(LIVE_SECONDS)
+        finally:
+            self._send(listener)
 
     def result(self, closing: str) -> tuple[str, ResultMeta]:
         """The output so far, as a result's text and `meta`."""
@@ -42,6 +59,11 @@ class CommandOutput:
     def close(self) -> None:
         self._closed = True
         self.spool.close()
+
+    def _send(self, listener: Callable[[str], None]) -> None:
+        text, self._unsent = well_formed(self._unsent), ""
+        if text:
+            listener(f"\n[… output skipped]\n{text}" if len(text) > MAX_LIVE_CHARS else text)
 
 
 class EscapeFilter:

@@ -1,5 +1,9 @@
 """Bash: runs a command, and waits for it only so long."""
 
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
 import anyio
 from pydantic import Field
 
@@ -13,6 +17,7 @@ from shadowd.validation import OsText, Schema
 
 MAX_WAIT_MS = 600_000
 MAX_BACKGROUND_TASKS = 100
+TOO_MANY_TASKS = f"{MAX_BACKGROUND_TASKS} background tasks are running. End some with TaskStop first."
 INTERRUPT_GRACE_SECONDS = 0.5
 INTERRUPT_PATIENCE_SECONDS = 0.8  # A turn ends within a second of a stop, even if a process will not die.
 
@@ -41,30 +46,53 @@ class Arguments(Schema):
 
 
 async def run(arguments: Arguments, context: ToolContext) -> Result:
-    if arguments.run_in_background and len(context.tasks.running()) >= MAX_BACKGROUND_TASKS:
-        raise Failure(f"{MAX_BACKGROUND_TASKS} background tasks are running. End some with TaskStop first.")
+    waits = not arguments.run_in_background and arguments.timeout != 0
+    if not waits and _tasks_are_full(context):
+        raise Failure(TOO_MANY_TASKS)
     command = await _start(arguments.command, context)
-    if not arguments.run_in_background:
-        wait_ms = context.bash_wait_ms if arguments.timeout is None else min(arguments.timeout, MAX_WAIT_MS)
+    if waits:
         try:
-            with anyio.move_on_after(wait_ms / 1000):
-                await first_of(command.ended.wait, context.steered.wait)
+            await attend(command, context, arguments.timeout)
         except anyio.get_cancelled_exc_class():
             if not command.ended.is_set():
-                return await _interrupt(command)
+                return await _interrupt(command, context.stop_text())
     if command.ended.is_set():
         return _finish(command, f"Exit code {command.exit_code}" if command.exit_code else "")
+    if _tasks_are_full(context):
+        return await _interrupt(
+            command, f"Stopped, as it could not go on in the background. {TOO_MANY_TASKS}"
+        )
     task = context.tasks.send_to_background(command)
     closing = f"Still running in the background as task {task.id}. Output: {task.output_path}."
     if problem := command.output.spool.problem:
         closing += f" That file could not be written: {problem}."
+    if context.tasks_end_with == "turn":
+        closing += " It is stopped when you give your final answer, so wait for it first if it must finish."
     text, meta = command.output.result(closing)
     return Result(text, meta=meta | {"task_id": task.id})
 
 
+async def attend(
+    command: Command, context: ToolContext, timeout_ms: float | None, *others: Callable[[], Awaitable[object]]
+) -> None:
+    """Passes output on until the command ends, a steer comes, time is up or one of `others` returns."""
+    live = [partial(command.output.forward, context.on_output)] if context.on_output else []
+    with anyio.move_on_after(
+        (context.bash_wait_ms if timeout_ms is None else min(timeout_ms, MAX_WAIT_MS)) / 1000
+    ):
+        await first_of(*others, command.ended.wait, context.steered.wait, *live)
+
+
+def _tasks_are_full(context: ToolContext) -> bool:
+    return len(context.tasks.running()) >= MAX_BACKGROUND_TASKS
+
+
 async def _start(script: str, context: ToolContext) -> Command:
+    caller, env = context.caller, UNATTENDED
+    if context.env is not None:
+        caller, env = replace(caller, client=replace(caller.client, env=context.env)), {}
     try:
-        child = await start_script(script, context.caller, env=UNATTENDED, merge_output=True)
+        child = await start_script(script, caller, env=env, merge_output=True)
     except OSError as error:
         raise Failure(
             f"The command could not start ({explain(error)}). Tell the user if that lasts."
@@ -73,11 +101,11 @@ async def _start(script: str, context: ToolContext) -> Command:
     return context.tasks.follow(context.redactor.text(script), child, output, context.caller.runtime)
 
 
-async def _interrupt(command: Command) -> Result:
+async def _interrupt(command: Command, why: str) -> Result:
     command.stop(INTERRUPT_GRACE_SECONDS)
     with anyio.move_on_after(INTERRUPT_PATIENCE_SECONDS, shield=True):
         await command.ended.wait()
-    return _finish(command, "Stopped by the user.")
+    return _finish(command, why)
 
 
 def _finish(command: Command, complaint: str) -> Result:
@@ -93,7 +121,8 @@ TOOL = Tool(
     description=(
         "Run a command with /bin/bash in the working folder. Each call is a new shell, so cd and variables do"
         " not carry over. There is no terminal and no stdin. A command that outlasts the wait is not killed:"
-        " it becomes a background task with a log file, and you are told when it ends, so do not poll."
+        " it becomes a background task with a log file, and a later message says when it has ended, so do"
+        " not poll. Tasks end with the user's session, or sooner if their result says so."
         " Prefer Read, Edit, Grep and Glob to cat, sed, grep and find."
     ),
     arguments=Arguments,

@@ -4,6 +4,7 @@ import os
 
 from shadowd.errors import Failure, explain
 from shadowd.protocol.events import ResultMeta
+from shadowd.protocol.methods import TaskInfo
 from shadowd.shell.terminal import RedrawFilter
 from shadowd.tools.base import Result, Tool, ToolContext
 from shadowd.validation import Schema
@@ -18,13 +19,19 @@ class Arguments(Schema):
 
 async def run(arguments: Arguments, context: ToolContext) -> Result:
     was_running = await context.tasks.stop(arguments.task_id, by_model=True)
-    if (task := context.tasks.get(arguments.task_id)) is None:
-        running = ", ".join(each.id for each in context.tasks.running())
-        advice = (
-            f"These are running: {running}." if running else "None is running, so there is nothing to stop."
-        )
-        raise Failure(f"There is no task {arguments.task_id!r}. {advice}")
-    status = f"Stopped task {task.id}" if was_running else f"Task {task.id} had already ended"
+    task = named_task(arguments.task_id, context)
+    return report(task, f"Stopped task {task.id}" if was_running else f"Task {task.id} had already ended")
+
+
+def named_task(task_id: str, context: ToolContext) -> TaskInfo:
+    if task := context.tasks.get(task_id):
+        return task
+    running = ", ".join(each.id for each in context.tasks.running())
+    advice = f"These are running: {running}." if running else "None is running."
+    raise Failure(f"There is no task {task_id!r}. {advice}")
+
+
+def report(task: TaskInfo, status: str) -> Result:
     meta: ResultMeta = {"task_id": task.id}
     if task.exit_code is not None:
         status, meta["exit_code"] = f"{status} (exit {task.exit_code})", task.exit_code

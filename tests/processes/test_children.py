@@ -41,6 +41,51 @@ async def test_the_tree_of_a_killed_keeper_dies_and_other_children_live(runtime)
         assert alive(other.pid)
 
 
+def parent(pid):
+    return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
+@pytest.mark.parametrize("escape", ["ampersand", "setsid", "double fork", "job control"])
+async def test_the_kernel_ends_a_tree_whose_keeper_and_forker_are_killed_together(runtime, escape):
+    async with await bash(runtime, f"{ESCAPES[escape]}\nsleep 600") as child:
+        straggler, keeper = int(await child.stdout.receive()), parent(child.pid)
+
+        def armed():  # Two descriptors for each group that the keeper has seen.
+            infos = (path.read_text().split() for path in Path(f"/proc/{keeper}/fdinfo").iterdir())
+            groups = {os.getpgid(child.pid), os.getpgid(straggler)}
+            return sum(bool(int(info[3], 8) & os.O_ASYNC) for info in infos) >= 2 * len(groups)
+
+        wait_until(armed)
+        ours = [parent(keeper), keeper]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in ours:
+                os.kill(pid, number)
+        wait_until(lambda: not alive(child.pid) and not alive(straggler))
+
+
+async def test_a_command_that_stops_its_keeper_and_forker_still_ends_and_others_start(runtime):
+    script = "kill -STOP $(cut -d' ' -f4 /proc/$PPID/stat) $PPID; echo stopped; sleep 600"
+    async with await bash(runtime, script) as child:
+        await child.stdout.receive()
+        async with await bash(runtime, "exit 3") as other:
+            assert await other.wait() == 3
+    assert not alive(child.pid)
+
+
+async def test_a_command_that_stops_its_keeper_ends_when_told(runtime):
+    async with await bash(runtime, "kill -STOP $PPID; echo stopped; sleep 600") as child:
+        await child.stdout.receive()
+        await child.stop(20)
+        assert child.exit_code == 143
+
+
+async def test_no_helper_is_called_python(runtime):
+    worker = await runtime.workers.run(os.getpid)
+    for pid in (worker, parent(worker), parent(parent(worker))):
+        names = Path(f"/proc/{pid}/comm").read_text() + Path(f"/proc/{pid}/cmdline").read_text()
+        assert names.count("shadowd") == 2 and "python" not in names
+
+
 async def test_a_child_has_only_its_three_descriptors_and_default_signals(runtime):
     script = "ls /proc/$$/fd; grep SigIgn /proc/self/status"
     done = await runtime.processes.run(
@@ -81,7 +126,7 @@ async def test_a_missing_program_or_folder_is_named(runtime):
     ids=["forker", "keeper", "fork"],
 )
 async def test_a_keeper_s_own_failure_is_raised_with_its_cause(runtime, monkeypatch, fault, cause):
-    monkeypatch.setattr(children, "_FORKER", f"{fault}; {children._FORKER}")
+    monkeypatch.setattr(children, "_FORKER", f"{fault}\n{children._FORKER}")
     for _ in range(3):
         with pytest.raises(Failure, match=cause):
             await bash(runtime, "true")

@@ -2,9 +2,10 @@ import os
 import signal
 import time
 
+import anyio
 import pytest
 
-from shadowd.processes.workers import WorkerLost
+from shadowd.processes.workers import WorkerLost, claim_share
 from tests.support.processes import alive, wait_until
 
 
@@ -30,3 +31,20 @@ async def test_the_pool_survives_crashes_busy_and_idle(runtime):
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
     assert await runtime.workers.run(abs, -1) == 1
+
+
+async def test_slow_calls_use_up_their_own_share_and_nobody_else_s(runtime, tmp_path):
+    async def hog():
+        claim_share()
+        async with anyio.create_task_group() as calls:
+            for number in range(3 * runtime.workers.size):
+                calls.start_soon(runtime.workers.run, os.system, f"touch {tmp_path}/{number}; sleep 600")
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(hog)
+        while len(os.listdir(tmp_path)) < runtime.workers.size:
+            await anyio.sleep(0.01)
+        with anyio.fail_after(60):
+            assert await runtime.workers.run(abs, -1) == 1
+        assert len(os.listdir(tmp_path)) == runtime.workers.size
+        group.cancel_scope.cancel()

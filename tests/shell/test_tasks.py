@@ -177,6 +177,51 @@ async def test_background_tasks_are_bounded(shell, monkeypatch):
     await shell.bash("sleep 600", run_in_background=True)
     with pytest.raises(Failure, match="TaskStop"):
         await shell.bash("sleep 600", run_in_background=True)
+    with pytest.raises(Failure, match="TaskStop"):
+        await shell.bash("sleep 600", timeout=0)
+    late = await shell.bash("sleep 600", timeout=1)
+    assert late.is_error and "TaskStop" in late.content
+    assert (await shell.bash("echo quick")).content == "quick"
+    assert len(shell.tasks.running()) == 1
+
+
+async def test_the_model_is_told_when_a_task_will_not_outlive_the_turn(shell):
+    assert "final answer" not in (await shell.bash("sleep 600", run_in_background=True)).content
+    shell.change(tasks_end_with="turn")
+    assert "final answer" in (await shell.bash("sleep 600", run_in_background=True)).content
+
+
+async def test_a_stopped_task_that_exits_with_0_is_not_called_a_success(shell):
+    await shell.bash("trap 'exit 0' TERM; echo up; sleep 600 & wait", run_in_background=True)
+    await shell.wait("t1", until="up")
+    await shell.tasks.stop_all()
+    note = shell.tasks.unreported()["t1"]
+    assert "ended: it was stopped" in note and shell.tasks.get("t1").exit_code == 0
+
+
+async def test_the_model_can_wait_for_each_new_line_and_for_the_end(shell, project):
+    script = (
+        "for n in 1 2; do echo built $n; seq 300000; until [ -e go$n ]; do sleep 0.01; done; done; exit 4"
+    )
+    await shell.bash(script, run_in_background=True)
+    assert "still running, and printed 'built 1'" in (await shell.wait("t1", until="built")).content
+    assert "still running. " in (await shell.wait("t1", until="built", timeout=100)).content
+    (project / "go1").touch()
+    assert "printed 'built 2'" in (await shell.wait("t1", until="built")).content
+    (project / "go2").touch()
+    ended = await shell.wait("t1", until="never")
+    assert ended.content.startswith("Task t1 has ended (exit 4)") and ended.content.endswith("\n300000")
+    assert shell.tasks.unreported() == {}
+    with pytest.raises(Failure, match="no task 't2'"):
+        await shell.wait("t2")
+
+
+async def test_a_steer_ends_a_wait_and_the_task_s_end_is_still_told(shell):
+    await shell.bash("sleep 600", run_in_background=True)
+    shell.context.steered.set()
+    assert "still running" in (await shell.wait("t1")).content
+    await shell.tasks.stop("t1")
+    assert "t1" in shell.tasks.unreported()
 
 
 async def test_commands_leave_no_descriptors_open(shell):

@@ -7,7 +7,7 @@ import anyio
 from shadowd.redaction import Redactor
 from shadowd.shell.tasks import TaskHistory, Tasks
 from shadowd.store.versions import Versions
-from shadowd.tools import bash, glob, grep, task_stop
+from shadowd.tools import bash, glob, grep, task_stop, task_wait
 from shadowd.tools.base import ToolContext
 from shadowd.validation import parse
 
@@ -67,6 +67,9 @@ class Shell:
 
     async def stop(self, task_id):
         return await self.call(task_stop.TOOL, {"task_id": task_id})
+
+    async def wait(self, task_id, **arguments):
+        return await self.call(task_wait.TOOL, {"task_id": task_id, **arguments})
 
     async def grep(self, pattern, flags=None, **arguments):
         return await self.call(grep.TOOL, {"pattern": pattern, **(flags or {}), **arguments})

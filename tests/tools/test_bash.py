@@ -59,8 +59,41 @@ async def test_it_runs_in_the_connections_folder_environment_and_umask(shell, pr
 
 async def test_no_key_is_left_in_the_keepers_environment(shell, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "a-dummy-key")
-    result = await shell.bash("cat /proc/$PPID/environ /proc/$$/environ | grep -ac a-dummy-key")
+    result = await shell.bash("cat /proc/$PPID/environ /proc/$$/environ | grep -ac 'a-dummy-ke[y]'")
     assert result.content.startswith("0\n")
+
+
+async def test_a_search_for_processes_does_not_find_the_command_itself(shell):
+    script = (
+        "cat /proc/[0-9]*/cmdline 2>&- | tr '\\0' ' ' >all; [[ $(<all) == *'my server --port'* ]]; echo $?"
+    )
+    assert (await shell.bash(script)).content == "1"
+
+
+async def test_a_host_can_name_the_whole_environment(shell):
+    shell.change(env={"ONLY": "this"})
+    names = {line.partition("=")[0] for line in (await shell.bash("/usr/bin/env")).content.split()}
+    assert names == {"ONLY", "PWD", "SHLVL", "_"}  # Bash sets the others.
+
+
+async def test_output_is_passed_on_as_it_comes_without_colours_or_the_key(shell, project):
+    pieces = []
+
+    def hear(text):
+        pieces.append(text)
+        (project / "heard").touch()
+
+    shell.change(on_output=hear)
+    await shell.bash(f"printf '\\e[1mone\\n'; until [ -e heard ]; do sleep 0.01; done; printf '{KEY} \\xff'")
+    assert (pieces[0], "".join(pieces[1:])) == ("one\n", "[redacted] \ufffd")
+
+
+async def test_a_flood_is_passed_on_in_bounded_pieces_that_end_with_its_end(shell):
+    pieces = []
+    shell.change(on_output=pieces.append)
+    await shell.bash("seq 1000000")
+    assert max(map(len, pieces)) < 17_000 and "output skipped" in "".join(pieces)
+    assert "".join(pieces).endswith("999999\n1000000\n")
 
 
 async def test_editors_pagers_and_credential_prompts_cannot_hang_it(shell):
