@@ -21,11 +21,11 @@ def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, sync: bool = Tru
 class Draft:
     """The next content of `path`. On Linux it has no name while it is written, so a crash leaves nothing."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, mode: int = 0o600) -> None:
         self._path = path
         self._name: Path | None = None
         with errors_name_path(path):
-            self.fd = self._open()
+            self.fd = self._open(mode)
 
     def __enter__(self) -> "Draft":
         return self
@@ -46,6 +46,8 @@ class Draft:
         own = os.fstat(self.fd)
         if (own.st_uid, own.st_gid) != (original.st_uid, original.st_gid):
             os.fchown(self.fd, original.st_uid, original.st_gid)
+        with suppress(OSError, AttributeError):  # Being new, it has taken on its folder's default ACL.
+            os.removexattr(self.fd, "system.posix_acl_access")
         with suppress(OSError, AttributeError):  # Not every system has them.
             for name in os.listxattr(self._path):
                 with suppress(OSError):
@@ -74,12 +76,12 @@ class Draft:
             os.replace(self._name, self._path)
             self._name = None
 
-    def _open(self) -> int:
+    def _open(self, mode: int) -> int:
         if _CAN_BE_NAMELESS:
             with suppress(OSError):
-                return os.open(self._path.parent, os.O_TMPFILE | os.O_WRONLY, 0o600)
+                return os.open(self._path.parent, os.O_TMPFILE | os.O_WRONLY, mode)
         self._name = _temporary_name(self._path.parent)
-        return os.open(self._name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+        return os.open(self._name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode)
 
     def _link(self, name: Path) -> Path:
         if self._name is not None:
@@ -87,6 +89,14 @@ class Draft:
         else:  # Only with a `dir_fd` does Python call linkat, which can follow this symlink.
             os.link(f"/proc/self/fd/{self.fd}", name, src_dir_fd=self.fd)
         return name
+
+
+def has_default_acl(folder: Path | int) -> bool:
+    """If so, that ACL sets the permissions of what is made in the folder, and no umask does."""
+    try:
+        return bool(os.getxattr(folder, "system.posix_acl_default"))
+    except (OSError, AttributeError):
+        return False
 
 
 def _temporary_name(folder: Path) -> Path:

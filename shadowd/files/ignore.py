@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from shadowd.errors import Failure
-from shadowd.files.project import project_root
+from shadowd.files.project import is_dotfile_home, project_root
 from shadowd.files.reader import open_regular
 
 MAX_IGNORE_FILE_BYTES = 1024 * 1024
@@ -36,22 +36,29 @@ class Ignores(NamedTuple):
 
     in_repository: bool
     rules: tuple[_Rules, ...] = ()
+    lifted: tuple[_Rules, ...] = ()  # Those that git and ripgrep would apply as well.
 
     @classmethod
     def above(cls, folder: str) -> "Ignores":
+        """Rules that hide the folder itself are lifted: whoever looks into it wants to see what is there."""
         ignores = cls(in_repository(folder))
-        for slash in re.finditer("/", folder[:-1]):
-            ignores = ignores.entering(folder[: slash.end()])
+        for outer, inner in pairwise(folder[: slash.end()] for slash in re.finditer("/", folder)):
+            ignores = ignores.entering(outer)
+            if ignores.rules and (ignores.hides(inner[:-1], is_folder=True) or is_dotfile_home(outer)):
+                ignores = ignores._replace(rules=(), lifted=ignores.lifted + ignores.rules)
         return ignores
 
     def entering(self, folder: str) -> "Ignores":
         if not any(os.access(folder + name, os.F_OK) for name in _BRINGING_RULES):
             return self
-        inherited = self.rules
-        if self.in_repository and os.path.exists(folder + ".git"):  # Git's rules stop at a repository's edge.
-            inherited = tuple(rules for rules in inherited if rules.kind < _FIRST_GIT_KIND)
+        # Git's rules stop at a repository's edge.
+        kinds = _FIRST_GIT_KIND if self.in_repository and os.path.exists(folder + ".git") else len(_KINDS)
         own = [rules for kind in range(len(_KINDS)) for rules in self._read(folder, kind)]
-        return self._replace(rules=tuple(sorted((*own, *inherited), key=lambda rules: rules.kind)))
+        inherited = [rules for rules in self.rules if rules.kind < kinds]
+        return self._replace(
+            rules=tuple(sorted(own + inherited, key=lambda rules: rules.kind)),
+            lifted=tuple(rules for rules in self.lifted if rules.kind < kinds),
+        )
 
     def hides(self, path: str, is_folder: bool) -> bool:
         name, slash = path[path.rfind("/") + 1 :], "/" * is_folder

@@ -3,15 +3,15 @@
 import hashlib
 import io
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import BinaryIO
 
 from shadowd.files.text import UTF8, Encoding, detect, marked_encoding
 
 CHUNK_BYTES = 1 << 20
-MAX_LINE_CHARS = 1 << 20  # The rest of a longer line is skipped.
+PIECE_CHARS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,29 @@ class LineIndex:
         return cls(encoding, counts.pop() + unfinished, counts, digest.hexdigest() if hashed else None)
 
     def lines(self, file: BinaryIO, first: int) -> Iterator[str]:
-        """From line `first`, counting from 1."""
-        chunk = max(0, bisect_left(self.newlines_before, first - 1) - 1)
+        """From line `first`, counting from 1. Of a very long line there is only the first piece."""
+        text = self._open_at(file, first)
+        for _ in range(first, self.total + 1):
+            pieces = _pieces(text)
+            yield next(pieces, "")
+            deque(pieces, maxlen=0)
+
+    def pieces(self, file: BinaryIO, number: int) -> Iterator[str]:
+        """All of one line, however long."""
+        return _pieces(self._open_at(file, number))
+
+    def _open_at(self, file: BinaryIO, number: int) -> io.TextIOWrapper:
+        chunk = max(0, bisect_left(self.newlines_before, number - 1) - 1)
         file.seek(chunk * CHUNK_BYTES or len(self.encoding.bom))
-        before = self.newlines_before[chunk]
         text = io.TextIOWrapper(file, self.encoding.codec, "replace", newline="\n")
-        return islice(_bounded_lines(text), first - 1 - before, self.total - before)
+        for _ in range(self.newlines_before[chunk], number - 1):
+            deque(_pieces(text), maxlen=0)
+        return text
 
 
-def _bounded_lines(text: io.TextIOWrapper) -> Iterator[str]:
-    while line := text.readline(MAX_LINE_CHARS):
-        yield line
-        while line and not line.endswith("\n"):
-            line = text.readline(MAX_LINE_CHARS)
+def _pieces(text: io.TextIOWrapper) -> Iterator[str]:
+    """The next line."""
+    while piece := text.readline(PIECE_CHARS):
+        yield piece
+        if piece.endswith("\n"):
+            return

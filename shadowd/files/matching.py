@@ -2,6 +2,7 @@
 
 import heapq
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
@@ -10,6 +11,7 @@ from itertools import accumulate
 from shadowd.files.text import split_lines
 
 MIN_SIMILARITY = 0.6
+MIN_PART_CHARS = 8
 MAX_CANDIDATES = 20
 MAX_COMPARED_CHARS = 1000
 MAX_TOTAL_COMPARED_CHARS = 4000
@@ -30,6 +32,16 @@ def line_numbers(text: str, positions: Iterable[int]) -> Iterator[int]:
         line += text.count("\n", previous, position)
         previous = position
         yield line
+
+
+def find_partly(text: str, passage: str) -> int | None:
+    """Where `text` has the passage's start or its end, whichever matches further, if that is far enough."""
+    lengths = range(1, len(passage) + 1)
+    head = bisect_left(lengths, True, key=lambda length: passage[:length] not in text)
+    tail = bisect_left(lengths, True, key=lambda length: passage[-length:] not in text)
+    if max(head, tail) < max(MIN_PART_CHARS, len(passage) // 4):
+        return None
+    return text.find(passage[:head] if head >= tail else passage[-tail:])
 
 
 def closest(text: str, passage: str) -> tuple[int, list[str]] | None:

@@ -2,13 +2,28 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+
+from shadowd.errors import Failure
+from shadowd.files.reader import read_text
 
 
 def project_root(folder: Path) -> Path:
     """The enclosing git work tree, else the folder itself, with symlinks resolved."""
     folder = folder.resolve()
-    return next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), folder)
+    root = next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), folder)
+    return folder if is_dotfile_home(root) else root
+
+
+def is_dotfile_home(folder: str | Path) -> bool:
+    """Whether it is the home folder, and ignores everything: a common way to keep dotfiles in git."""
+    if os.path.normpath(folder) != os.path.realpath(os.path.expanduser("~")):
+        return False
+    with suppress(OSError, Failure):
+        rules = read_text(Path(folder, ".gitignore"), max_bytes=1 << 20).splitlines()
+        return any(rule.strip() in ("*", "/*", "**") for rule in rules)
+    return False
 
 
 def supplied_by(project: Path, path: Path, env: Mapping[str, str]) -> bool:

@@ -14,10 +14,12 @@ from io import BufferedReader
 from pathlib import Path, PurePath
 
 from shadowd.errors import Failure
-from shadowd.files.text import decode, is_binary, with_newlines
+from shadowd.files.atomic import has_default_acl
+from shadowd.files.lookalikes import MAX_NAMES_COMPARED
+from shadowd.files.text import BINARY_PROBE_BYTES, UTF8, Encoding, decode, detect, is_binary, with_newlines
 
 MAX_SIMILAR_NAMES = 5
-MAX_NAMES_COMPARED = 20_000
+MAX_DETECTED_BYTES = 4 << 20
 
 _NO_LINKS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _ENVIRONMENT = re.compile(r"/proc/.+/environ")
@@ -42,6 +44,15 @@ def read_text(path: Path, max_bytes: int) -> str:
     if is_binary(data):
         raise Failure("it is not text, or is UTF-16 without a byte order mark")
     return with_newlines(decode(data))
+
+
+def encoding_of(path: str) -> Encoding:
+    """Going by the file's first megabytes. UTF-8 for a binary file, or one that cannot be read."""
+    with suppress(OSError), open(path, "rb") as file:
+        if not is_binary(file.peek(BINARY_PROBE_BYTES)):
+            size = min(os.fstat(file.fileno()).st_size, MAX_DETECTED_BYTES)
+            return detect(file.read(size) + file.readline(MAX_DETECTED_BYTES))
+    return UTF8
 
 
 def open_regular(path: Path) -> BufferedReader:
@@ -83,7 +94,8 @@ def open_folder(root: Path, relative: PurePath, *, create_mode: int | None = Non
             if create_mode is not None:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
-                    os.chmod(name, create_mode, dir_fd=folder)  # The daemon's umask is not the user's.
+                    if not has_default_acl(folder):  # The daemon's umask is not the user's.
+                        os.chmod(name, create_mode, dir_fd=folder)
             parent, folder = folder, os.open(name, _NO_LINKS | os.O_DIRECTORY, dir_fd=folder)
             os.close(parent)
         yield folder

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from shadowd.errors import Failure
 from shadowd.files.matching import line_numbers
-from shadowd.files.text import UTF8, marked_encoding
+from shadowd.files.reader import encoding_of
 from shadowd.files.walk import walk
 
-MAX_LINE_CHARS = 2000
 BLOCK_CHARS = 1024 * 1024
 
 _CARRIAGE_RETURN = re.compile(r"\r|\\r|\\[xuU]\{?0*[dD]")
@@ -33,6 +32,7 @@ class Query(NamedTuple):
     multiline: bool = False
     before: int = 0
     after: int = 0
+    include_ignored: bool = False
 
     @property
     def crlf(self) -> bool:
@@ -47,6 +47,7 @@ class Line(NamedTuple):
     number: int
     matches: bool  # If not, it is context.
     text: str
+    column: int  # Of its first match, from 0.
 
 
 def bad_pattern(reason: str) -> Failure:
@@ -74,7 +75,9 @@ class PythonSearch:
             raise bad_pattern(getattr(error, "msg", str(error))) from None
 
     def counts(self, only_file: str | None, glob: str | None) -> Iterator[tuple[str, int]]:
-        for path in [only_file] if only_file else walk(self._root):
+        for path in (
+            [only_file] if only_file else walk(self._root, include_ignored=self._query.include_ignored)
+        ):
             count = 0
             for block in self._blocks(path):
                 if "\0" in block and not only_file:
@@ -89,10 +92,14 @@ class PythonSearch:
             before: deque[Line] = deque(maxlen=self._query.before)
             number = after = 0
             for block in self._blocks(path):
-                matching = {at for match in self._matches(block) for at in match}
+                matching = {
+                    at: column if at == lines.start else 0
+                    for lines, column in reversed(self._matches(block))
+                    for at in lines
+                }
                 for at, text in enumerate(_split(block), 1):
                     number += 1
-                    line = Line(path, number, at in matching, text)
+                    line = Line(path, number, at in matching, text, matching.get(at, 0))
                     if at in matching or after:
                         yield from (*before, line)
                         before.clear()
@@ -103,7 +110,7 @@ class PythonSearch:
     def _blocks(self, path: str) -> Iterator[str]:
         """The file's text in runs of whole lines, or all at once if a match may span lines."""
         with suppress(OSError), open(os.path.join(self._root, path), "rb") as raw:
-            encoding = marked_encoding(raw.peek(4)) or UTF8
+            encoding = encoding_of(raw.name)
             raw.seek(len(encoding.bom))
             file = io.TextIOWrapper(raw, encoding.codec, encoding.errors, newline="\n")
             while block := file.read(BLOCK_CHARS):
@@ -111,19 +118,21 @@ class PythonSearch:
                     block += file.read() if self._query.multiline else file.readline()
                 yield block.replace("\r\n", "\n") if self._query.crlf else block
 
-    def _matches(self, block: str) -> list[range]:
-        """For each match, the numbers of the block's lines that it touches."""
+    def _matches(self, block: str) -> list[tuple[range, int]]:
+        """For each match, the numbers of the block's lines that it touches, and its column in the first."""
         if not self._pattern.search(block):
             return []
         if not self._query.multiline:
-            return [
-                range(at, at + 1) for at, line in enumerate(_split(block), 1) if self._pattern.search(line)
-            ]
+            by_line = enumerate(map(self._pattern.search, _split(block)), 1)
+            return [(range(at, at + 1), found.start()) for at, found in by_line if found]
         end = len(block.removesuffix("\n"))
         spans = [found.span() for found in self._pattern.finditer(block) if found.start() <= end]
         firsts = line_numbers(block, (start for start, _ in spans))
         lasts = line_numbers(block, (max(start, stop - 1) for start, stop in spans))
-        return [range(first, last + 1) for first, last in zip(firsts, lasts, strict=True)]
+        return [
+            (range(first, last + 1), start - block.rfind("\n", 0, start) - 1)
+            for first, last, (start, _) in zip(firsts, lasts, spans, strict=True)
+        ]
 
 
 def _split(text: str) -> list[str]:

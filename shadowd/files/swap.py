@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 from shadowd.errors import Failure
-from shadowd.files.atomic import Draft, errors_name_path, write_at
+from shadowd.files.atomic import Draft, errors_name_path, has_default_acl, write_at
 from shadowd.files.document import Document, common_ends
 from shadowd.files.reader import open_regular, read_under, read_up_to, require_writable
 
@@ -32,10 +32,13 @@ def create(path: Path, data: bytes, umask: int) -> None:
     try:
         for folder in folders:
             with suppress(FileExistsError):
-                folder.mkdir(0o700)  # The daemon's own umask is not the client's.
-                folder.chmod(folder.stat().st_mode & 0o7000 | 0o777 & ~umask)
-        with Draft(path) as draft:
-            os.fchmod(draft.fd, 0o666 & ~umask)
+                folder.mkdir()
+                if not has_default_acl(folder.parent):  # The daemon's own umask is not the client's.
+                    folder.chmod(folder.stat().st_mode & 0o7000 | 0o777 & ~umask)
+        by_acl = has_default_acl(path.parent)
+        with Draft(path, 0o666 if by_acl else 0o600) as draft:
+            if not by_acl:
+                os.fchmod(draft.fd, 0o666 & ~umask)
             draft.write(data)
             draft.create()
     except OSError as error:

@@ -1,16 +1,21 @@
 """Finding files by name: listing a folder's files, and matching globs. It blocks, so call it in a worker."""
 
-import heapq
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from shadowd.errors import Failure
 from shadowd.files.ignore import Ignores
+from shadowd.files.lookalikes import plain
 
 MAX_DEPTH = 2048  # More than fits in a path.
+MAX_PASSED_OVER = 100  # The walk that collects them stops there.
+MAX_NAMED = 8  # For each reason.
+
+PathTest = Callable[[str], object]
 
 
 def walk(
@@ -18,41 +23,93 @@ def walk(
     skip_folders: Collection[str] = (),
     hidden_folders: bool = True,
     max_depth: int = MAX_DEPTH,
+    include_ignored: bool = False,
 ) -> Iterator[str]:
     """The regular files below `root` that are not ignored, relative to it and in no set order.
 
     Symlinks and `.git` are left out. `skip_folders` are plain names, skipped at any depth.
     """
+
+    def skip(folder: str) -> bool:
+        name = os.path.basename(folder)
+        return name in skip_folders or (name[0] == "." and not hidden_folders)
+
+    return (path for path, reason in _visit(root, skip, max_depth, include_ignored) if not reason)
+
+
+def passed_over(
+    root: str | Path,
+    wanted: PathTest | None = None,
+    skip: PathTest | None = None,
+    *,
+    withheld: PathTest | None = None,
+    max_depth: int = MAX_DEPTH,
+    include_ignored: bool = False,
+    prefix: str = "",
+) -> str:
+    """What a search of `root` does not look into, as in `ignored: dist/, a.log; links: docs/`, or "".
+
+    Only files that are `wanted` count. It is given relative paths, and `skip` and `withheld` absolute ones.
+    """
+    root = os.path.realpath(root)
+
+    def left_out() -> Iterator[tuple[str, str]]:
+        for path, reason in _visit(root, skip, max_depth, include_ignored):
+            if path.endswith("__pycache__/") or (wanted and path[-1:] != "/" and not wanted(path)):
+                continue
+            if reason:
+                yield path, reason
+            elif withheld and withheld(f"{root}/{path}"):
+                yield path, "secret or forbidden"
+            elif not os.access(f"{root}/{path}", os.R_OK):
+                yield path, "unreadable"
+
+    found = list(islice(left_out(), MAX_PASSED_OVER))
+    by_reason: dict[str, list[str]] = {}
+    # Tools' hidden caches are the least likely to hold what was looked for.
+    for path, reason in sorted(found, key=lambda each: (each[0][:1] == ".", each[0].count("/"), each[0])):
+        by_reason.setdefault(reason, []).append(prefix + path)
+    return "; ".join(
+        f"{reason}: {', '.join(paths[:MAX_NAMED])}{' and more' * (len(paths) > MAX_NAMED)}"
+        for reason, paths in sorted(by_reason.items())
+    )
+
+
+def _visit(
+    root: str | Path, skip: PathTest | None, max_depth: int, include_ignored: bool
+) -> Iterator[tuple[str, str]]:
+    """Each file with "", and all that is left out with the reason. Shallow paths come first."""
     root = os.path.join(os.path.realpath(root), "")
-    waiting = [(root, Ignores.above(root))]
+    waiting = deque([(root, None if include_ignored else Ignores.above(root))])
     while waiting:
-        folder, ignores = waiting.pop()
-        if folder.count("/", len(root)) >= max_depth:
+        folder, ignores = waiting.popleft()
+        ignores = ignores and ignores.entering(folder)
+        may_descend = folder.count("/", len(root)) + 1 < max_depth
+        try:
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if entry.name != ".git"]
+        except OSError:
+            yield folder[len(root) :], "unreadable"
             continue
-        ignores = ignores.entering(folder)
-        with suppress(OSError), os.scandir(folder) as entries:  # It may be unreadable, or gone by now.
-            for entry in entries:
-                if entry.name == ".git":
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    skipped = entry.name in skip_folders or (entry.name[0] == "." and not hidden_folders)
-                    if not skipped and not ignores.hides(entry.path, is_folder=True):
-                        waiting.append((f"{entry.path}/", ignores))
-                elif entry.is_file(follow_symlinks=False) and not ignores.hides(entry.path, is_folder=False):
-                    yield entry.path[len(root) :]
+        for entry in entries:
+            is_link = entry.is_symlink()
+            is_folder = os.path.isdir(entry.path) if is_link else entry.is_dir()
+            if (is_folder and not may_descend) or not (is_link or is_folder or entry.is_file()):
+                continue
+            path = entry.path[len(root) :] + "/" * is_folder
+            if is_link:
+                yield path, "links"
+            elif ignores and ignores.hides(entry.path, is_folder):
+                yield path, "ignored"
+            elif not is_folder:
+                yield path, ""
+            elif skip and skip(entry.path):
+                yield path, "skipped"
+            else:
+                waiting.append((root + path, ignores))
 
 
-def newest_files(root: Path, pattern: str, limit: int) -> tuple[list[str], int]:
-    """The `limit` newest files that match a glob, and how many match in all."""
-    depth = MAX_DEPTH if "**" in pattern else pattern.count("/") + 1
-    ages = []
-    for path in filter(glob_matcher(pattern), walk(root, max_depth=depth)):
-        with suppress(OSError):
-            ages.append((-os.stat(f"{root}/{path}").st_mtime_ns, path))
-    return [path for _, path in heapq.nsmallest(limit, ages)], len(ages)
-
-
-def glob_matcher(pattern: str) -> Callable[[str], object]:
+def glob_matcher(pattern: str) -> PathTest:
     """A test of relative paths. `*` stays in a folder, `**` crosses folders, and `{a,b}` is either."""
     from wcmatch import glob
 
@@ -62,7 +119,8 @@ def glob_matcher(pattern: str) -> Callable[[str], object]:
     literal_brackets = re.sub(r"(?<!\\)[\[\]]", r"\\\g<0>", pattern)  # Web frameworks name folders `[id]`.
     try:
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
-        expressions, _ = glob.translate([pattern, literal_brackets], flags=flags)
-        return re.compile("|".join(expressions) or "(?!)").match
+        expressions, _ = glob.translate([plain(pattern), plain(literal_brackets)], flags=flags)
+        expression = re.compile("|".join(expressions) or "(?!)")
     except Exception as error:  # The class of wcmatch's error for too many alternatives is private.
         raise Failure(f"The glob {pattern!r} is not valid: {error}. Simplify it.") from None
+    return lambda path: expression.match(plain(path))

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import anyio
 
 from shadowd.errors import Failure
+from shadowd.files.lookalikes import as_on_disk
 from shadowd.jsonbytes import Json
 from shadowd.protocol.events import ResultMeta
 from shadowd.protocol.permissions import Effect
@@ -46,6 +47,16 @@ class Preview:
     paths: tuple[Path, ...] = ()  # All its files, if there are several.
 
 
+class HostFiles(Protocol):
+    """The files that a host such as an editor has open, with changes that may not be saved yet."""
+
+    async def read(self, path: Path) -> str | None:
+        """The host's text of the file, or None for that on disk. It does not raise."""
+
+    async def write(self, path: Path, text: str) -> None:
+        """Replaces the host's text with what has just been saved. It may raise Failure."""
+
+
 @dataclass(frozen=True)
 class ToolContext:
     """All that one call may use."""
@@ -67,12 +78,14 @@ class ToolContext:
     on_output: Callable[[str], None] | None = None  # Hears a command's output as it comes.
     stop_text: Callable[[], str] = lambda: "Stopped by the user."
     tasks_end_with: Literal["turn", "connection"] = "connection"
-    withheld: Callable[[str], bool] | None = None  # Of an absolute path: Grep must not look. It is pickled.
+    withheld: Callable[[str], bool] | None = None  # Which paths need leave to be read. It is pickled.
+    host_files: HostFiles | None = None
 
     def path_of(self, given: str) -> Path:
-        """A path as the model wrote it. `~` is the client's home, which need not be the daemon's."""
+        """What a model's path means: `~` is the client's home, and a name may only look like the real one."""
         home = self.caller.client.env.get("HOME")
-        return Path(home + given[1:]) if home and f"{given}/".startswith("~/") else self.caller.cwd / given
+        path = Path(home + given[1:]) if home and f"{given}/".startswith("~/") else self.caller.cwd / given
+        return as_on_disk(path)
 
 
 @dataclass(frozen=True)

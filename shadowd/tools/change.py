@@ -13,12 +13,13 @@ from pydantic import AfterValidator
 
 from shadowd.errors import Failure, explain
 from shadowd.files.swap import FileChanged, missing_folders
+from shadowd.files.text import decode
 from shadowd.processes.workers import WorkerLost
 from shadowd.store.entries import ChangeEndEntry, ChangeEntry, FileView
 from shadowd.tools.base import Preview, Result, ToolContext
 from shadowd.tools.file_work.changing import ChangedSinceSeen, Plan, Wanted, commit, is_quick, plan
 from shadowd.tools.file_work.target import Target
-from shadowd.tools.paths import target_for
+from shadowd.tools.paths import target_at, with_host_text
 from shadowd.validation import OsText, Schema
 
 
@@ -44,25 +45,28 @@ class ChangeArguments(Schema):
 
 
 async def preview_change(arguments: ChangeArguments, context: ToolContext, with_diff: bool) -> Preview:
-    target = target_for(arguments.file_path, context)
+    target = target_at(context.path_of(arguments.file_path), context)
     if not with_diff:
         return Preview(target.path)
     try:
-        planned = await _plan(target, arguments.wanted, context, with_diff=True, keep=False)
+        target = await with_host_text(target, context)
+        planned = await plan_change(target, arguments.wanted, context, with_diff=True, keep=False)
     except (Failure, OSError) as error:
         return Preview(target.path, error=explain(error))
     return Preview(target.path, diff=planned.diff)
 
 
 async def make_change(arguments: ChangeArguments, context: ToolContext, *, retry: bool = True) -> Result:
-    target = target_for(arguments.file_path, context)
+    target = await with_host_text(target_at(context.path_of(arguments.file_path), context), context)
     name, observer = target.name, context.observer
     approved = context.approved or Preview(target.path)
     if approved.path != target.path:
         raise Failure(f"Nothing was written: {name} no longer leads to the approved file. Try again.")
+    if context.withheld and context.withheld(str(target.path)) and not target.seen and target.path.exists():
+        raise Failure(f"You have not read {name}. Read it first.")  # An Edit's result would show its lines.
     previewed = approved.diff is not None or approved.error is not None
     try:
-        planned = await _plan(target, arguments.wanted, context, with_diff=previewed, keep=True)
+        planned = await plan_change(target, arguments.wanted, context, with_diff=previewed, keep=True)
         if planned.diff != approved.diff:
             raise Failure(f"Nothing was written: the change to {name} is no longer as approved. Try again.")
         view = FileView(path=str(target.path), version=planned.after, whole=planned.whole, wrote=True)
@@ -71,7 +75,7 @@ async def make_change(arguments: ChangeArguments, context: ToolContext, *, retry
         baseline = await observer.before_edit(target.path) if observer else None
         await anyio.lowlevel.checkpoint_if_cancelled()
         with anyio.CancelScope(shield=True):
-            await _write(target, planned, context)
+            await write_planned(target, planned, context)
     except FileChanged:
         if not retry:
             raise
@@ -82,20 +86,23 @@ async def make_change(arguments: ChangeArguments, context: ToolContext, *, retry
         raise Failure(f"{name} was not changed. {explain(error)}. Fix that, or tell the user.") from None
     remarks = ""
     with suppress(anyio.get_cancelled_exc_class()):  # A stop gives up the check, but not news of the write.
-        remarks = await observer.after_edit(target.path, baseline) if observer else ""
+        remarks = await _tell_host(target, planned, context)
+        remarks += await observer.after_edit(target.path, baseline) if observer else ""
     return Result(f"{planned.report}\n\n{remarks.strip()}" if remarks else planned.report, seen=(view,))
 
 
-async def _plan(target: Target, wanted: Wanted, context: ToolContext, *, with_diff: bool, keep: bool) -> Plan:
+async def plan_change(
+    target: Target, wanted: Wanted, context: ToolContext, *, with_diff: bool, keep: bool
+) -> Plan:
     if is_quick(target, wanted):  # A worker would take longer than the work.
         return plan(target, wanted, with_diff, keep)
     return await context.caller.runtime.workers.run(plan, target, wanted, with_diff, keep)
 
 
-async def _write(target: Target, planned: Plan, context: ToolContext) -> None:
+async def write_planned(target: Target, planned: Plan, context: ToolContext) -> None:
     folders = [str(folder) for folder in missing_folders(target.path)] if planned.before is None else []
     context.journal(ChangeEntry(str(target.path), planned.before, planned.after, tuple(folders)))
-    arguments = target, planned.before, planned.after, context.caller.client.umask
+    arguments = target, planned, context.caller.client.umask
     try:
         if planned.large:
             await context.caller.runtime.workers.run(commit, *arguments)
@@ -107,6 +114,19 @@ async def _write(target: Target, planned: Plan, context: ToolContext) -> None:
         _log_end(context, written=False)
         raise
     _log_end(context, written=True)
+
+
+async def _tell_host(target: Target, planned: Plan, context: ToolContext) -> str:
+    """An editor reloads a file by itself, unless it holds unsaved changes, which have now been saved."""
+    if context.host_files is None or planned.on_disk == planned.before:
+        return ""
+    saved = f"The user's unsaved changes to {target.name} were saved with yours"
+    try:
+        text = await anyio.to_thread.run_sync(target.contents.exact, planned.after)
+        await context.host_files.write(target.path, decode(text))
+    except Failure as error:
+        return f"{saved}, but their editor still has the old text ({error}). Tell them to reload it.\n"
+    return f"{saved}.\n"
 
 
 def _log_end(context: ToolContext, *, written: bool) -> None:

@@ -1,4 +1,4 @@
-"""Edit: exact replacements in a file that the model has seen."""
+"""Edit: exact replacements in a file."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -47,7 +47,7 @@ class Arguments(ChangeArguments):
 TOOL = Tool(
     name="Edit",
     description=(
-        "Replace text in a file that you have read. old_string must match exactly, with its indentation and "
+        "Replace text in a file. old_string must match exactly, with its indentation and "
         "without Read's line numbers, and only once unless replace_all is set. Line endings and encoding are "
         "kept for you. The result shows the new lines, so there is no need to read the file again."
     ),

@@ -7,14 +7,13 @@ from pathlib import Path
 from pydantic import Field
 
 from shadowd.errors import Failure
-from shadowd.files.walk import newest_files
 from shadowd.tools.base import Result, Tool, ToolContext
+from shadowd.tools.file_work.searching import glob
 from shadowd.tools.grep import run_search
 from shadowd.tools.paths import existing, prefix_for
 from shadowd.validation import OsText, Schema
 
-MAX_FILES_SHOWN = 100
-
+_WILDCARD = re.compile(r"[*?\[{]")
 _PLAIN_FOLDERS = re.compile(r"(?:[^/*?\[{\\]*/)*")
 
 
@@ -23,36 +22,30 @@ class Arguments(Schema):
 
     pattern: OsText
     path: OsText | None = Field(None, description="Folder; default: the working folder")
+    include_ignored: bool | None = None
 
 
 async def run(arguments: Arguments, context: ToolContext) -> Result:
-    cwd = context.caller.cwd
-    folder, pattern = _anchored(existing(arguments.path, context), arguments.pattern, context)
+    given = existing(arguments.path, context)
+    pattern = arguments.pattern.removeprefix(f"{given}/").removeprefix("./")
+    # What a pattern names outright is found like a given path, even if it is a link or ignored.
+    named = _PLAIN_FOLDERS.findall(pattern)[0]
+    folder = context.path_of(named if named.startswith("~/") else str(given / named))
     if not os.path.exists(folder):
         return Result(f"No files found. {folder} does not exist.")
     if not folder.is_dir():
         raise Failure(f"{folder} is a file. Give its folder as path, or use Read.")
-    paths, total = await run_search(context, newest_files, folder, pattern, MAX_FILES_SHOWN)
-    if not paths:
-        return Result(f"No files found.{_advice(folder, pattern)}")
-    prefix = prefix_for(folder, cwd)
-    more = f"\n({total - len(paths)} more not shown)" if total > len(paths) else ""
-    return Result("\n".join(prefix + path for path in paths) + more)
+    prefix, rest = prefix_for(folder, context.caller.cwd), pattern[len(named) :]
+    if not _WILDCARD.search(rest) and os.path.isfile(folder / rest):
+        return Result(prefix + rest)
+    listing, note = await run_search(context, glob, folder, rest, prefix, bool(arguments.include_ignored))
+    return Result((listing or f"No files found.{_advice(given, pattern)}") + note)
 
 
 def _advice(folder: Path, pattern: str) -> str:
     if os.path.isdir(folder / pattern):
         return f" Only files are listed: for those in that folder, use {os.path.join(pattern, '**')}."
     return "" if "**" in pattern else " Begin with **/ to look in subfolders."
-
-
-def _anchored(folder: Path, pattern: str, context: ToolContext) -> tuple[Path, str]:
-    """A pattern that leads out of the folder names the folder to walk itself."""
-    pattern = pattern.removeprefix(f"{folder}/").removeprefix("./")
-    if pattern.startswith(("/", "../", "~/")) and (plain := _PLAIN_FOLDERS.match(pattern)):
-        start = context.path_of(plain[0]) if pattern[0] == "~" else folder / plain[0]
-        return start, pattern[plain.end() :]
-    return folder, pattern
 
 
 TOOL = Tool(

@@ -38,6 +38,7 @@ class Arguments(Schema):
     around: Count | None = Field(None, alias="-C", description="Lines before and after")
     head_limit: Count | None = Field(None, description="Show only the first N lines of the result")
     multiline: bool | None = Field(None, description="Match across lines; . then matches a newline")
+    include_ignored: bool | None = None
 
 
 async def run(arguments: Arguments, context: ToolContext) -> Result:
@@ -58,6 +59,7 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         multiline=bool(arguments.multiline),
         before=around if arguments.before is None else arguments.before,
         after=around if arguments.after is None else arguments.after,
+        include_ignored=bool(arguments.include_ignored),
     )
     request = GrepCall(
         query,
@@ -69,6 +71,7 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         mode=arguments.output_mode or "files_with_matches",
         numbered=arguments.numbered is not False,
         limit=arguments.head_limit or None,
+        withheld=context.withheld,
     )
     text, meta = await run_search(
         context, grep, request, context.folder, context.call_id, context.cap, context.redactor

@@ -5,7 +5,7 @@ from pydantic import Field
 from shadowd.errors import Failure
 from shadowd.tools.base import Result, Tool, ToolContext
 from shadowd.tools.file_work.reading import read
-from shadowd.tools.paths import target_for
+from shadowd.tools.paths import target_at, with_host_text
 from shadowd.validation import OsText, Schema
 
 DEFAULT_LINES = 2000
@@ -18,16 +18,17 @@ class Arguments(Schema):
     file_path: OsText = Field(description="Absolute, or relative to the working folder")
     offset: int | None = Field(default=None, ge=0, le=MAX_LINE_NUMBER, description="First line, from 1")
     limit: int | None = Field(default=None, ge=1, le=MAX_LINE_NUMBER, description="Number of lines")
+    column: int | None = Field(default=None, ge=0, le=MAX_LINE_NUMBER, description="To read on in a cut line")
 
 
 async def run(arguments: Arguments, context: ToolContext) -> Result:
-    target = target_for(arguments.file_path, context)
-    first, limit = arguments.offset or 1, arguments.limit or DEFAULT_LINES
+    target = await with_host_text(target_at(context.path_of(arguments.file_path), context), context)
+    place = arguments.offset or 1, arguments.limit or DEFAULT_LINES, arguments.column or 1
     try:
         if target.small_text() is not None:  # A worker would take longer than the work.
-            content, view = read(target, first, limit)
+            content, view = read(target, *place)
         else:
-            content, view = await context.caller.runtime.workers.run(read, target, first, limit)
+            content, view = await context.caller.runtime.workers.run(read, target, *place)
     except OSError as error:
         raise Failure(
             f"Cannot read {target.name}: {error.strerror}. Check the path, or tell the user."

@@ -123,24 +123,48 @@ async def test_several_matches_are_listed_up_to_twenty(file_chat):
     assert "2 times" in error(await file_chat.edit("a", "aa", "b"))
 
 
-async def test_a_file_must_have_been_seen(file_chat, project):
-    (project / "a").write_text("one\n")
-    assert "Read it first" in error(await file_chat.edit("a", "one", "two"))
+async def test_text_that_matches_once_is_edited_unread(file_chat, project):
+    (project / "a").write_text("one\nx x\n")
+    assert "Read it first" in error(await file_chat.edit("a", "x", "y", replace_all=True))
+    assert "2 times" in error(await file_chat.edit("a", "x", "y"))
+    ok(await file_chat.edit("a", "one", "two"))
+    assert (project / "a").read_text() == "two\nx x\n"
+    assert "not seen all" in error(await file_chat.write("a", "gone"))
     assert "Write" in error(await file_chat.edit("b", "one", "two"))
+
+
+async def test_an_edit_shows_nothing_of_a_file_that_needs_leave_to_be_read(file_chat, project):
+    (project / "a").write_text("password=swordfish\n")
+    file_chat.set(withheld=lambda path: True)
+    for old in ("password", "password=swordfisk"):
+        assert "swordfish" not in error(await file_chat.edit("a", old, "x"))
+    ok(await file_chat.write("new", "x"))
+
+
+async def test_an_edit_after_a_formatter_goes_ahead_and_says_so(file_chat):
+    path = await file_chat.given("a", b"x=1\ny=2\n")
+    path.write_bytes(b"x = 1\ny=2\n")
+    report = ok(await file_chat.edit("a", "y=2", "y=3"))
+    assert "had changed since you saw it" in report and "-x=1\n+x = 1" in report
+    assert "not seen all" in error(await file_chat.write("a", "gone"))
+    path.write_bytes(b"y=3\n" + b"more\n" * 100)
+    assert ok(await file_chat.edit("a", "y=3", "y=4")).endswith("Read it before you rely on the rest.")
+    assert "had changed" not in ok(await file_chat.edit("a", "y=4", "y=5"))
 
 
 async def test_a_whole_diff_of_an_outside_change_makes_that_version_seen(file_chat):
     path = await file_chat.given("a", b"one\ntwo\n")
-    path.write_bytes(b"one\n2\n")
-    assert "@@ -1,2 +1,2 @@\n one\n-two\n+2\n" in error(await file_chat.edit("a", "one", "1"))
-    ok(await file_chat.edit("a", "one", "1"))
-    assert path.read_bytes() == b"1\n2\n"
+    path.write_bytes(b"one\none\n")
+    everywhere = {"replace_all": True}
+    assert "@@ -1,2 +1,2 @@\n one\n-two\n+one\n" in error(await file_chat.edit("a", "one", "1", **everywhere))
+    ok(await file_chat.edit("a", "one", "1", **everywhere))
+    assert path.read_bytes() == b"1\n1\n"
 
 
 @pytest.mark.parametrize(("added", "cap"), [(300, 30_000), (50, 300)], ids=["too many lines", "over the cap"])
 async def test_a_cut_diff_does_not(file_chat, added, cap):
     path = await file_chat.given("a", b"one\n")
-    path.write_bytes(b"one\n" + b"and more\n" * added)
+    path.write_bytes(b"uno\n" + b"and more\n" * added)
     file_chat.set(cap=cap)
     for _ in range(2):
         message = error(await file_chat.edit("a", "one", "1"))
@@ -193,9 +217,10 @@ async def test_chats_that_edit_one_file_at_once_lose_no_update(caller, project, 
 async def test_a_change_between_planning_and_writing_is_shown_and_kept(file_chat):
     path = await file_chat.given("a", b"one\n")
     file_chat.set(observer=Observer(before=lambda: path.write_bytes(b"one\ntheirs\n")))
-    assert "+theirs" in error(await file_chat.edit("a", "one", "two"))
+    assert "+theirs" in ok(await file_chat.edit("a", "one", "two"))
+    assert path.read_bytes() == b"two\ntheirs\n"
+    await file_chat.undo()
     assert path.read_bytes() == b"one\ntheirs\n"
-    assert file_chat.edits.files == []
 
 
 async def test_a_large_file_is_edited_and_restored(file_chat):
@@ -257,3 +282,11 @@ async def test_a_call_previewed_as_failing_cannot_go_on_to_write(file_chat):
     path.chmod(0o644)
     file_chat.set(approved=preview)
     assert "approved" in error(await file_chat.edit("a", "one", "two"))
+
+
+async def test_a_long_line_is_shown_around_the_change_or_the_near_match(file_chat):
+    await file_chat.given("a.js", "".join(f"var v{number}=f({number});" for number in range(9000)).encode())
+    report = ok(await file_chat.edit("a.js", "v5000=f(", "v5000=g("))
+    assert "v5000=g(5000)" in report and "[from column " in report and len(report) < 2200
+    assert "var v7000=f(7000);" in error(await file_chat.edit("a.js", "var v7000=f(7001);", "x"))
+    assert "var v8000=f(8000);" in error(await file_chat.edit("a.js", "var v8000 = f(8000);", "x"))

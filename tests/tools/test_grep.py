@@ -1,12 +1,15 @@
 """Each test runs with ripgrep and without, and expects the same of both."""
 
 import os
+from dataclasses import replace
+from operator import methodcaller
 from pathlib import Path
 
 import anyio
 import pytest
 
 from shadowd.errors import Failure
+from shadowd.files.project import project_root
 from tests.support.commands import KEY, Shell, make_tree, written
 from tests.support.components import program
 from tests.support.processes import alive
@@ -35,7 +38,7 @@ async def shell(request, caller, tmp_path):
 
 
 async def lines(call):
-    return (await call).content.split("\n")
+    return (await call).content.partition("\nNot searched")[0].split("\n")
 
 
 async def test_modes_context_and_limits(shell, project):
@@ -106,8 +109,8 @@ async def test_encodings_odd_names_and_long_lines(shell, project):
     long_line = "needle" + "x" * 1985 + KEY + "x" * 100_000
     make_tree(project, files | {"utf16": "needle é\r\n".encode("utf-16"), "wide": long_line})
     assert (await shell.grep("^needle", output_mode="content")).content == (
-        "bom:1:needle\nlatin:1:needle \ufffd\nnew\nline:1:needle\nutf16:1:needle é\n"
-        f"wide:1:needle{'x' * 1985}[redacted… [line cut]"
+        "bom:1:needle\nlatin:1:needle é\nnew\nline:1:needle\nutf16:1:needle é\n"
+        f"wide:1:needle{'x' * 1985}[redacted… [line cut; Read on at column 2001]"
     )
 
 
@@ -227,3 +230,89 @@ async def test_a_tilde_is_the_clients_home(shell, tmp_path):
     make_tree(tmp_path, {"home/a": "x"})
     shell.set_env(HOME=str(tmp_path / "home"))
     assert await lines(shell.grep("x", path="~")) == await lines(shell.glob("~/*")) == [f"{tmp_path}/home/a"]
+
+
+async def test_an_empty_result_says_what_was_not_searched(shell, project, tmp_path):
+    make_tree(project, {".gitignore": "out/\n*.log\n", "out/a.js": "x1", "b.log": "x1", "src/c.js": ""})
+    make_tree(tmp_path, {"shared/d.js": "x1"})
+    (project / "src/lib").symlink_to(tmp_path / "shared")
+    advice = "To look there, set include_ignored; give a link as path."
+    assert (await shell.grep("x1")).content == (
+        f"No matches.\nNot searched (ignored: b.log, out/; links: src/lib/). {advice}"
+    )
+    for result in (await shell.grep("x1", glob="*.js"), await shell.glob("**/[ad].js")):
+        assert result.content.endswith(f"\nNot searched (ignored: out/; links: src/lib/). {advice}")
+    assert (await shell.glob("src/**/*.md")).content.endswith(
+        "(links: src/lib/). To look there, give a link as path."
+    )
+    assert "Not searched" not in (await shell.glob("*.md")).content
+
+    assert await lines(shell.grep("x1", include_ignored=True)) == ["b.log", "out/a.js"]
+    assert (
+        await lines(shell.glob("*.log", include_ignored=True))
+        == await lines(shell.glob("b.log"))
+        == ["b.log"]
+    )
+    assert (
+        await lines(shell.grep("x1", path="src/lib"))
+        == await lines(shell.glob("src/lib/*"))
+        == ["src/lib/d.js"]
+    )
+    assert await lines(shell.glob("out/**/*.js")) == ["out/a.js"]
+
+
+@pytest.mark.parametrize("rules", ["*\n", "*\n!*/\n!.vimrc\n", "/*\r\n"])
+@pytest.mark.parametrize("repository", [False, True])
+async def test_a_home_that_ignores_everything_hides_no_project(
+    shell, project, monkeypatch, rules, repository
+):
+    monkeypatch.setenv("HOME", str(project.parent))
+    make_tree(project.parent, {".gitignore": rules} | dict.fromkeys([".git/HEAD"] * repository, ""))
+    make_tree(project, {".gitignore": "*.log\n", "src/a": "x", "src/b.log": "x"})
+    for path in (".", "src"):
+        assert (
+            await lines(shell.grep("x", path=path))
+            == await lines(shell.glob("**/[ab]*", path=path))
+            == ["src/a"]
+        )
+    assert project_root(project) == project
+
+
+@pytest.mark.parametrize(
+    ("line", "word", "codec"),
+    [
+        ("prix = 'un thé glacé'", "glacé", "latin-1"),
+        ("# Błąd połączenia", "POŁĄCZ", "cp1250"),
+        ("# 設定を読み込む", "読み", "shift_jis"),
+        ("# 設定を読み込む", "読み", "euc_jp"),
+        ("# 这是一个测试文件", "测试", "gbk"),
+        ("# 無法開啟設定檔案", "設定", "big5"),
+        ("# 안녕하세요 세계", "세계", "euc_kr"),
+        ("# Ошибка чтения файла", "чтения", "koi8-r"),
+    ],
+)
+async def test_text_is_found_in_any_encoding_in_which_read_shows_it(shell, project, line, word, codec):
+    text = f"import os\r\n{line}\r\n"
+    make_tree(project, {"a": text, "b": text.encode(codec), "c": text, "d.bin": b"\0" + text.encode(codec)})
+    expected = [f"{name}:2:{line}" for name in "abc"]
+    assert await lines(shell.grep(word, {"-i": True}, output_mode="content")) == expected
+    assert await lines(shell.grep(word, {"-i": True}, output_mode="count", path="b")) == ["b:1"]
+
+
+@pytest.mark.parametrize("multiline", [False, True])
+async def test_a_long_line_is_shown_around_its_match(shell, project, multiline):
+    make_tree(project, {"a": "first\n" + "é" * 50_000 + KEY + "needle" + "z" * 50_000})
+    assert await lines(shell.grep("needle", output_mode="content", multiline=multiline)) == [
+        f"a:2:[from column 49511] …{'é' * 490}[redacted]needle{'z' * 1494}"
+        "… [line cut; Read on at column 51511]"
+    ]
+
+
+async def test_a_withheld_file_gives_away_nothing(shell, project):
+    make_tree(project, {"prod.env": "token=abc\n", "a": "token\n"})
+    shell.context = replace(shell.context, withheld=methodcaller("endswith", ".env"))
+    assert (await shell.grep("token", output_mode="count")).content == "a:1"
+    right, wrong = [(await shell.grep(guess)).content for guess in ("=abc", "=xyz")]
+    assert right == wrong and "secret or forbidden: prod.env" in right
+    with pytest.raises(Failure, match="secret or forbidden"):
+        await shell.grep("token", path="prod.env")

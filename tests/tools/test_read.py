@@ -1,4 +1,5 @@
 import base64
+import io
 import os
 import re
 import subprocess
@@ -53,7 +54,25 @@ async def test_paging_under_any_cap_shows_every_line_once(file_chat, project, ca
 
 async def test_a_long_line_is_cut_visibly_and_never_inside_the_credential(file_chat, project):
     (project / "a").write_text("x" * 1990 + KEY + "tail")
-    assert ok(await file_chat.read("a")) == f"     1\t{'x' * 1990}[redacted]… [line cut]"
+    assert (
+        ok(await file_chat.read("a")) == f"     1\t{'x' * 1990}[redacted]… [line cut; Read on at column 2001]"
+    )
+    assert ok(await file_chat.read("a", column=1996)) == "     1\t[from column 1996] …cted]tail"
+
+
+@pytest.mark.parametrize(("numbers", "cap"), [(3000, 700), (1_400_000, 3_000_000)], ids=["small", "large"])
+async def test_all_of_a_long_line_can_be_reached(file_chat, project, numbers, cap):
+    line = ",".join(map(str, range(numbers))) + KEY + "end"
+    (project / "a").write_text(f"short\r\n{line}\r\nlast\r\n")
+    file_chat.set(cap=cap)
+    parts, column = [], 1
+    while column:
+        page = ok(await file_chat.read("a", offset=2, limit=1, column=column))
+        assert len(page) <= cap
+        part, column = re.search(r"\t(?:\[from.*?…)?([^…\n]*)(?:….*column (\d+))?", page).groups()
+        parts.append(part)
+    assert "".join(parts) == line.replace(KEY, "[redacted]")
+    assert "past the end of line 3" in error(await file_chat.read("a", offset=3, column=5))
 
 
 async def test_lines_that_are_above_are_not_sent_again(file_chat, project):
@@ -108,8 +127,16 @@ async def test_an_image_is_told_by_its_content(file_chat, project):
     assert ok(await file_chat.read("shot.jpg")) == [{"type": "image", "source": source}]
     (project / "shot.jpg").write_bytes(data[:-10])
     assert "truncated" in error(await file_chat.read("shot.jpg"))
-    (project / "shot.jpg").write_bytes(data.ljust(9_000_000))
-    assert "9,000,000 bytes" in error(await file_chat.read("shot.jpg"))
+    (project / "shot.jpg").write_bytes(data)
+    os.truncate(project / "shot.jpg", 70 << 20)
+    assert "over 64 MB" in error(await file_chat.read("shot.jpg"))
+
+
+async def test_an_image_that_is_too_large_is_scaled_down(file_chat, project):
+    Image.new("RGB", (900, 9000), "red").save(project / "page.png")
+    image, note = ok(await file_chat.read("page.png"))
+    assert note["text"] == "(Scaled down from 900x9000 to 200x2000 pixels.)"
+    assert Image.open(io.BytesIO(base64.b64decode(image["source"]["data"]))).getpixel((9, 9)) == (255, 0, 0)
 
 
 async def test_another_binary_gives_its_size_and_type(file_chat, project):

@@ -1,5 +1,6 @@
 import os
 import stat
+import struct
 from dataclasses import replace
 
 import pytest
@@ -99,3 +100,44 @@ async def test_writing_back_a_redacted_credential_is_refused(file_chat):
     near = error(await file_chat.edit(".env", "KEY = [redacted]\nDEBUG=0", "x"))
     assert "KEY=[redacted]" in near
     assert path.read_text() == f"KEY={KEY}\nDEBUG=0\n"
+
+
+def acl(*entries):
+    """Each entry is a tag, its permissions and an id, as the kernel stores them."""
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+SHARED = acl((1, 7, -1), (4, 5, -1), (8, 7, 4321), (16, 7, -1), (32, 0, -1))  # Group 4321 may do anything.
+
+
+async def test_a_new_file_follows_its_folders_default_acl_as_any_programs_would(file_chat, project):
+    os.setxattr(project, "system.posix_acl_default", SHARED)
+    (project / "theirs").mkdir()
+    (project / "theirs/file").touch()
+    ok(await file_chat.write("ours/file", "x"))
+    for name in ("", "/file"):
+        ours, theirs = (f"{project}/{whose}{name}" for whose in ("ours", "theirs"))
+        assert os.getxattr(ours, "system.posix_acl_access") == os.getxattr(theirs, "system.posix_acl_access")
+
+
+async def test_a_changed_file_keeps_its_own_acl_or_its_lack_of_one(file_chat, project):
+    plain, special = [await file_chat.given(name, b"old") for name in ("plain", "special")]
+    own = acl((1, 6, -1), (2, 4, 77), (4, 0, -1), (16, 4, -1), (32, 0, -1))
+    os.setxattr(special, "system.posix_acl_access", own)
+    os.setxattr(project, "system.posix_acl_default", SHARED)
+    for path in (plain, special):
+        ok(await file_chat.write(path, "new"))
+    await file_chat.undo()
+    assert "system.posix_acl_access" not in os.listxattr(plain)
+    assert os.getxattr(special, "system.posix_acl_access") == own
+
+
+async def test_a_project_that_has_moved_is_not_made_anew(file_chat, project, tmp_path):
+    (project / "web").mkdir()
+    file_chat.set(caller=replace(file_chat.context.caller, cwd=project / "web"))
+    project.rename(tmp_path / "elsewhere")
+    for name in ("a", "deep/a", project / "api/a"):
+        assert "moved or deleted" in error(await file_chat.write(name, "x"))
+    assert "moved or deleted" in error(await file_chat.read("a"))
+    assert not project.exists()
+    ok(await file_chat.write(tmp_path / "elsewhere/a", "x"))

@@ -4,34 +4,47 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 from shadowd.errors import Failure
 from shadowd.files import swap
 from shadowd.files.diffs import LineDiff
-from shadowd.files.document import Document
+from shadowd.files.document import Document, common_ends
 from shadowd.files.reader import no_such_file, open_regular, read_up_to, require_writable
 from shadowd.files.text import is_binary, with_newlines
 from shadowd.redaction import REDACTED
 from shadowd.store.entries import FileView
 from shadowd.store.versions import SeenFile
 from shadowd.tools.file_work.replacing import Replacement, apply_all
-from shadowd.tools.file_work.target import MAX_INLINE_BYTES, Target, numbered
+from shadowd.tools.file_work.target import MAX_INLINE_BYTES, MAX_LINE_CHARS, Target, numbered
 from shadowd.undo.contents import MAX_HASHED_BYTES, version_of
 from shadowd.undo.restore import file_diff
 
 MAX_STALE_DIFF_LINES = 200
+MAX_NOTED_DIFF_LINES = 30  # In the result of an Edit that went ahead all the same.
 MAX_REPORT_LINES = 400
 MAX_INLINE_REPLACEMENTS = 8
 MAX_INLINE_MATCHES = 100
 
-Wanted = str | tuple[Replacement, ...]  # A Write's content, or an Edit's replacements.
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A file's whole text and what it is to become, as a refactoring works them out."""
+
+    path: Path
+    old: str
+    new: str
+
+
+Wanted = str | tuple[Replacement, ...] | Rewrite  # A Write's content, or an Edit's replacements.
 
 
 @dataclass(frozen=True)
 class Plan:
     """A change that is ready to be written. Its bytes wait among the kept versions, so it is small."""
 
-    before: str | None
+    on_disk: str | None  # The version that it replaces.
+    before: str | None  # The version that undo goes back to: the same, or that with the user's unsaved work.
     after: str
     whole: bool  # The model will know all of the new version.
     report: str
@@ -50,6 +63,8 @@ def is_quick(target: Target, wanted: Wanted) -> bool:
     if not os.path.lexists(target.path):
         return isinstance(wanted, str) and len(wanted) <= MAX_INLINE_BYTES
     data = target.small_text()
+    if isinstance(wanted, Rewrite):
+        return data is not None
     if data is None or (target.seen and target.seen.version != version_of(data)):
         return False
     if isinstance(wanted, str):
@@ -64,39 +79,44 @@ def is_quick(target: Target, wanted: Wanted) -> bool:
 
 
 def plan(target: Target, wanted: Wanted, with_diff: bool, keep: bool) -> Plan:
-    old = _load(target)
+    on_disk = _load(target)
+    old = on_disk if on_disk is None else target.with_unsaved(on_disk)
+    before = None if old is None else version_of(old)
+    seen = target.seen if target.seen and target.seen.version == before else None
+    whole = bool(seen and seen.whole)
     if isinstance(wanted, str):
-        new, whole = _written(target, old, wanted), True
+        new, whole = _written(target, old, wanted, seen), True
         lines = wanted.count("\n") + (wanted[-1:] not in ("", "\n"))
         report = f"{'Created' if old is None else 'Wrote'} {target.name} ({lines} line{'s' * (lines != 1)})."
+    elif isinstance(wanted, Rewrite):
+        new, report = _rewritten(target, old, wanted), ""
     else:
-        before, whole = _editable(target, old)
-        after = apply_all(target, before, wanted)
-        new, report = after.data, _edit_report(target, before.text, after.text)
+        new, report = _edited(target, old, wanted, seen)
     if new == old:
         report = f"{target.name} is unchanged: it already had this content."
     _check_result(target, old or b"", new)
-    diff = (
-        file_diff(str(target.path), old if old is None else target.shown(old), target.shown(new))
-        if with_diff
-        else None
-    )
+    diff = None
+    if with_diff:
+        diff = file_diff(str(target.path), old if old is None else target.shown(old), target.shown(new))
     if keep:  # These copies are what `commit` writes, and what undo puts back.
-        for data in (new,) if old is None else (old, new):
-            target.contents.keep(data)
+        for data in {on_disk, old, new}:
+            if data is not None:
+                target.contents.keep(data)
     large = len(old or b"") + len(new) > 2 * MAX_INLINE_BYTES
-    return Plan(None if old is None else version_of(old), version_of(new), whole, report, diff, large)
+    replaced = before if on_disk is None or on_disk is old else version_of(on_disk)
+    return Plan(replaced, before, version_of(new), whole, report, diff, large)
 
 
-def commit(target: Target, before: str | None, after: str, umask: int) -> None:
-    new = target.contents.exact(after)
-    if before is None:
+def commit(target: Target, planned: Plan, umask: int) -> None:
+    new = target.contents.exact(planned.after)
+    if planned.on_disk is None or planned.before is None:
         swap.create(target.path, new, umask)
-    else:
-        target.contents.sync(before)
-        # A crash can leave the temporary file. That is best in the chat's folder, unless it holds a key.
-        temp_folder = None if target.contents.count_secrets(new) else target.contents.folder
-        swap.replace(target.path, target.contents.exact(before), new, temp_folder)
+        return
+    for version in {planned.on_disk, planned.before}:
+        target.contents.sync(version)
+    # A crash can leave the temporary file. That is best in the chat's folder, unless it holds a key.
+    temp_folder = None if target.contents.count_secrets(new) else target.contents.folder
+    swap.replace(target.path, target.contents.exact(planned.on_disk), new, temp_folder)
 
 
 def _load(target: Target) -> bytes | None:
@@ -114,10 +134,14 @@ def _load(target: Target) -> bytes | None:
     return data
 
 
-def _written(target: Target, old: bytes | None, content: str) -> bytes:
+def _written(target: Target, old: bytes | None, content: str, seen: SeenFile | None) -> bytes:
     if not old:
         return content.encode()
-    if not _up_to_date(target, old).whole:
+    if target.seen is None:
+        raise Failure(f"You have not read {target.name}. Read it first, and Write once you have the result.")
+    if seen is None:
+        raise _changed_since(target, target.seen, old)
+    if not seen.whole:
         raise Failure(
             f"You have not seen all of {target.name}, and Write would replace all of it. "
             "Read the rest first, or use Edit, which is the only way if a line was cut."
@@ -132,32 +156,54 @@ def _written(target: Target, old: bytes | None, content: str) -> bytes:
     return document.replace([(0, len(document.text))], content).data
 
 
-def _editable(target: Target, old: bytes | None) -> tuple[Document, bool]:
+def _rewritten(target: Target, old: bytes | None, rewrite: Rewrite) -> bytes:
+    if old is None or (document := Document(old)).text != rewrite.old:
+        raise Failure(f"{target.name} has changed meanwhile, or has unsaved changes. Try again once saved.")
+    return document.replace([(0, len(document.text))], rewrite.new).data
+
+
+def _edited(
+    target: Target, old: bytes | None, replacements: tuple[Replacement, ...], seen: SeenFile | None
+) -> tuple[bytes, str]:
+    """The new content and the report. `seen` is None if the model has not seen this very version."""
     if old is None:
         raise Failure(f"{no_such_file(target.path)}\nTo create a file, use Write.")
     if is_binary(old):
         raise Failure(f"{target.name} is a binary file. Change it with a command in Bash.")
-    whole = _up_to_date(target, old).whole
-    return Document(old), whole
+    before, outdated = Document(old), None if seen else target.seen
+    try:
+        after = apply_all(target, before, replacements, seen is not None)
+    except Failure:
+        if outdated:  # The other change is the likely cause.
+            raise _changed_since(target, outdated, old) from None
+        raise
+    report = _edit_report(target, before.text, after.text)
+    if outdated:
+        changes = _changes_since(target, outdated, old, MAX_NOTED_DIFF_LINES)
+        is_short = (
+            changes and len(changes) <= MAX_NOTED_DIFF_LINES and max(map(len, changes)) < MAX_LINE_CHARS
+        )
+        rest = ":\n" + "".join(changes).rstrip("\n") if is_short else ". Read it before you rely on the rest."
+        report += f"\n\nThe file had changed since you saw it{rest}"
+    return after.data, report
 
 
-def _up_to_date(target: Target, data: bytes) -> SeenFile:
-    if target.seen is None:
-        raise Failure(f"You have not read {target.name}. Read it first, then try again.")
-    if target.seen.version != version_of(data):
-        raise _changed_since(target, target.seen, data)
-    return target.seen
+def _changes_since(target: Target, seen: SeenFile, data: bytes, most: int) -> list[str]:
+    """The lines of the diff, up to one more than `most`. There are none if it cannot be given."""
+    then = target.contents.text(seen.version)
+    if then is None or is_binary(data):
+        return []
+    diff = LineDiff(with_newlines(then), with_newlines(target.shown(data)))
+    if not diff.blocks:
+        return ["Only its line endings, encoding or a hidden value differ."]
+    return list(islice(diff.unified("seen", "now"), most + 1))
 
 
 def _changed_since(target: Target, seen: SeenFile, data: bytes) -> ChangedSinceSeen:
     problem = f"{target.name} has changed since you saw it, so nothing was written."
-    then = target.contents.text(seen.version)
-    if then is None or is_binary(data):
+    if not (lines := _changes_since(target, seen, data, MAX_STALE_DIFF_LINES)):
         return ChangedSinceSeen(f"{problem} Read it again.")
-    diff = LineDiff(with_newlines(then), with_newlines(target.shown(data)))
-    lines = list(islice(diff.unified("seen", "now"), MAX_STALE_DIFF_LINES + 1))
-    changes = "".join(lines) if diff.blocks else "Only its line endings, encoding or a hidden value differ."
-    message = f"{problem} Try again with this in mind:\n{changes}"
+    message = f"{problem} Try again with this in mind:\n{''.join(lines)}"
     if len(lines) <= MAX_STALE_DIFF_LINES and len(message) <= target.cap:
         failure = ChangedSinceSeen(message)
         failure.view = FileView(path=str(target.path), version=target.contents.keep(data), whole=seen.whole)
@@ -194,5 +240,11 @@ def _changed_rows(diff: LineDiff) -> Iterator[str]:
         if count:
             yield "     …"
         shown = diff.with_context(hunk)
+        replaced = {
+            new: diff.old[old]
+            for block in hunk
+            for old, new in zip(range(*block[:2]), range(*block[2:]), strict=False)
+        }
         for at in range(shown.new_start, shown.new_end):
-            yield numbered(at + 1, diff.new[at])
+            first_change, _ = common_ends(replaced.get(at, ""), diff.new[at])
+            yield numbered(at + 1, diff.new[at], first_change)

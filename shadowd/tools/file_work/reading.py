@@ -1,23 +1,23 @@
 """A page of a text file, or an image."""
 
-import base64
 import mimetypes
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import BinaryIO
 
 from shadowd.errors import Failure
 from shadowd.files.document import Document
-from shadowd.files.images import check_image_size, image_type, inspect_image
+from shadowd.files.images import MAX_SCALABLE_BYTES, image_blocks, image_type
 from shadowd.files.lines import LineIndex
 from shadowd.files.reader import no_such_file, open_regular, read_up_to
 from shadowd.files.stamp import Stamp
 from shadowd.files.text import BINARY_PROBE_BYTES, Encoding, is_binary, split_lines
 from shadowd.jsonbytes import Json
+from shadowd.redaction import StreamRedactor
 from shadowd.store.entries import FileView
-from shadowd.tools.file_work.target import MAX_LINE_CHARS, Target, numbered, without_ending
+from shadowd.tools.file_work.target import MAX_LINE_CHARS, Target, marked_part, numbered, without_ending
 from shadowd.undo.contents import MAX_HASHED_BYTES, version_of
 
 MAX_KEPT_BYTES = 8 << 20  # A larger file is paged from disk, and no copy is kept to compare with later.
@@ -36,35 +36,60 @@ _indexes: dict[Stamp, LineIndex] = {}  # So that a worker scans a large file onc
 Reading = tuple[str | list[Json], FileView | None]
 
 
-def read(target: Target, first: int, limit: int) -> Reading:
+def read(target: Target, first: int, limit: int, column: int) -> Reading:
     try:
         file = open_regular(target.path)
     except (FileNotFoundError, NotADirectoryError):
         raise no_such_file(target.path) from None
     with file:
-        data = read_up_to(file, MAX_KEPT_BYTES)
-        status = os.fstat(file.fileno())
-        head = os.pread(file.fileno(), BINARY_PROBE_BYTES, 0) if data is None else data
+        head, status = file.peek(BINARY_PROBE_BYTES), os.fstat(file.fileno())
         if image_type(head):
-            check_image_size(status.st_size)
-            return _image(target, head)
-        if is_binary(head):
+            return _image(target, read_up_to(file, MAX_SCALABLE_BYTES))
+        data = read_up_to(file, MAX_KEPT_BYTES)
+        if is_binary(head := os.pread(file.fileno(), BINARY_PROBE_BYTES, 0) if data is None else data):
             raise Failure(
                 f"{target.name} is a binary file ({_kind(target, head)}, {status.st_size:,} bytes). "
                 "Inspect it with a command in Bash."
             )
         if data is None:
             index = _index(file, status)
+            version = index.sha256 or str(Stamp.of(status))
+            _require_line(target, first, index.total)
+            if column > 1:
+                return _rest_of_line(target, index.pieces(file, first), first, column), None
             lines = map(target.shown, islice(index.lines(file, first), limit))
-            return _page(
-                target, index.sha256 or str(Stamp.of(status)), lines, first, index.total, index.encoding
-            )
+            return _page(target, version, lines, first, index.total, index.encoding)
+    document = Document(target.with_unsaved(data))
     with suppress(OSError):  # On a full disk, reading is worth more than a later diff.
-        target.contents.keep(data)
-    document = Document(data)
-    every_line = split_lines(target.shown(document.text))
-    lines_wanted = every_line[first - 1 : first - 1 + limit]
-    return _page(target, version_of(data), lines_wanted, first, len(every_line), document.encoding)
+        target.contents.keep(document.data)
+    version, every_line = version_of(document.data), split_lines(target.shown(document.text))
+    if not every_line:
+        return "(The file is empty.)", FileView(path=str(target.path), version=version, whole=True)
+    _require_line(target, first, len(every_line))
+    if column > 1:
+        return _rest_of_line(target, [every_line[first - 1]], first, column), None
+    return _page(target, version, every_line[first - 1 :][:limit], first, len(every_line), document.encoding)
+
+
+def _require_line(target: Target, number: int, total: int) -> None:
+    if number > total:
+        raise Failure(f"offset {number} is past the end: {target.name} has {total} lines. Give a lower one.")
+
+
+def _rest_of_line(target: Target, pieces: Iterable[str], number: int, column: int) -> str:
+    """As much of one line as fits, from `column` on. Columns count the text as it is shown: redacted."""
+    redactor, start = StreamRedactor(target.contents.redactor), column - 1
+    width = target.cap - len(f"{number:6}\t" + marked_part("", start + target.cap, goes_on=True))
+    part, length = "", 0
+    for piece in chain(pieces, [""]):
+        text = redactor.feed(piece, final=not piece)
+        part += text[max(0, start - length) :][: width + 3]
+        length += len(text)
+        if len(part) > width + 2:  # Even without its ending, it goes on.
+            break
+    if not (part := without_ending(part)):
+        raise Failure(f"column {column} is past the end of line {number}. Give a lower one.")
+    return f"{number:6}\t{marked_part(part[:width], start, len(part) > width)}"
 
 
 def _index(file: BinaryIO, status: os.stat_result) -> LineIndex:
@@ -80,13 +105,8 @@ def _index(file: BinaryIO, status: os.stat_result) -> LineIndex:
 def _page(
     target: Target, version: str, lines: Iterable[str], first: int, total: int, encoding: Encoding
 ) -> Reading:
-    view = FileView(path=str(target.path), version=version)
-    if total == 0:
-        return "(The file is empty.)", view | {"whole": True}
     note = f"\n(Not UTF-8: the encoding, {encoding.codec}, was guessed.)" if encoding.guessed else ""
     rows, cut = _rows(target.cap - len(note), lines, first, total)
-    if not rows:
-        raise Failure(f"offset {first} is past the end: {target.name} has {total} lines. Give a lower one.")
     last = first + len(rows) - 1
     if (
         target.seen
@@ -94,7 +114,7 @@ def _page(
         and (step := target.seen.step_showing(first, last)) is not None
     ):
         return f"Unchanged since step {step} (lines {first}–{last} are above).", None
-    view |= {"lines": [first, last], "total": total}
+    view = FileView(path=str(target.path), version=version, lines=[first, last], total=total)
     if cut:
         view["cut"] = True
     return "\n".join(rows) + note + _footer(first, last, total), view
@@ -112,8 +132,10 @@ def _rows(cap: int, lines: Iterable[str], first: int, total: int) -> tuple[list[
             if rows:
                 break
             # Under a small cap even one line may not fit, and paging must still get past it.
-            width = cap - footer_room - len(numbered(number, "x", 0))
-            return [numbered(number, line, min(width, MAX_LINE_CHARS))], True
+            width = (
+                cap - footer_room - len(f"{number:6}\t" + marked_part("", 0, goes_on=True)) - len(str(cap))
+            )
+            return [numbered(number, line, width=min(width, MAX_LINE_CHARS))], True
         rows.append(row)
         cut = cut or len(without_ending(line)) > MAX_LINE_CHARS
     return rows, cut
@@ -125,11 +147,10 @@ def _footer(first: int, last: int, total: int) -> str:
     return f"\n(Lines {first}–{last} of {total}.)" if first > 1 else ""
 
 
-def _image(target: Target, data: bytes) -> Reading:
-    media_type = inspect_image(data).media_type
-    source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
-    view = FileView(path=str(target.path), version=version_of(data), whole=True)
-    return [{"type": "image", "source": source}], view
+def _image(target: Target, data: bytes | None) -> Reading:
+    if data is None:
+        raise Failure(f"The image is over {MAX_SCALABLE_BYTES >> 20} MB. Scale it down with a command.")
+    return image_blocks(data), FileView(path=str(target.path), version=version_of(data), whole=True)
 
 
 def _kind(target: Target, head: bytes) -> str:

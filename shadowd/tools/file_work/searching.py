@@ -1,24 +1,34 @@
-"""The part of Grep that runs in a worker: it searches, and streams what it finds into a result."""
+"""The parts of Grep and Glob that run in a worker: they search, and word what they find."""
 
+import heapq
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from shadowd.errors import Failure
 from shadowd.files.ripgrep import RipgrepSearch
-from shadowd.files.search import MAX_LINE_CHARS, Line, PythonSearch, Query
+from shadowd.files.search import Line, PythonSearch, Query
 from shadowd.files.text import BINARY_PROBE_BYTES, is_binary
-from shadowd.files.walk import glob_matcher
+from shadowd.files.walk import MAX_DEPTH, glob_matcher, passed_over, walk
 from shadowd.redaction import Redactor
 from shadowd.shell.output import Spool
+from shadowd.tools.file_work.target import shortened
 
 if TYPE_CHECKING:
     from shadowd.protocol.events import ResultMeta
 
 MAX_MATCHING_FILES = 250_000  # Their names are held, to be sorted.
 LINES_PER_WRITE = 1000
+MAX_FILES_LISTED = 100
+
+_HOW_TO_INCLUDE = {
+    "ignored: ": "set include_ignored",
+    "links: ": "give a link as path",
+    "secret or forbidden: ": "Read a forbidden file, which may ask the user",
+}
 
 Mode = Literal["files_with_matches", "content", "count"]
 
@@ -35,6 +45,7 @@ class GrepCall(NamedTuple):
     mode: Mode
     numbered: bool
     limit: int | None
+    withheld: Callable[[str], bool] | None
 
 
 def grep(
@@ -47,17 +58,25 @@ def grep(
             spool.write(redactor.text("\n".join(batch) + "\n"))
         more = 0 if spool.full else sum(line != "--" for line in lines)
         if not spool.excerpt.size:
-            return "No matches.", {}
+            return "No matches." + _not_grepped(request), {}
         return spool.result(f"({more} more not shown)" if more else "")
 
 
 def _report(request: GrepCall, redactor: Redactor) -> Iterator[str]:
     query, root = request.query, request.root
     search = RipgrepSearch(request.rg, query, root) if request.rg else PythonSearch(query, root)
+    wanted, withheld = _glob_filter(request.glob, request.prefix), request.withheld
     if request.only_file:
-        _refuse_binary(os.path.join(request.root, request.only_file))
-    wanted = _glob_filter(request.glob, request.prefix)
-    found = (each for each in search.counts(request.only_file, request.glob) if wanted(each[0]))
+        _refuse_binary(path := os.path.join(root, request.only_file))
+        if withheld and withheld(os.path.realpath(path)):
+            raise Failure(
+                f"{path} is secret or forbidden, so Grep skips it. Read it, which may ask the user."
+            )
+    found = (
+        (path, count)
+        for path, count in search.counts(request.only_file, request.glob)
+        if wanted(path) and not (withheld and withheld(os.path.join(root, path)))
+    )
     counts = sorted(islice(found, MAX_MATCHING_FILES + 1))
     if len(counts) > MAX_MATCHING_FILES:
         raise Failure(f"More than {MAX_MATCHING_FILES} files match. Narrow the pattern, path or glob.")
@@ -66,6 +85,26 @@ def _report(request: GrepCall, redactor: Redactor) -> Iterator[str]:
     if request.mode == "count":
         return (f"{request.prefix}{path}:{count}" for path, count in counts)
     return (request.prefix + path for path, _ in counts)
+
+
+def _not_grepped(request: GrepCall) -> str:
+    """It never depends on the pattern, or it would tell what a withheld file holds."""
+    if request.only_file:
+        return ""
+    left_out = passed_over(
+        request.root,
+        _glob_filter(request.glob, request.prefix),
+        withheld=request.withheld,
+        include_ignored=request.query.include_ignored,
+        prefix=request.prefix,
+    )
+    return _not_searched(left_out)
+
+
+def _not_searched(left_out: str) -> str:
+    remedies = "; ".join(remedy for reason, remedy in _HOW_TO_INCLUDE.items() if reason in left_out)
+    advice = f" To look there, {remedies}." if remedies else ""
+    return f"\nNot searched ({left_out}).{advice}" if left_out else ""
 
 
 def _refuse_binary(path: str) -> None:
@@ -93,13 +132,29 @@ def _glob_filter(glob: str | None, prefix: str) -> Callable[[str], bool]:
 def _content(lines: Iterable[Line], request: GrepCall, redactor: Redactor) -> Iterator[str]:
     has_context = request.query.before or request.query.after
     expected = None
-    for path, number, matches, text in lines:
+    for path, number, matches, text, column in lines:
         if has_context and expected not in (None, (path, number)):
             yield "--"
         expected = path, number + 1
-        text = text.removesuffix("\r")
-        if len(text) > MAX_LINE_CHARS:  # Redacted first, or the cut could leave half of a credential.
-            text = redactor.text(text)[:MAX_LINE_CHARS] + "… [line cut]"
+        # Redacted first, or the cut could leave half of a credential.
+        text = shortened(redactor.text(text.removesuffix("\r")), len(redactor.text(text[:column])))
         mark = ":" if matches else "-"
         place = f"{path}{mark}{number}" if request.numbered else path
         yield f"{request.prefix}{place}{mark}{text}"
+
+
+def glob(folder: Path, pattern: str, prefix: str, include_ignored: bool) -> tuple[str, str]:
+    """The newest files that match, or else nothing and a note on what was not searched."""
+    matches, depth = glob_matcher(pattern), MAX_DEPTH if "**" in pattern else pattern.count("/") + 1
+    ages = []
+    for path in filter(matches, walk(folder, max_depth=depth, include_ignored=include_ignored)):
+        with suppress(OSError):
+            ages.append((-os.stat(f"{folder}/{path}").st_mtime_ns, path))
+    if not ages:
+        left_out = passed_over(
+            folder, matches, max_depth=depth, include_ignored=include_ignored, prefix=prefix
+        )
+        return "", _not_searched(left_out)
+    listing = "\n".join(prefix + path for _, path in heapq.nsmallest(MAX_FILES_LISTED, ages))
+    more = len(ages) - MAX_FILES_LISTED
+    return listing, f"\n({more} more not shown)" if more > 0 else ""
