@@ -57,6 +57,13 @@ def connect(
     return _greet(_reach(env, start), hello, timeout)
 
 
+def connect_to(path: str, timeout: float) -> Connection:
+    """To whichever daemon listens on that socket, with its own folder of chats."""
+    if transport := _dial(path):
+        return _greet(transport, {"protocol": PROTOCOL}, timeout)
+    raise ShadowError(f"no daemon listens on {path}", "no_daemon")
+
+
 def _reach(env: Mapping[str, str], start: bool) -> Transport:
     path = paths.socket_path(env)
     if transport := _dial(path):

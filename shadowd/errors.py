@@ -1,5 +1,6 @@
 """The one exception whose message is meant for a person or a model."""
 
+import os
 from typing import Literal
 
 Code = Literal[
@@ -16,6 +17,20 @@ Code = Literal[
     "not_configured",
     "failed",
 ]
+
+
+UPGRADED = "Shadow was upgraded while this daemon ran. Start again, which uses the new one: the chat is kept."
+
+
+def _installation() -> tuple[int, int] | None:
+    try:
+        status = os.stat(os.path.join(os.path.dirname(__file__), "__init__.py"))
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+_STARTED_FROM = _installation()
 
 
 class Failure(Exception):
@@ -38,4 +53,6 @@ def explain(error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if _installation() != _STARTED_FROM:  # Code that is loaded late, or in a worker, no longer fits the rest.
+        return UPGRADED
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -22,6 +22,8 @@ from shadowd.protocol.events import Delta, InChat, RequestResolved
 MAX_REPLAY_BYTES = 4 * 1024 * 1024
 DETACHED_WAIT_SECONDS = 3600.0
 
+_AWAIT_A_HOST = ("tool.check", "tool.call")  # Other requests are dropped when there is nobody to answer.
+
 
 class Peer(Protocol):
     """The sending side of a connection."""
@@ -196,7 +198,7 @@ class Audience:
                     request.sent[peer] = peer.request(
                         request.method, request.params, self._taker(request, peer)
                     )
-            if request.method == "tool.end" and self.host is None:
+            if request.method not in _AWAIT_A_HOST and self.host is None:
                 request.reply = {}
                 request.wait.cancel()
             elif is_question or self.host is None:
@@ -219,7 +221,7 @@ class Audience:
         for peer, request_id in request.sent.items():
             peer.withdraw(request_id)
             hears = peer in everyone and everyone[peer].detail > Detail.BASIC
-            if request.method != "tool.end" and (hears or reason != "stopped"):
+            if request.method in _AWAIT_A_HOST and (hears or reason != "stopped"):
                 resolved = RequestResolved(id=request_id, call_id=request.call_id, reason=reason)
                 params = _tags_of(request.params) | resolved
                 peer.send_encoded(encode({"method": "request.resolved", "params": params}), may_lag=True)

@@ -42,7 +42,6 @@ from shadowd.protocol.permissions import Decision, Question
 from shadowd.store.transcript import Transcript
 from shadowd.tools.base import Preview, Result, Tool, ToolContext
 from shadowd.tools.output import capped
-from shadowd.validation import parse
 
 log = logging.getLogger(__name__)
 
@@ -196,7 +195,7 @@ class Calls:
         try:
             if failure:
                 raise Failure(failure)
-            result = await tool.run(_arguments(tool, call), context)
+            result = await tool.run(tool.parse(call["input"]), context)
         except Exception as error:
             result = _failed(error)
         finally:  # After a stop too: `tool.end` goes out, and only the wait for its answer is cut short.
@@ -218,7 +217,7 @@ class Calls:
         if tool.preview is None:
             return None, None
         try:
-            return await tool.preview(_arguments(tool, call), context, self._toolbox.host.previews), None
+            return await tool.preview(tool.parse(call["input"]), context, self._toolbox.host.previews), None
         except Exception as error:
             return None, str(_failed(error).content)
 
@@ -262,7 +261,7 @@ def _no_such_tool(name: str, offered: Offered) -> Result:
     nearest = sorted(
         offered, key=lambda each: -SequenceMatcher(None, name.lower()[:200], each.lower()).ratio()
     )
-    return Result(f"No such tool: {name}. The tools are: {', '.join(nearest) or 'none'}.", is_error=True)
+    return Result(f"No such tool: {name}\nThe tools are: {', '.join(nearest) or 'none'}.", is_error=True)
 
 
 def _add_preview(event: Previewed | ResultMeta, preview: Preview | None) -> None:
@@ -270,13 +269,6 @@ def _add_preview(event: Previewed | ResultMeta, preview: Preview | None) -> None
         event["path"] = str(preview.path)
     if preview and preview.diff is not None:
         event["diff"] = preview.diff
-
-
-def _arguments(tool: Tool[Any], call: Call) -> Any:
-    try:
-        return parse(tool.arguments, call["input"])
-    except Failure as error:
-        raise Failure(f"Wrong arguments for {tool.name}: {error}. Correct them and call it again.") from None
 
 
 async def _sendable(result: Result, context: ToolContext) -> Result:

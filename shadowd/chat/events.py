@@ -1,11 +1,13 @@
 """Sending a chat's events."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 from shadowd.chat.audience import Audience, Detail
 from shadowd.errors import Failure
-from shadowd.protocol.events import InChat, Notice, ToolCall
+from shadowd.protocol.events import FileRead, FileText, FileWrite, InChat, Notice, ToolCall
 from shadowd.validation import Schema, parse
 
 A = TypeVar("A", bound=Schema)
@@ -37,3 +39,18 @@ class Events:
             return parse(answer, reply)
         except Failure as error:
             raise Failure(f"The call failed, as the host's reply to {method} is not valid: {error}") from None
+
+
+@dataclass(frozen=True)
+class EditorFiles:
+    """The unsaved buffers of a host that is an editor."""
+
+    events: Events
+
+    async def read(self, path: Path) -> str | None:
+        with suppress(Failure):
+            return parse(FileText, await self.events.request("file.read", FileRead(path=str(path)), "")).text
+        return None
+
+    async def write(self, path: Path, text: str) -> None:
+        await self.events.request("file.write", FileWrite(path=str(path), text=text), "")

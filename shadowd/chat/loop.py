@@ -13,6 +13,7 @@ from shadowd.chat.context.window import ContextWindow
 from shadowd.chat.inbox import PendingInput
 from shadowd.chat.model_call import StreamForwarder, query
 from shadowd.chat.run import AgentRun, now_ms
+from shadowd.errors import UPGRADED, Failure
 from shadowd.model.blocks import with_usable_ids
 from shadowd.model.prompt import Message
 from shadowd.model.reply import Reply
@@ -58,6 +59,8 @@ async def run_loop(run: AgentRun, toolbox: Toolbox, window: ContextWindow, max_s
             await window.close_step(results, pending, goes_on)
         if run.stop.requested:
             return Ending("stopped")
+        if any(result.content == UPGRADED for result in results.values()):
+            raise Failure(UPGRADED)
         if not (results or pending or paused):
             return Ending("done", reply)
     return Ending("max_steps")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shadowd.config.settings import CodeIntel, ServerCommand, Settings
+from shadowd.config.code_intel import CodeIntel, ServerCommand
+from shadowd.config.settings import Settings
 from shadowd.errors import Failure, explain
 from shadowd.files.reader import read_text
 from shadowd.validation import parse

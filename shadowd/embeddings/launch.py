@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shadowd.config.settings import CodeIntel
+from shadowd.config.code_intel import CodeIntel
 from shadowd.embeddings.models import InstalledModel, chosen_model
 from shadowd.errors import Failure
 from shadowd.files.project import find_program, project_root, trusted_path

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from shadowd.config.code_intel import ServerCommand
 from shadowd.config.folders import Folders
-from shadowd.config.settings import Language, ServerCommand
 from shadowd.errors import Failure
 from shadowd.files.project import find_program, supplied_by, trusted_path
 from shadowd.lsp.recipes.base import Recipe
@@ -39,7 +39,7 @@ def managed_folder(folders: Folders, language: str) -> Path:
 
 
 def choose(
-    language: Language, configured: ServerCommand | None, root: Path, env: Mapping[str, str], folders: Folders
+    language: str, configured: ServerCommand | None, root: Path, env: Mapping[str, str], folders: Folders
 ) -> ServerProgram:
     """Raises a `not_found` failure that says how to get the server."""
     recipe = RECIPES[language]

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from shadowd.config.settings import CodeIntel, Language, ServerCommand
+from shadowd.config.code_intel import CodeIntel, ServerCommand
 from shadowd.errors import Failure
 from shadowd.files.project import project_root
 from shadowd.lsp.launch import choose
@@ -34,7 +34,7 @@ MAX_REPLACEMENTS = 3  # For one use, in a project whose manifests keep changing.
 ROOM_WAIT_SECONDS = 30.0  # For some server to fall idle. After that a busy one has to go.
 SECONDS_PER_MINUTE = 60.0
 
-Key = tuple[Path, Language]
+Key = tuple[Path, str]
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Pool:
 
     @asynccontextmanager
     async def use(
-        self, caller: Caller, language: Language, changes: ChangeFeed, edited: Collection[Path] = ()
+        self, caller: Caller, language: str, changes: ChangeFeed, edited: Collection[Path] = ()
     ) -> AsyncIterator["LanguageClient"]:
         """Sole use of the project's server, which is up to date with the disk but for the `edited` files."""
         key = project_root(caller.cwd), language
@@ -92,7 +92,7 @@ class Pool:
                 self._released.set()
         raise Failure("the project's configuration keeps changing under its language server")
 
-    async def stop(self, matches: Callable[[Path, Language], bool]) -> int:
+    async def stop(self, matches: Callable[[Path, str], bool]) -> int:
         """Stops those servers, and lets those that have crashed start again at once."""
         servers = [slot.server for key, slot in self.slots.items() if matches(*key)]
         async with anyio.create_task_group() as tasks:

@@ -116,6 +116,24 @@ class HostResult(Schema):
     is_error: bool | None = None
 
 
+class FileRead(InChat):
+    """Asks for a file's text as the host's editor has it."""
+
+    path: str
+
+
+class FileText(Schema):
+    """The answer to `file.read`. Without `text`, the file is read from the disk."""
+
+    text: str | None = None
+
+
+class FileWrite(FileRead):
+    """The new text of a file that had unsaved changes in the host's editor. It is on the disk already."""
+
+    text: str
+
+
 class ToolMeta(TypedDict, total=False):
     """Facts about a finished call."""
 
@@ -264,5 +282,7 @@ NOTIFICATIONS: dict[str, type] = {
 HOST_REQUESTS: dict[str, tuple[type, type[Schema]]] = {
     "tool.check": (ToolCheck, Decision),
     "tool.call": (ToolCall, HostResult),
+    "file.read": (FileRead, FileText),
+    "file.write": (FileWrite, Empty),
     "tool.end": (ToolEnd, Empty),
 }

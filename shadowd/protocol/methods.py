@@ -119,6 +119,7 @@ class TurnStart(ModelCall):
     inherit_env: StrictBool = True
     tasks_end_with: Literal["turn", "connection"] = "connection"
     checkpoints: StrictBool = False
+    host_files: StrictBool = False
     fix_errors: StrictBool = False
     output_schema: Json | None = None
 

@@ -5,12 +5,14 @@ import os
 import signal
 import socket
 import stat
+from contextlib import suppress
 
 import anyio
 import anyio.lowlevel
 from anyio.abc import ByteReceiveStream
 
 from shadowd.config.folders import Folders
+from shadowd.listener import LISTEN_AGAIN, Listener
 from shadowd.processes.pipes import CHUNK_BYTES, Pipe
 from shadowd.processes.platform import peer_uid
 from shadowd.runtime import contained, open_runtime
@@ -23,19 +25,24 @@ ACCEPT_RETRY_SECONDS = 0.1
 log = logging.getLogger(__name__)
 
 
-async def serve(folders: Folders, listener: socket.socket | None) -> None:
+async def serve(folders: Folders, listener: Listener | None) -> None:
     async with open_runtime(folders) as runtime:
-        daemon = Daemon(runtime, listener.getsockname() if listener else None)
-        runtime.start_soon(_stop_on_signal, daemon)
+        daemon = Daemon(runtime, listener.path if listener else None)
+        runtime.start_soon(_obey_signals, daemon, listener)
         runtime.start_soon(runtime.bulk_workers.start_one)  # Most daemons begin by listing a project.
         await (_serve_socket(daemon, listener) if listener else _serve_stdio(daemon))
         await daemon.chats.close()
 
 
-async def _stop_on_signal(daemon: Daemon) -> None:
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        async for _ in signals:
-            daemon.stop()
+async def _obey_signals(daemon: Daemon, listener: Listener | None) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, LISTEN_AGAIN) as signals:
+        async for number in signals:
+            if number != LISTEN_AGAIN:
+                daemon.stop()
+            elif listener and not daemon.accepting.cancel_called:
+                anyio.notify_closing(listener.socket)
+                with suppress(OSError):
+                    listener.listen_again()
 
 
 async def _serve_stdio(daemon: Daemon) -> None:
@@ -63,18 +70,19 @@ class _Stdin(ByteReceiveStream):
         pass
 
 
-async def _serve_socket(daemon: Daemon, listener: socket.socket) -> None:
-    listener.setblocking(False)
+async def _serve_socket(daemon: Daemon, listener: Listener) -> None:
     async with anyio.create_task_group() as connections:
         with daemon.accepting:
             while True:
-                await anyio.wait_readable(listener)
                 try:
-                    connections.start_soon(contained, _serve_peer, daemon, listener.accept()[0])
+                    await anyio.wait_readable(listener.socket)
+                    connections.start_soon(contained, _serve_peer, daemon, listener.socket.accept()[0])
+                except anyio.ClosedResourceError:  # There is a new socket.
+                    continue
                 except OSError as error:  # Out of descriptors, perhaps. Those who are connected go on.
                     log.warning("could not accept a connection: %s", error)
                     await anyio.sleep(ACCEPT_RETRY_SECONDS)
-        listener.close()
+        listener.socket.close()
 
 
 async def _serve_peer(daemon: Daemon, peer: socket.socket) -> None:

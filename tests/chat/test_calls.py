@@ -69,7 +69,7 @@ def test_unknown_tools_and_wrong_arguments_are_named(host, model):
     )
     turn = host.turn(native_tools=["Read"])
     unknown, wrong, missing = model.requests[1].result_texts
-    assert unknown == "No such tool: Bash" and "limit" in wrong and "file_path" in missing
+    assert unknown.startswith("No such tool: Bash\n") and "limit" in wrong and "file_path" in missing
     assert len(turn.all("tool.check")) == 2
 
 
@@ -183,4 +183,4 @@ def test_a_result_past_the_cap_is_a_repeat_only_if_all_of_it_is(host, model):
 def test_an_unknown_tool_is_answered_with_the_nearest_first(host, model):
     model.script(call("write_file", path="a"), "done")
     host.turn(native_tools=["Read", "Write", "Bash"])
-    assert model.requests[1].result_texts == ["No such tool: write_file. The tools are: Write, Read, Bash."]
+    assert model.requests[1].result_texts == ["No such tool: write_file\nThe tools are: Write, Read, Bash."]

@@ -2,11 +2,14 @@ import json
 import os
 import random
 import resource
+import shutil
 import time
 from pathlib import Path
 
 import pytest
 
+import shadow_client
+import shadowd
 from tests.support.chats import last_texts, results, texts
 from tests.support.host import Refused, blocks
 from tests.support.model_replies import call, thinking
@@ -139,3 +142,13 @@ def test_a_folder_whose_name_is_not_utf8_works(host, model, project, chat_folder
     host.turn()
     assert host.chat("session.undo")["files"] == [str(folder / "a")]
     assert list(json.loads((chat_folder / "versions.json").read_text())["files"]) == [str(folder / "a")]
+
+
+def test_a_turn_that_meets_an_upgrade_ends_with_advice(serve, model, tmp_path):
+    installed = shutil.copytree(Path(shadowd.__file__).parent, tmp_path / "site/shadowd")
+    shutil.copytree(Path(shadow_client.__file__).parent, tmp_path / "site/shadow_client")
+    host = serve(PYTHONPATH=str(installed.parent))
+    (installed / "__init__.py").touch()
+    (installed / "tools/file_work/searching.py").write_text("")
+    model.script(call("Grep", pattern="x"))
+    assert "Shadow was upgraded" in host.turn(reason="error").end["error"]["message"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -243,3 +244,31 @@ def test_serve_is_the_daemon_itself_without_the_keys(shadow, profile):
     with suppress(PermissionError):
         assert KEY.encode() not in Path(f"/proc/{process.pid}/environ").read_bytes()
     assert shadow.finish(process).out == ""
+
+
+def test_a_deleted_socket_is_made_again_by_the_daemon_that_had_it(shadow):
+    status = shadow.json("daemon", "start")
+    os.unlink(status["socket"])
+    assert shadow.json("daemon", "start")["pid"] == status["pid"]
+
+
+def test_an_old_daemon_leaves_its_successors_socket_alone(shadow):
+    old = shadow.json("daemon", "start")
+    shutil.rmtree(os.path.dirname(old["socket"]))
+    new = shadow.json("daemon", "start")
+    os.kill(old["pid"], signal.SIGTERM)
+    wait_until(lambda: not alive(old["pid"]))
+    assert shadow.json("daemon", "status")["pid"] == new["pid"] != old["pid"]
+
+
+def test_stop_ends_a_suspended_daemon_and_one_from_before_an_upgrade(shadow):
+    older = shadow.json("daemon", "start")
+    for suffix in ("", ".lock"):  # An upgrade changes the name that clients look for.
+        os.rename(
+            older["socket"] + suffix, os.path.join(os.path.dirname(older["socket"]), f"old.sock{suffix}")
+        )
+    pids = older["pid"], shadow.json("daemon", "start")["pid"]
+    os.kill(pids[1], signal.SIGSTOP)
+    said = shadow("daemon", "stop").out
+    assert all(f"(pid {pid})" in said for pid in pids)
+    wait_until(lambda: not any(map(alive, pids)))

@@ -1,12 +1,19 @@
 """`shadow serve`, `shadow tools` and `shadow daemon`."""
 
 import os
+import signal
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 
 from shadow_client import Connection, Json, ShadowError, connect, paths
 from shadow_client.cli.command import Args, Parser, open_connection
 from shadow_client.cli.terminal import print_json, stdout
+from shadow_client.discovery import connect_to
+from shadow_client.platform import listener_pid
 
+ANSWER_SECONDS = 5
 STOP_SECONDS = 15
 POLL_SECONDS = 0.01
 
@@ -35,14 +42,13 @@ def daemon(parser: Parser) -> int:
     socket = paths.socket_path(paths.environment(args.profile))
     status: Json = {"running": False, "pid": None, "version": None, "socket": socket}
     text = "No daemon is running."
-    if connection := open_connection(args) if args.action == "start" else _attach(args):
+    if args.action == "stop":
+        stopped = [pid for path in sorted({socket, *_older_sockets(args, socket)}) if (pid := _stop(path))]
+        text = "\n".join(f"Stopped the daemon (pid {pid})." for pid in stopped) or text
+    elif connection := open_connection(args) if args.action == "start" else _attach(args):
         with connection:
-            if args.action == "stop":
-                _stop(connection, socket)
-                text = f"Stopped the daemon (pid {connection.info['pid']})."
-            else:
-                status |= {"running": True, **connection.call("daemon.status")}
-                text = _describe(status)
+            status |= {"running": True, **connection.call("daemon.status")}
+            text = _describe(status)
     if args.json:
         print_json(status)
     else:
@@ -59,18 +65,34 @@ def _attach(args: Args) -> Connection | None:
         return None
 
 
-def _stop(connection: Connection, socket: str) -> None:
-    """Returns once the daemon has exited, which is when its lock is free."""
+def _older_sockets(args: Args, socket: str) -> Iterator[str]:
+    """Those of this installation's daemons from before an upgrade, which have other names."""
+    folder, chats = os.path.dirname(socket), paths.chats_folder(paths.environment(args.profile))
+    for path in (os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(".sock")):
+        with suppress(OSError, ShadowError), open(f"/proc/{listener_pid(path)}/cmdline", "rb") as command:
+            program = os.fsdecode(command.read().partition(b"\0")[0])
+            if path != socket and os.path.dirname(program) == os.path.dirname(sys.executable):
+                with connect_to(path, ANSWER_SECONDS) as connection:
+                    yield from [path] if connection.info["data_dir"] == chats else []
+
+
+def _stop(socket: str) -> int | None:
+    """The pid of the daemon that listened there, once it has exited, which is when its lock is free."""
     from shadow_client.launch import try_lock
 
-    with open(f"{socket}.lock", "rb") as lock:
-        connection.call("daemon.stop", timeout=STOP_SECONDS)
-        connection.close()
-        deadline = time.monotonic() + STOP_SECONDS
-        while _exists(pid := connection.info["pid"]) and not try_lock(lock.fileno()):
-            if time.monotonic() > deadline:
-                raise ShadowError(f"the daemon has not exited; `kill -9 {pid}` ends it and its commands")
-            time.sleep(POLL_SECONDS)
+    if (pid := listener_pid(socket)) is None:
+        return None
+    with open(f"{socket}.lock", "a+b") as lock, suppress(ProcessLookupError):
+        for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):  # CONT, as it may be stopped.
+            for number in signals:
+                os.kill(pid, number)
+            deadline = time.monotonic() + STOP_SECONDS
+            while time.monotonic() < deadline:
+                if not _exists(pid) or try_lock(lock.fileno()):
+                    return pid
+                time.sleep(POLL_SECONDS)
+        raise ShadowError(f"the daemon (pid {pid}) does not exit, even when it is killed")
+    return pid
 
 
 def _exists(pid: int) -> bool:

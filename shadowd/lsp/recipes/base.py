@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from shadowd.config.settings import Language
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
 from shadowd.processes.children import Processes
@@ -59,7 +58,7 @@ class Requests(Protocol):
 class Recipe:
     """What is particular to one language server: how to find and start it, and its quirks."""
 
-    language: Language
+    language: str
     programs: tuple[str, ...]  # The preferred one comes first.
     language_ids: Mapping[str, str]  # By file suffix.
     install_hint: str  # For when it is not found.

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from shadowd.config.settings import Language
 from shadowd.lsp.recipes import clangd, gopls, pyright, rust_analyzer, typescript
 from shadowd.lsp.recipes.base import Recipe
 
-RECIPES: dict[Language, Recipe] = {
+RECIPES: dict[str, Recipe] = {
     module.RECIPE.language: module.RECIPE for module in (pyright, typescript, gopls, clangd, rust_analyzer)
 }
 _BY_SUFFIX = {suffix: recipe for recipe in RECIPES.values() for suffix in recipe.language_ids}
