@@ -4,27 +4,43 @@ from typing import Literal
 
 from pydantic import Field, StrictBool
 
+from shadowd.config.permissions import Mode, RuleList
 from shadowd.jsonbytes import Json
-from shadowd.validation import Schema
+from shadowd.protocol.base import Params, Session
+from shadowd.validation import OsText, Schema
 
 Effect = Literal["read", "edit", "shell"]
 Grant = Literal["edit", "shell"]
 
 
-class Permissions(Schema):
-    """What a turn may do without asking."""
+class Permissions(Params):
+    """What a turn may do without asking. With `mode` or `grants` the daemon decides, and else the host."""
 
-    grants: list[Grant] | None = Field(
-        default=None, description="If given, the daemon decides, and asks only about what these do not cover."
-    )
+    mode: Mode | None = None
+    allow: RuleList = Field(default_factory=list)
+    ask: RuleList = Field(default_factory=list)
+    deny: RuleList = Field(default_factory=list)
+    grants: list[Grant] | None = Field(default=None, description="Whole kinds of call that are allowed.")
     can_ask: StrictBool = Field(default=True, description="If false, what needs a person is refused.")
+
+
+class TurnMode(Session):
+    """Changes the mode of the running turn."""
+
+    mode: Mode
 
 
 class Question(Schema):
     """Why a call needs a person, and what the answer "always" would allow."""
 
-    reason: str | None = Field(default=None, description="A sentence to show beside the call.")
+    title: str | None = Field(
+        default=None, description="The question, unless it is about a command or an edit."
+    )
+    detail: OsText | None = Field(default=None, description="With `title`: what is to be approved, in full.")
+    reason: OsText | None = Field(default=None, description="A sentence to show beside the call.")
     grants: list[Grant] = Field(default_factory=list, description='"Always" adds these to the turn.')
+    rules: list[str] = Field(default_factory=list, description='"Always" saves these for the project.')
+    always: str | None = Field(default=None, description='Both in words. Without it, do not offer "always".')
 
 
 class Decision(Schema):

@@ -1,0 +1,95 @@
+"""The sections `permissions` and `hooks`, which a project's `.claude/settings.json` has too."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from shadowd.config.section import Section
+
+Mode = Literal["plan", "ask", "auto", "full"]
+
+PATH_TOOLS = ("Read", "Grep", "Glob", "Edit", "Write", "MultiEdit")
+_TAKE_A_PATTERN = ("Bash", *PATH_TOOLS, "WebFetch")
+_RULE = re.compile(r"([\w*-]+)\s*(?:\((.*)\))?", re.DOTALL | re.ASCII)
+
+
+def split_rule(rule: str) -> tuple[str, str | None]:
+    """A rule's tool and its pattern. Raises ValueError for one that could never match as it was meant."""
+    if not (parts := _RULE.fullmatch(rule.strip())):
+        raise ValueError(f"{rule!r} is not a rule, such as Bash(git diff *), Edit(src/**) or mcp__server")
+    tool, pattern = parts[1], parts[2] and parts[2].strip()
+    meant = {name.lower(): name for name in _TAKE_A_PATTERN} | {"shell": "Bash"}
+    if meant.get(tool.lower(), tool) != tool:
+        raise ValueError(f"in {rule!r}, the tool's name is {meant[tool.lower()]}")
+    if pattern is not None and tool not in _TAKE_A_PATTERN:
+        raise ValueError(f"in {rule!r}, {tool} takes no pattern; only {', '.join(_TAKE_A_PATTERN)} do")
+    if pattern == "" or "\0" in rule:
+        raise ValueError(f"{rule!r} has no usable pattern; write {tool} alone for all its calls")
+    if tool == "WebFetch" and pattern and not pattern.startswith("domain:"):
+        raise ValueError(f"{rule!r} must name a host, as in WebFetch(domain:example.com)")
+    return tool, pattern
+
+
+def _a_rule(rule: str) -> str:
+    split_rule(rule)
+    return rule.strip()
+
+
+def _a_matcher(matcher: str) -> str:
+    try:
+        re.compile(matcher.removeprefix("*"))
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return matcher
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+RuleList = Annotated[list[Annotated[str, AfterValidator(_a_rule)]], BeforeValidator(_listed)]
+
+
+class PermissionsSection(Section):
+    """The rules of every project, and the mode that the interactive chat starts in."""
+
+    mode: Mode | None = None
+    allow: RuleList = Field(default_factory=list)
+    ask: RuleList = Field(default_factory=list)
+    deny: RuleList = Field(default_factory=list)
+
+
+class Hook(Section):
+    """One command. Other agents have other types, which are not run."""
+
+    type: str = "command"
+    command: str = ""
+    timeout: float = Field(default=600, gt=0, le=86_400)
+
+    @model_validator(mode="after")
+    def _has_a_command(self) -> "Hook":
+        if self.type == "command" and (not self.command.strip() or "\0" in self.command):
+            raise ValueError("needs a `command`")
+        return self
+
+
+class HookGroup(Section):
+    """The hooks for the tools, or the occasions, that `matcher` names."""
+
+    matcher: Annotated[str, AfterValidator(_a_matcher)] = ""
+    hooks: Annotated[list[Hook], BeforeValidator(_listed)]
+
+
+HookGroups = Annotated[list[HookGroup], BeforeValidator(_listed)]
+
+
+class HooksSection(Section):
+    """The hooks of each event."""
+
+    PreToolUse: HookGroups = Field(default_factory=list)
+    PostToolUse: HookGroups = Field(default_factory=list)
+    UserPromptSubmit: HookGroups = Field(default_factory=list)
+    Stop: HookGroups = Field(default_factory=list)
+    SessionStart: HookGroups = Field(default_factory=list)
+    SessionEnd: HookGroups = Field(default_factory=list)
