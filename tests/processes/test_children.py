@@ -52,8 +52,9 @@ async def test_the_kernel_ends_a_tree_whose_keeper_and_forker_are_killed_togethe
 
         def armed():  # Two descriptors for each group that the keeper has seen.
             infos = (path.read_text().split() for path in Path(f"/proc/{keeper}/fdinfo").iterdir())
-            groups = {os.getpgid(child.pid), os.getpgid(straggler)}
-            return sum(bool(int(info[3], 8) & os.O_ASYNC) for info in infos) >= 2 * len(groups)
+            return sum(bool(int(info[3], 8) & os.O_ASYNC) for info in infos) >= (
+                2 if escape == "ampersand" else 4
+            )
 
         wait_until(armed)
         ours = [parent(keeper), keeper]
