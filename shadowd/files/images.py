@@ -3,9 +3,10 @@
 A refused image would be sent again with every request, so a chat that holds one is lost.
 """
 
-import base64
 import io
 import re
+from base64 import b64decode, b64encode
+from contextlib import suppress
 from typing import NamedTuple
 
 from shadowd.errors import Failure
@@ -83,8 +84,23 @@ def image_blocks(data: bytes) -> list[Json]:
         image = inspect_image(data, verify=False)
         text = f"(Scaled down from {width}x{height} to {image.width}x{image.height} pixels.)"
         note = [{"type": "text", "text": text}]
-    source = {"type": "base64", "media_type": image.media_type, "data": base64.b64encode(data).decode()}
+    source = {"type": "base64", "media_type": image.media_type, "data": b64encode(data).decode()}
     return [{"type": "image", "source": source}, *note]
+
+
+def with_fitting_images(blocks: list[Json]) -> list[Json]:
+    """A tool's result with its large images scaled down. Damaged ones stay as they are."""
+    fitted = []
+    for block in blocks:
+        parts = [block]
+        with suppress(Failure, LookupError, TypeError, ValueError):
+            if (
+                block["type"] == "image"
+                and len(scaled := image_blocks(b64decode(block["source"]["data"]))) > 1
+            ):
+                parts = scaled
+        fitted += parts
+    return fitted
 
 
 def _scaled_down(data: bytes) -> tuple[bytes, tuple[int, int]]:

@@ -82,10 +82,13 @@ class ToolContext:
     host_files: HostFiles | None = None
 
     def path_of(self, given: str) -> Path:
-        """What a model's path means: `~` is the client's home, and a name may only look like the real one."""
-        home = self.caller.client.env.get("HOME")
-        path = Path(home + given[1:]) if home and f"{given}/".startswith("~/") else self.caller.cwd / given
-        return as_on_disk(path)
+        return path_of(given, self.caller)
+
+
+def path_of(given: str, caller: Caller) -> Path:
+    """What a typed path means: `~` is the client's home, and a name may only look like the real one."""
+    home = caller.client.env.get("HOME")
+    return as_on_disk(Path(home + given[1:]) if home and f"{given}/".startswith("~/") else caller.cwd / given)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ from pydantic import Field
 
 from shadowd.errors import Failure
 from shadowd.tools.base import Result, Tool, ToolContext
-from shadowd.tools.file_work.reading import read
+from shadowd.tools.file_work.reading import DEFAULT_LINES, read
 from shadowd.tools.paths import target_at, with_host_text
 from shadowd.validation import OsText, Schema
 
-DEFAULT_LINES = 2000
 MAX_LINE_NUMBER = 1 << 48
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image as Pillow
 
 from shadowd.errors import Failure
-from shadowd.files.images import Image, image_blocks, inspect_image
+from shadowd.files.images import Image, image_blocks, inspect_image, with_fitting_images
 
 FORMS = [
     ("png", "RGB", {}),
@@ -74,3 +74,13 @@ def test_a_large_image_that_is_cut_or_vast_is_refused():
         image_blocks(picture("png", size=(9000, 90))[:-200])
     with pytest.raises(Failure, match="120,000,000 pixels"):
         image_blocks(picture("png", "1", (14_000, 14_000)))
+
+
+def test_only_the_large_images_of_a_result_are_touched():
+    def block(data):
+        return {"type": "image", "source": {"type": "base64", "data": base64.b64encode(data).decode()}}
+
+    others = [{"type": "text", "text": "a"}, block(picture("png")), block(b"junk"), {"type": "image"}]
+    *kept, image, note = with_fitting_images([*others, block(picture("png", size=(10_000, 10)))])
+    assert kept == others and "to 2000x2 " in note["text"]
+    assert inspect_image(base64.b64decode(image["source"]["data"])).width == 2000

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, islice
+from pathlib import Path
 from typing import BinaryIO
 
 from shadowd.errors import Failure
@@ -14,14 +15,17 @@ from shadowd.files.lines import LineIndex
 from shadowd.files.reader import no_such_file, open_regular, read_up_to
 from shadowd.files.stamp import Stamp
 from shadowd.files.text import BINARY_PROBE_BYTES, Encoding, is_binary, split_lines
-from shadowd.jsonbytes import Json
+from shadowd.jsonbytes import Json, well_formed
 from shadowd.redaction import StreamRedactor
 from shadowd.store.entries import FileView
 from shadowd.tools.file_work.target import MAX_LINE_CHARS, Target, marked_part, numbered, without_ending
-from shadowd.undo.contents import MAX_HASHED_BYTES, version_of
+from shadowd.undo.contents import MAX_HASHED_BYTES, Contents, version_of
 
 MAX_KEPT_BYTES = 8 << 20  # A larger file is paged from disk, and no copy is kept to compare with later.
 MAX_REMEMBERED_INDEXES = 8
+DEFAULT_LINES = 2000
+MAX_PROMPT_CHARS = 30_000
+MAX_FOLDER_ENTRIES = 500
 
 _SIGNATURES = {
     b"\x7fELF": "ELF executable",
@@ -36,7 +40,7 @@ _indexes: dict[Stamp, LineIndex] = {}  # So that a worker scans a large file onc
 Reading = tuple[str | list[Json], FileView | None]
 
 
-def read(target: Target, first: int, limit: int, column: int) -> Reading:
+def read(target: Target, first: int, limit: int, column: int, keep: bool = True) -> Reading:
     try:
         file = open_regular(target.path)
     except (FileNotFoundError, NotADirectoryError):
@@ -60,8 +64,9 @@ def read(target: Target, first: int, limit: int, column: int) -> Reading:
             lines = map(target.shown, islice(index.lines(file, first), limit))
             return _page(target, version, lines, first, index.total, index.encoding)
     document = Document(target.with_unsaved(data))
-    with suppress(OSError):  # On a full disk, reading is worth more than a later diff.
-        target.contents.keep(document.data)
+    if keep:
+        with suppress(OSError):  # On a full disk, reading is worth more than a later diff.
+            target.contents.keep(document.data)
     version, every_line = version_of(document.data), split_lines(target.shown(document.text))
     if not every_line:
         return "(The file is empty.)", FileView(path=str(target.path), version=version, whole=True)
@@ -69,6 +74,20 @@ def read(target: Target, first: int, limit: int, column: int) -> Reading:
     if column > 1:
         return _rest_of_line(target, [every_line[first - 1]], first, column), None
     return _page(target, version, every_line[first - 1 :][:limit], first, len(every_line), document.encoding)
+
+
+def read_for_prompt(path: Path, name: str) -> list[Json]:
+    """The start of a file or a folder as blocks. It belongs to no chat, so no copy is kept."""
+    if path.is_dir():
+        names = sorted(each.name + "/" * each.is_dir() for each in path.iterdir())
+        more = [f"({len(names) - MAX_FOLDER_ENTRIES} more not shown)"] * (len(names) > MAX_FOLDER_ENTRIES)
+        content: str | list[Json] = "\n".join(names[:MAX_FOLDER_ENTRIES] + more) or "(The folder is empty.)"
+    else:
+        target = Target(
+            Path(os.path.realpath(path)), name, None, Contents(Path(os.devnull)), MAX_PROMPT_CHARS
+        )
+        content, _ = read(target, 1, DEFAULT_LINES, 1, keep=False)
+    return [{"type": "text", "text": well_formed(content)}] if isinstance(content, str) else content
 
 
 def _require_line(target: Target, number: int, total: int) -> None:

@@ -13,6 +13,7 @@ from shadowd.files.ripgrep import RipgrepSearch
 from shadowd.files.search import Line, PythonSearch, Query
 from shadowd.files.text import BINARY_PROBE_BYTES, is_binary
 from shadowd.files.walk import MAX_DEPTH, glob_matcher, passed_over, walk
+from shadowd.jsonbytes import well_formed
 from shadowd.redaction import Redactor
 from shadowd.shell.output import Spool
 from shadowd.tools.file_work.target import shortened
@@ -158,3 +159,7 @@ def glob(folder: Path, pattern: str, prefix: str, include_ignored: bool) -> tupl
     listing = "\n".join(prefix + path for _, path in heapq.nsmallest(MAX_FILES_LISTED, ages))
     more = len(ages) - MAX_FILES_LISTED
     return listing, f"\n({more} more not shown)" if more > 0 else ""
+
+
+def first_files(folder: Path, limit: int) -> list[str]:
+    return [well_formed(path) for path in islice(walk(folder), limit)]
