@@ -1,10 +1,11 @@
 """The daemon under load: many chats, a long chat, a busy neighbour, and a soak.
 
-Usage, from the repository's root: python -m benchmarks.load [crowd] [long] [neighbours] [soak]
+Usage, from the repository's root: python -m benchmarks.load [crowd] [detached] [long] [neighbours] [soak]
 """
 
 import asyncio
 import os
+import resource
 import shutil
 import sys
 import sysconfig
@@ -16,7 +17,7 @@ from benchmarks.rig import running
 from tests.support.indexing import real_project
 from tests.support.model_replies import Reply, call, events_of
 
-CHATS, STEPS, SOAK_TURNS = 500, 20, 5000
+CHATS, DETACHED_CHATS, STEPS, SOAK_TURNS = 500, 2000, 20, 5000
 TICK_SECONDS = 0.005
 
 
@@ -36,6 +37,33 @@ async def crowd(rig) -> None:
     seconds, grown = time.perf_counter() - start, rig.daemon_megabytes("VmHWM") - before
     print(
         f"{CHATS} chats of {STEPS} steps at once: no failure, {seconds:.1f} s, {grown / CHATS:.2f} MB a chat"
+    )
+
+
+async def detached(rig) -> None:
+    """The model holds back its answers until all chats are running."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    steps, everyone_waits = (
+        [*small_files(rig, 3), call("Bash", command="echo hi")],
+        asyncio.Barrier(DETACHED_CHATS),
+    )
+
+    async def answer():
+        await everyone_waits.wait()
+        for event in events_of(Reply("done")):
+            yield event
+
+    await rig.turn("first", steps)
+    chats = [f"chat{number}" for number in range(DETACHED_CHATS)]
+    before, start = rig.daemon_megabytes(), time.perf_counter()
+    for chat in chats:
+        await rig.detach(chat, [*steps, answer()])
+    while (await rig.call("daemon.status"))["turns"]:
+        await asyncio.sleep(0.5)
+    seconds, grown = time.perf_counter() - start, rig.daemon_megabytes("VmHWM") - before
+    done = [await rig.ending_of(chat) for chat in chats].count("done")
+    print(
+        f"{len(chats)} detached chats: {done} done, {seconds:.1f} s, {grown / len(chats):.2f} MB a chat"
     )
 
 
@@ -88,10 +116,14 @@ async def neighbours(rig) -> None:
     greps = [
         call("Grep", pattern=word, path=str(tree), output_mode="content") for word in ("self", "def ", "e")
     ]
+    slow_greps = [call("Grep", pattern=rf"(\w+\s*){{{n}}}=$", path=str(tree / "test")) for n in range(4, 20)]
+    reads = small_files(rig, 2000)
     pages = [call("Read", file_path="huge.log", offset=line) for line in (1, 16_000_000, 33_000_000)]
     for name, work in {
         "does nothing": lambda: asyncio.sleep(2),
         f"greps {sum(1 for _ in tree.rglob('*'))} files": lambda: rig.turn("grep", greps),
+        "runs 16 slow searches at once": lambda: rig.turn("slow", [slow_greps]),
+        "makes 2,000 calls in one reply": lambda: rig.turn("many", [reads]),
         "pages a 2 GB file": lambda: rig.turn("page", pages),
         "edits a 20 MB file": lambda: rig.turn(
             "edit", [call("Read", file_path="large.txt"), *edits], previews=True
@@ -143,7 +175,7 @@ async def soak(rig) -> None:
 
 
 async def main() -> None:
-    cases = {case.__name__: case for case in (crowd, long, neighbours, soak)}
+    cases = {case.__name__: case for case in (crowd, detached, long, neighbours, soak)}
     if not cases.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)
     for name in sys.argv[1:] or cases:

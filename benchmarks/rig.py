@@ -31,13 +31,41 @@ class Rig:
         return (await self._waiting[request])["result"]
 
     async def turn(self, chat: str, script: list, text: str = "go", **fields) -> None:
-        """Each item of the script is a call, or an async generator of events. A plain answer follows."""
+        """Each item of the script is a call, a list of calls or an async generator of events."""
         self._scripts[chat], self._waiting[chat] = iter(script), asyncio.Future()
         ended = self._waiting[chat]
-        fields = {"cwd": str(self.project), "limits": {"max_steps": 10_000}} | fields
-        endpoint, blocks = {"url": f"{self.url}/{chat}"}, [{"type": "text", "text": text}]
-        await self.call("turn.start", session=chat, model="fake", endpoint=endpoint, input=blocks, **fields)
+        await self.call("turn.start", **self._turn_fields(chat, text) | fields)
         assert (await ended)["reason"] == "done", ended.result()
+
+    async def detach(self, chat: str, script: list) -> None:
+        """Starts a turn from a connection of its own, and hangs up."""
+        self._scripts[chat] = iter(script)
+        fields = self._turn_fields(chat, "go") | {"detach": True, "permissions": {"grants": ["shell"]}}
+        reader, writer = await asyncio.open_unix_connection(self.socket)
+        for method, params in (
+            ("initialize", {"protocol": 1, "data_dir": str(self.folder)}),
+            ("turn.start", fields),
+        ):
+            writer.write(json.dumps({"id": 1, "method": method, "params": params}).encode() + b"\n")
+            assert "result" in json.loads(await reader.readline())
+        writer.close()
+
+    async def ending_of(self, chat: str) -> str:
+        self._waiting[chat] = ended = asyncio.Future()
+        await self.call("session.attach", session=chat)
+        await ended
+        await self.call("session.unwatch", session=chat)
+        return ended.result()["reason"]
+
+    def _turn_fields(self, chat: str, text: str) -> dict:
+        return {
+            "session": chat,
+            "model": "fake",
+            "cwd": str(self.project),
+            "endpoint": {"url": f"{self.url}/{chat}"},
+            "input": [{"type": "text", "text": text}],
+            "limits": {"max_steps": 10_000},
+        }
 
     def daemon_megabytes(self, field: str = "VmRSS") -> float:
         return (
@@ -49,10 +77,10 @@ class Rig:
         return f"{self.daemon_megabytes():.1f} MB, {len(descriptors)} descriptors, {len(children)} children"
 
     def _send(self, message: dict) -> None:
-        self.daemon.stdin.write(json.dumps(message).encode() + b"\n")
+        self.writer.write(json.dumps(message).encode() + b"\n")
 
     async def _listen(self) -> None:
-        async for line in self.daemon.stdout:
+        async for line in self.reader:
             message = json.loads(line)
             method, params = message.get("method"), message.get("params")
             if method is None:
@@ -74,8 +102,11 @@ class Rig:
             writer.write(
                 b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
             )
-            if isinstance(step, str | dict):
-                reply = Reply(step if isinstance(step, str) else step | {"id": f"call{next(self._ids)}"})
+            if isinstance(step, str | dict | list):
+                parts = step if isinstance(step, list) else [step]
+                reply = Reply(
+                    *(p if isinstance(p, str) else p | {"id": f"call{next(self._ids)}"} for p in parts)
+                )
                 data = b"".join(map(sse, events_of(reply)))
                 self.requests[chat].append((arrived, time.perf_counter()))
                 writer.write(b"%x\r\n%b\r\n0\r\n\r\n" % (len(data), data))
@@ -89,16 +120,21 @@ class Rig:
 @asynccontextmanager
 async def running():
     with tempfile.TemporaryDirectory() as folder:
-        rig, pipe = Rig(Path(folder)), asyncio.subprocess.PIPE
-        server = await asyncio.start_server(rig._answer, "127.0.0.1", backlog=1024)
+        rig = Rig(Path(folder))
+        server = await asyncio.start_server(rig._answer, "127.0.0.1", backlog=4096)
         rig.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        program = Path(sys.executable).with_name("shadow")
+        path = f"{folder}/daemon.sock"
         rig.daemon = await asyncio.create_subprocess_exec(
-            program, "serve", stdin=pipe, stdout=pipe, env=environment(folder), limit=2**26
+            sys.executable, "-P", "-m", "shadowd", "--socket", path, env=environment(folder)
         )
+        while not os.path.exists(path):
+            await asyncio.sleep(0.05)
+        await asyncio.sleep(0.05)
+        rig.socket = path
+        rig.reader, rig.writer = await asyncio.open_unix_connection(path, limit=2**26)
         async with server, asyncio.TaskGroup() as group:
             group.create_task(rig._listen())
             await rig.call("initialize", protocol=1, data_dir=folder)
             yield rig
-            rig.daemon.stdin.close()
+            await rig.call("daemon.stop")
         await rig.daemon.wait()

@@ -43,7 +43,7 @@ def daemon(parser: Parser) -> int:
     status: Json = {"running": False, "pid": None, "version": None, "socket": socket}
     text = "No daemon is running."
     if args.action == "stop":
-        stopped = [pid for path in sorted({socket, *_older_sockets(args, socket)}) if (pid := _stop(path))]
+        stopped = [pid for path in sorted({socket, *_other_sockets(args, socket)}) if (pid := _stop(path))]
         text = "\n".join(f"Stopped the daemon (pid {pid})." for pid in stopped) or text
     elif connection := open_connection(args) if args.action == "start" else _attach(args):
         with connection:
@@ -65,15 +65,13 @@ def _attach(args: Args) -> Connection | None:
         return None
 
 
-def _older_sockets(args: Args, socket: str) -> Iterator[str]:
-    """Those of this installation's daemons from before an upgrade, which have other names."""
+def _other_sockets(args: Args, socket: str) -> Iterator[str]:
+    """Those of other daemons for the same chats: from before an upgrade, or with other limits."""
     folder, chats = os.path.dirname(socket), paths.chats_folder(paths.environment(args.profile))
     for path in (os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(".sock")):
-        with suppress(OSError, ShadowError), open(f"/proc/{listener_pid(path)}/cmdline", "rb") as command:
-            program = os.fsdecode(command.read().partition(b"\0")[0])
-            if path != socket and os.path.dirname(program) == os.path.dirname(sys.executable):
-                with connect_to(path, ANSWER_SECONDS) as connection:
-                    yield from [path] if connection.info["data_dir"] == chats else []
+        if path != socket:
+            with suppress(ShadowError), connect_to(path, ANSWER_SECONDS) as connection:
+                yield from [path] if connection.info["data_dir"] == chats else []
 
 
 def _stop(socket: str) -> int | None:

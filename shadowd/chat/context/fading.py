@@ -147,7 +147,7 @@ def stub(result: CallResult, saved_as: str | None = None) -> str:
 class _Streak:
     """The same call with the same result, in consecutive steps."""
 
-    same: tuple[object, ...]  # The call and its result.
+    same: tuple[object, ...]  # The result.
     length: int
     last_full_copy: str  # That call's id.
 
@@ -156,24 +156,25 @@ class Repeats:
     """Shortens the results of a model that keeps making the same call."""
 
     def __init__(self) -> None:
-        self._streaks: list[_Streak] = []
+        self._streaks: dict[tuple[str, bytes], _Streak] = {}  # By tool and arguments.
 
     def shorten(
         self, calls: list[Json], results: dict[str, Result], transcript: Transcript
     ) -> dict[str, Result]:
         """A step's results as the model is to get them."""
-        earlier, self._streaks, shortened = self._streaks, [], dict(results)
+        earlier, self._streaks, shortened = self._streaks, {}, dict(results)
         for call in calls:
             result = results[call["id"]]
-            same = call["name"], call["input"], _substance(result), result.is_error
-            streak = next((each for each in earlier if each.same == same), _Streak(same, 0, ""))
+            key = call["name"], encode(sorted(call["input"].items()))
+            same = _substance(result), result.is_error
+            streak = earlier[key] if key in earlier and earlier[key].same == same else _Streak(same, 0, "")
             copy = transcript.results.get(streak.last_full_copy)
             if streak.length >= FULL_COPIES and copy and not copy.faded and result.ran:
                 seen = tuple(view for view in result.seen if "lines" not in view)
                 shortened[call["id"]] = Result(f"{REPEATED} (step {copy.step}).", result.is_error, seen=seen)
             else:
                 streak = replace(streak, last_full_copy=call["id"])
-            self._streaks.append(replace(streak, length=streak.length + 1))
+            self._streaks[key] = replace(streak, length=streak.length + 1)
         return shortened
 
 
