@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from shadow_client import paths
 from shadow_client.connection import Connection
 from shadow_client.errors import ShadowError
-from shadow_client.platform import peer_uid
+from shadow_client.platform import confined, open_files, peer_uid
 from shadow_client.protocol import PROTOCOL, VERSION, Json
 from shadow_client.transport import Transport
 
@@ -29,7 +29,7 @@ def connect(
 
     Args:
         private: Start a daemon of our own on stdio, which ends with the connection. Otherwise attach
-            to the user's, on its socket.
+            to the user's, on its socket, unless Landlock or a seccomp filter confines this process.
         start: Start the user's daemon if none is running. If False, that is the error `no_daemon`.
         profile: One folder for all of Shadow's files. By default `SHADOW_PROFILE`, if that is set.
         data_dir: Where chats are kept, if not in the usual place.
@@ -43,8 +43,9 @@ def connect(
         "data_dir": os.path.abspath(data_dir or paths.chats_folder(env)),
         "env": env,
         "umask": _umask(),
+        "open_files": open_files(),
     }
-    if private:
+    if private or (start and confined()):
         from shadow_client.launch import PrivateDaemon
 
         return _greet(PrivateDaemon(env), hello, timeout)

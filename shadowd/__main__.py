@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from shadowd.config.folders import Folders
 from shadowd.listener import Listener
 from shadowd.processes.platform import hide_memory
+from shadowd.processes.platform import hide_memory, set_title
 
 MAX_LOG_BYTES = 1024 * 1024
 WANTED_DESCRIPTORS = 65_536
@@ -17,6 +18,7 @@ LOG_FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
 
 def main() -> None:
+    set_title("shadowd", *sys.argv[1:])
     hide_memory()
     match sys.argv[1:]:
         case []:

@@ -33,6 +33,7 @@ class Client:
     env: Mapping[str, str]
     umask: int
     tasks: TaskGroup
+    open_files: int | None = None  # Its soft limit, if it has named one.
 
 
 @dataclass(frozen=True)

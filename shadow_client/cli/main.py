@@ -9,7 +9,7 @@ from shadow_client.cli.commands.table import COMMANDS
 from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.signals import Interrupted, raise_on_signals
 from shadow_client.cli.terminal import OutputClosed, complain, print_json, stderr, stdout
-from shadow_client.platform import hide_memory
+from shadow_client.platform import hide_memory, set_title
 from shadow_client.protocol import VERSION
 
 USAGE_ERROR = 2
@@ -23,6 +23,7 @@ def main() -> int:
         # Or our socket would become descriptor 0, and so would the event loop of `serve`.
         os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
     try:
+        set_title(" ".join(["shadow", *(word for word in sys.argv[1:2] if word in COMMANDS)]))
         hide_memory()
         raise_on_signals()
         return _dispatch(sys.argv[1:])

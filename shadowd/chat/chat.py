@@ -11,6 +11,7 @@ from shadowd.chat.events import Events
 from shadowd.chat.run import Stop, StopCause
 from shadowd.chat.turn import ChatState, Turn
 from shadowd.errors import Failure
+from shadowd.processes.workers import claim_share
 from shadowd.protocol.events import TaskChange, TaskUpdate
 from shadowd.runtime import Runtime
 from shadowd.shell.tasks import Tasks
@@ -85,6 +86,7 @@ class Chat:
         await self.tasks.stop_all()
 
     async def _run(self, turn: Turn) -> None:
+        claim_share()
         try:
             with self._daemon_in_use():
                 turn.events.notify("turn.end", await turn.run())

@@ -42,6 +42,7 @@ class Initialize(Schema):
     client: ClientInfo | None = None
     env: Environment | None = None
     umask: int | None = Field(default=None, ge=0, le=0o777)
+    open_files: int | None = Field(default=None, ge=1, description="The soft limit that commands get.")
 
 
 class Initialized(Schema):

@@ -15,6 +15,7 @@ from anyio.abc import ByteReceiveStream, ByteSendStream, TaskGroup
 from shadowd.chat.chat import Chat
 from shadowd.errors import Code, Failure, explain, innermost
 from shadowd.jsonbytes import Json
+from shadowd.processes.workers import claim_share
 from shadowd.protocol.base import Session
 from shadowd.protocol.methods import Initialize
 from shadowd.redaction import without_keys
@@ -96,7 +97,7 @@ class Connection:
         self.sessions = Path(os.path.realpath(self.data_dir / "sessions"))
         env = without_keys(os.environ if params.env is None else params.env)
         umask = self.daemon.umask if params.umask is None else params.umask
-        self.client = Client(secrets.token_hex(8), env, umask, self._work)
+        self.client = Client(secrets.token_hex(8), env, umask, self._work, params.open_files)
         self._initialized = True
 
     def hang_up(self) -> None:
@@ -104,6 +105,7 @@ class Connection:
 
     async def serve(self, source: ByteReceiveStream) -> None:
         """Returns once the peer has left and all that it started has ended."""
+        claim_share()
         with self.daemon.connected(self.hang_up):
             async with anyio.create_task_group() as writer:
                 writer.start_soon(self.link.write_forever)

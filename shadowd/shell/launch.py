@@ -13,6 +13,7 @@ from shadowd.errors import Failure
 from shadowd.files.project import find_program, project_root
 from shadowd.processes.children import Child
 from shadowd.processes.pipes import Pipe
+from shadowd.processes.platform import OPEN_FILES
 from shadowd.service import Caller
 from shadowd.shell.output import Excerpt
 
@@ -50,6 +51,7 @@ async def start_script(
             cwd=caller.cwd,
             env=env,
             umask=client.umask,
+            open_files=client.open_files or OPEN_FILES,
             stdin=stdin,
             merge_output=merge_output,
         )

@@ -12,6 +12,8 @@ from shadow_client.cli.command import Args, Parser, open_connection
 from shadow_client.cli.terminal import print_json, stdout
 from shadow_client.discovery import connect_to
 from shadow_client.platform import listener_pid
+from shadow_client.cli.terminal import YELLOW, complain, print_json, stdout
+from shadow_client.platform import confined
 
 ANSWER_SECONDS = 5
 STOP_SECONDS = 15
@@ -39,6 +41,8 @@ def daemon(parser: Parser) -> int:
     args = parser.parse()
     if args.no_daemon:
         parser.error("this command is about the shared daemon, so leave out --no-daemon")
+    if args.action == "start" and confined():
+        complain("warning: under Landlock or a seccomp filter, each command has a private daemon", YELLOW)
     socket = paths.socket_path(paths.environment(args.profile))
     status: Json = {"running": False, "pid": None, "version": None, "socket": socket}
     text = "No daemon is running."

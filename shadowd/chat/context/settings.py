@@ -18,13 +18,15 @@ from shadowd.service import Caller
 from shadowd.store.entries import SettingsEntry
 from shadowd.store.log import State
 from shadowd.tools.base import Tool
-from shadowd.tools.registry import DEFAULT_TOOLS, TOOLS
+from shadowd.tools.registry import CODE_INTEL_TOOLS, DEFAULT_TOOLS, TOOLS
 
 Offered = Mapping[str, Tool[Any] | HostTool]
 
 
 def offered_tools(params: TurnStart) -> Offered:
-    usual = list(TOOLS) if params.code_tools else [tool.name for tool in DEFAULT_TOOLS]
+    usual = [tool.name for tool in (*DEFAULT_TOOLS, *(CODE_INTEL_TOOLS if params.code_tools else ()))]
+    if "tasks_end_with" in params.model_fields_set:  # Other hosts may count on the eight that they know.
+        usual.append("TaskWait")
     wanted = usual if params.native_tools is None else params.native_tools
     if unknown := [name for name in wanted if name not in TOOLS]:
         raise Failure(f"native_tools: there is no {unknown[0]}. There are {', '.join(TOOLS)}.", "bad_request")
