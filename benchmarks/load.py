@@ -62,9 +62,7 @@ async def detached(rig) -> None:
         await asyncio.sleep(0.5)
     seconds, grown = time.perf_counter() - start, rig.daemon_megabytes("VmHWM") - before
     done = [await rig.ending_of(chat) for chat in chats].count("done")
-    print(
-        f"{len(chats)} detached chats: {done} done, {seconds:.1f} s, {grown / len(chats):.2f} MB a chat"
-    )
+    print(f"{len(chats)} detached chats: {done} done, {seconds:.1f} s, {grown / len(chats):.2f} MB a chat")
 
 
 async def long(rig) -> None:

@@ -9,7 +9,6 @@ from contextlib import closing, suppress
 
 from shadowd.config.folders import Folders
 from shadowd.listener import Listener
-from shadowd.processes.platform import hide_memory
 from shadowd.processes.platform import hide_memory, set_title
 
 MAX_LOG_BYTES = 1024 * 1024

@@ -22,6 +22,7 @@ from shadowd.chat.context.sanitize import clean_result
 from shadowd.chat.context.settings import Offered
 from shadowd.chat.run import AgentRun
 from shadowd.errors import Failure, explain, innermost
+from shadowd.files.images import with_fitting_images
 from shadowd.model.reply import Reply
 from shadowd.permissions.policy import Action, Policy
 from shadowd.protocol.events import (
@@ -163,7 +164,10 @@ class Calls:
         events, step = self._run.events, self._run.step
         events.notify("tool.start", ToolStart(step=step, call=call, native=False))
         answer = await events.ask("tool.call", ToolCall(step=step, call=call), HostResult)
-        return Result(answer.content, bool(answer.is_error))
+        content = answer.content
+        if not isinstance(content, str) and any(block["type"] == "image" for block in content):
+            content = await self._toolbox.context.caller.runtime.workers.run(with_fitting_images, content)
+        return Result(content, bool(answer.is_error))
 
     async def _run_built_in(self, tool: Tool[Any], call: Call, context: ToolContext) -> None:
         preview, preview_failure = await self._preview(tool, call, context)

@@ -19,7 +19,7 @@ from shadowd.chat.context.reminders import changed_files, changes_text
 from shadowd.chat.context.sanitize import clean_catchup, clean_input
 from shadowd.chat.context.settings import offered_tools, turn_settings, with_built_in_prompt
 from shadowd.chat.context.window import ContextWindow
-from shadowd.chat.events import Events
+from shadowd.chat.events import EditorFiles, Events
 from shadowd.chat.inbox import Inbox, Steer
 from shadowd.chat.loop import run_loop
 from shadowd.chat.output_schema import OutputSchema
@@ -247,6 +247,7 @@ class Turn:
             env=None if params.inherit_env else params.env,
             stop_text=self.stop.text,
             tasks_end_with=params.tasks_end_with,
+            host_files=EditorFiles(self.events) if params.host_files else None,
         )
         host = HostOptions(params.previews, params.tool_end)
         in_branch = Toolbox(self._offered, context, self._policy, host)

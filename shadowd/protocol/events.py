@@ -142,6 +142,7 @@ class ToolMeta(TypedDict, total=False):
     task_id: str
     truncated: bool
     overflow_path: str
+    lines: Annotated[int, Field(description="How many lines a Read returned.")]
     path: Annotated[str, Field(description="The file that was changed.")]
     diff: Annotated[str, Field(description="That change, with `previews`.")]
 

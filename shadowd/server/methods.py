@@ -18,12 +18,15 @@ from shadowd.protocol.base import Empty
 from shadowd.server import sessions, undo
 from shadowd.server.connection import Method, Request
 from shadowd.service import Caller, Service
+from shadowd.tools.mentions import LIST_FILES, READ_FILE
 from shadowd.tools.registry import DEFAULT_TOOLS
 from shadowd.validation import compact_schema, parse
 from shadowd.workspace.services.table import SERVICES as CODE_SERVICES
 
 SERVICES: tuple[Service[Any, Any], ...] = (
     *CODE_SERVICES,
+    LIST_FILES,
+    READ_FILE,
     UNDERSTAND,
     TRUST,
     DOCTOR,

@@ -34,6 +34,9 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         ) from None
     if context.observer is not None and isinstance(content, str):
         context.observer.on_read(target.path)
+    if view and "lines" in view:
+        first, last = view["lines"]
+        return Result(content, meta={"lines": last - first + 1}, seen=(view,))
     return Result(content, seen=(view,) if view else ())
 
 
