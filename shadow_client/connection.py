@@ -71,12 +71,27 @@ class Connection:
         if not self._conversation.closing:
             raise self._conversation.disconnected()
 
+    def next_event(self, timeout: float) -> Event | None:
+        """The next of `events`, or None if none comes in time."""
+        try:
+            if event := self._take(self._conversation.events, time.monotonic() + timeout):
+                return event
+        except ShadowError as error:
+            if error.code != "timeout":
+                raise
+            return None
+        raise self._conversation.disconnected()
+
+    def fileno(self) -> int:
+        """For `select`. Events may be waiting without it being readable, so take those first."""
+        return self._transport.incoming
+
     def reply(self, request: Event, result: Json | None = None) -> None:
         """Answers `tool.check`, `tool.call` or `tool.end`."""
         self._send({"id": request.id, "result": result or {}}, None)
 
     def close(self) -> None:
-        """Stops what this connection started, and waits until its processes are gone."""
+        """Stops what this connection started and did not detach, and waits until its processes are gone."""
         with self._changed:
             if self._conversation.closing:
                 return
@@ -96,6 +111,10 @@ class Connection:
                 self._conversation.end("the connection is closed")
                 self._changed.notify_all()
             self._transport.close()
+
+    def hand_over(self) -> tuple[Transport, Conversation]:
+        """For another driver, which goes on from here."""
+        return self._transport, self._conversation
 
     def __enter__(self) -> Connection:
         return self
@@ -138,4 +157,4 @@ class Connection:
         if data := self._transport.read(deadline):
             self._conversation.receive(data)
         else:
-            self._conversation.end(f"the daemon ended unexpectedly ({self._transport.stderr_tail()})")
+            self._conversation.end(self._transport.why_ended())

@@ -21,12 +21,20 @@ SHUTDOWN = b'\n{"id":0,"method":"shutdown","params":{}}\n'
 
 
 class Event:
-    """A notification or, if `id` is not None, a request that awaits `Connection.reply`."""
+    """A notification or, if `id` is not None, a request that awaits `Connection.reply`.
 
-    __slots__ = ("id", "method", "params")
+    A chat's notifications have a `number`, which only grows. `session.attach` takes it as `after`.
+    """
 
-    def __init__(self, method: str, params: Json, id: int | None = None) -> None:
-        self.method, self.params, self.id = method, params, id
+    __slots__ = ("id", "method", "number", "params")
+
+    def __init__(self, method: str, params: Json, id: int | None = None, number: int | None = None) -> None:
+        self.method, self.params, self.id, self.number = method, params, id, number
+
+    def to_json(self) -> str:
+        """One line of ASCII, in the protocol's form."""
+        number = {} if self.number is None else {"event": self.number}
+        return json.dumps({"method": self.method, "params": self.params} | number)
 
     def __repr__(self) -> str:
         return f"Event({self.method!r}, {self.params!r}, {self.id!r})"
@@ -77,7 +85,9 @@ class Conversation:
                 self.end("the daemon sent a line that is not JSON")
             return
         if message.get("method") not in (None, "progress"):
-            self.events.append(Event(message["method"], message.get("params", {}), message.get("id")))
+            self.events.append(
+                Event(message["method"], message.get("params", {}), message.get("id"), message.get("event"))
+            )
             if len(self.events) > MAX_UNREAD_MESSAGES:
                 self.end("too many events were left unread; iterate over `events()`")
             return

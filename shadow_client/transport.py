@@ -13,27 +13,30 @@ class Transport:
     """The file descriptors of one connection. One thread may read while another writes."""
 
     def __init__(self, incoming: int, outgoing: int, log: str = "") -> None:
-        self._incoming, self._outgoing = incoming, outgoing
+        self.incoming, self.outgoing = incoming, outgoing
         self._log = log
         os.set_blocking(outgoing, False)
 
     def read(self, deadline: float | None) -> bytes:
         """The next bytes, or none at the end."""
-        _wait_for(self._incoming, select.POLLIN, deadline)
+        _wait_for(self.incoming, select.POLLIN, deadline)
         try:
-            return os.read(self._incoming, READ_BYTES)
+            return os.read(self.incoming, READ_BYTES)
         except OSError:
             return b""
 
     def write(self, data: bytes, deadline: float | None) -> None:
-        write_all(self._outgoing, data, deadline)
+        write_all(self.outgoing, data, deadline)
 
     def stderr_tail(self) -> str:
         """Where to learn why the daemon ended."""
         return f"its log is {self._log}"
 
+    def why_ended(self) -> str:
+        return f"the daemon ended unexpectedly ({self.stderr_tail()})"
+
     def close(self) -> None:
-        for descriptor in {self._incoming, self._outgoing}:
+        for descriptor in {self.incoming, self.outgoing}:
             os.close(descriptor)
 
 

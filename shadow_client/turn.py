@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from shadow_client import updates
 from shadow_client.protocol import Event, Json
-from shadow_client.updates import Call, Content, Update
+from shadow_client.updates import Call, Update
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from shadowd.protocol import events as wire
 
 # The daemon waits for the host only where a person or a host tool must answer.
-HOST_OPTIONS: Json = {"check_reads": False, "tool_end": False}
+HOST_OPTIONS: Json = {"check_reads": False, "tool_end": False, "deltas": True}
 
 
 class Turn:
@@ -35,6 +35,13 @@ class Turn:
         self.text = ""  # Of the model's last message.
         self.steps = 0
         self.usage: Json = {}
+        self.context: wire.ContextUse | None = None
+        self.has_text = False  # In any of the model's messages.
+        self.output: Any = None  # With `output_schema`, the parsed answer, if `has_output`.
+        self.has_output = False
+        self.undelivered: list[str | int] = []
+        self.running_tasks: dict[str, wire.TaskChange] = {}
+        self.stopped_tasks: list[wire.TaskChange] = []  # Those that ended with the turn.
         self.denied: list[Call] = []
         self.files_changed: list[str] = []
         self._calls: dict[tuple[str | None, str], Call] = {}  # Those without a result, by branch and id.
@@ -54,8 +61,8 @@ class Turn:
                 yield self._user_input(params)
             case "step.start":
                 yield from self._step_start(params)
-            case "model.event":
-                yield from self._model_event(params)
+            case "text.delta" | "thinking.delta":
+                yield from self._delta(params, event.method)
             case "message.end":
                 yield from self._message_end(params)
             case "tool.check":
@@ -64,6 +71,16 @@ class Turn:
                 yield updates.HostCall(call=self._call_in(params), request=event)
             case "tool.start":
                 yield updates.CallStarted(call=self._previewed(params))
+            case "tool.output":
+                yield from self._tool_output(params)
+            case "request.resolved":
+                yield self._resolved(params)
+            case "notice":
+                yield self._notice(params)
+            case "task.update":
+                yield self._task_update(params)
+            case "steer.delivered":
+                yield self._steer_delivered(params)
             case "tool.denied":
                 self.denied.append(self._call_in(params))
             case "tool.result":
@@ -76,18 +93,26 @@ class Turn:
                 yield from self._turn_end(params)
 
     def replay(self, message: Json) -> Iterator[Update]:
-        """The updates for a message of `session.history`."""
+        """The updates for a message of `session.history`, without Shadow's own notes to the model."""
+        if message["compaction"]:
+            yield updates.Compaction(state="done", branch=None)
         content = message["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        for block in blocks:
+        for place, block in enumerate(blocks):
             match block:
                 case {"type": "tool_result", "tool_use_id": call_id}:
-                    yield from self._end_call(
-                        None, call_id, block.get("content", ""), bool(block.get("is_error"))
-                    )
+                    if call := self._calls.pop((None, call_id), None):
+                        code = message["exit_codes"].get(call_id)
+                        yield updates.CallEnded(
+                            call=call,
+                            content=block.get("content", ""),
+                            is_error=bool(block.get("is_error")),
+                            meta={} if code is None else {"exit_code": code},
+                        )
                 case _ if message["role"] == "user":
                     yield from self.drop_calls()
-                    yield updates.UserInput(content=[block])
+                    if place not in message["notes"]:
+                        yield updates.UserInput(content=[block])
                 case {"type": "text", "text": text}:
                     yield updates.Text(text=text)
                 case {"type": "thinking", "thinking": text} if text:
@@ -113,15 +138,14 @@ class Turn:
             self._streamed = False
             yield updates.StepStarted()
 
-    def _model_event(self, params: wire.ModelEvent) -> Iterator[Update]:
-        match "branch" not in params and (
-            params["event"].get("delta") or params["event"].get("content_block")
-        ):
-            case {"text": str(text)} if text:
-                self._streamed = True
-                yield updates.Text(text=text)
-            case {"thinking": str(text)} if text:
-                yield updates.Thinking(text=text)
+    def _delta(self, params: wire.Delta, method: str) -> Iterator[Update]:
+        if "branch" in params:
+            return
+        if method == "text.delta":
+            self._streamed = True
+            yield updates.Text(text=params["text"])
+        else:
+            yield updates.Thinking(text=params["text"])
 
     def _message_end(self, params: wire.MessageEnd) -> Iterator[Update]:
         for name, tokens in params["usage"].items():  # For a turn whose end never arrives.
@@ -131,6 +155,8 @@ class Turn:
         if not branch:
             self.steps, self.stop_reason = params["step"], params["stop_reason"]
             self.text = "".join(block["text"] for block in blocks if block["type"] == "text")
+            self.context = params.get("context", self.context)
+            self.has_text = self.has_text or bool(self.text.strip())
             if self.text and not self._streamed:
                 yield updates.Text(text=self.text)
             yield updates.MessageEnded()
@@ -148,8 +174,38 @@ class Turn:
             grants=question.get("grants", []),
         )
 
+    def _tool_output(self, params: wire.ToolOutput) -> Iterator[Update]:
+        if call := self._calls.get((params.get("branch"), params["call_id"])):
+            yield updates.Output(call=call, text=params["text"])
+
     def _tool_result(self, params: wire.ToolResult) -> Iterator[Update]:
-        return self._end_call(params.get("branch"), params["call_id"], params["content"], params["is_error"])
+        meta = params["meta"]
+        # One who attached late may have missed the call.
+        call = self._call(
+            {"id": params["call_id"], "name": params["name"], "input": {}}, params.get("branch")
+        )
+        del self._calls[call.branch, call.id]
+        call.path, call.diff = meta.get("path", call.path), meta.get("diff", call.diff)
+        if call.path and not params["is_error"] and call.path not in self.files_changed:
+            self.files_changed.append(call.path)
+        yield updates.CallEnded(call=call, content=params["content"], is_error=params["is_error"], meta=meta)
+
+    def _resolved(self, params: wire.RequestResolved) -> Update:
+        return updates.Resolved(request_id=params["id"], reason=params["reason"])
+
+    def _notice(self, params: wire.Notice) -> Update:
+        return updates.Notice(message=params["message"])
+
+    def _task_update(self, params: wire.TaskUpdate) -> Update:
+        task = params["task"]
+        if task["state"] == "running":
+            self.running_tasks[task["id"]] = task
+        else:
+            self.running_tasks.pop(task["id"], None)
+        return updates.TaskChanged(task=task)
+
+    def _steer_delivered(self, params: wire.SteerDelivered) -> Update:
+        return updates.SteerDelivered(id=params["id"])
 
     def _retry(self, params: wire.Retry) -> Update:
         return updates.Retry(
@@ -165,6 +221,8 @@ class Turn:
     def _turn_end(self, params: wire.TurnEnd) -> Iterator[Update]:
         self.ended, self.reason, self.error = True, params["reason"], params.get("error")
         self.steps, self.usage = params["steps"], params["usage"]
+        self.undelivered, self.stopped_tasks = params["undelivered"], params.get("stopped_tasks", [])
+        self.has_output, self.output = "output" in params, params.get("output")
         return self.drop_calls()
 
     def _call(self, block: wire.Call | Json, branch: str | None) -> Call:
@@ -177,12 +235,5 @@ class Turn:
     def _previewed(self, params: wire.ToolCheck | wire.ToolStart) -> Call:
         call = self._call_in(params)
         call.path, call.diff = params.get("path", call.path), params.get("diff", call.diff)
+        call.effect = params.get("effect")
         return call
-
-    def _end_call(
-        self, branch: str | None, call_id: str, content: Content, is_error: bool
-    ) -> Iterator[Update]:
-        if call := self._calls.pop((branch, call_id), None):  # A watcher may have missed the call.
-            if call.path and not is_error and call.path not in self.files_changed:
-                self.files_changed.append(call.path)
-            yield updates.CallEnded(call=call, content=content, is_error=is_error)

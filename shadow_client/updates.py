@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import dataclass_transform
 
+    from shadowd.protocol import events as wire
+
     @dataclass_transform(kw_only_default=True)
     class Record:
         """To a type checker, a dataclass. Importing `dataclasses` would slow every command's start."""
@@ -25,6 +27,7 @@ class Call(Record):
     branch: str | None = None
     path: str | None = None  # The file that an edit changes.
     diff: str | None = None  # The change, if the turn has `previews`.
+    effect: str | None = None  # Of a built-in tool, once it starts or is asked about.
     refused: bool = False  # By the person at this front end.
 
     @property
@@ -34,7 +37,7 @@ class Call(Record):
 
 
 class UserInput(Record):
-    """What the user said, for a front end that did not send it."""
+    """What the user said: the turn's input or a steer, also if this front end sent it."""
 
     content: list[Json]
 
@@ -71,12 +74,20 @@ class CallStarted(Record):
     call: Call
 
 
+class Output(Record):
+    """A piece of a running command's output."""
+
+    call: Call
+    text: str
+
+
 class CallEnded(Record):
     """The call's result, as the model gets it."""
 
     call: Call
     content: Content
     is_error: bool
+    meta: "wire.ToolMeta"
 
 
 class CallDropped(Record):
@@ -97,9 +108,17 @@ class Question(Record):
     def allow(self, always: bool = False) -> Json:
         return {"decision": "allow", "always": always}
 
-    def refuse(self) -> Json:
+    def refuse(self, message: str = "") -> Json:
+        """The model gets `message`, or by default hears that the user refused."""
         self.call.refused = True
-        return {"decision": "deny"}
+        return {"decision": "deny"} | ({"message": message} if message else {})
+
+
+class Resolved(Record):
+    """A request needs no reply any more. `reason` is `answered` (by another), `expired` or `stopped`."""
+
+    request_id: int
+    reason: str
 
 
 class HostCall(Record):
@@ -125,6 +144,24 @@ class Compaction(Record):
     branch: str | None
 
 
+class Notice(Record):
+    """Something that the person should know."""
+
+    message: str
+
+
+class TaskChanged(Record):
+    """A background task has started or ended."""
+
+    task: "wire.TaskChange"
+
+
+class SteerDelivered(Record):
+    """The model will get the steer with this id."""
+
+    id: str | int
+
+
 Update = (
     UserInput
     | StepStarted
@@ -133,10 +170,15 @@ Update = (
     | MessageEnded
     | CallRequested
     | CallStarted
+    | Output
     | CallEnded
     | CallDropped
     | Question
+    | Resolved
     | HostCall
     | Retry
     | Compaction
+    | Notice
+    | TaskChanged
+    | SteerDelivered
 )

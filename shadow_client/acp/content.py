@@ -30,8 +30,6 @@ _KINDS: dict[str, schema.ToolKind] = {
     **dict.fromkeys(("goto_definition", "find_references"), "search"),
     "Branch": "think",
 }
-# How the blocks begin that the daemon, and not the user, puts into a user message.
-_ADDED_BY_THE_DAEMON = re.compile(r"What changed since the last model call:|Context: \d+% used")
 _HUNK = re.compile(r"^@@ -\S+ \+(\d+).*\n((?:[-+ \\].*\n)*)", re.MULTILINE)
 
 
@@ -147,7 +145,7 @@ def first_changed_line(unified: str) -> int | None:
 def user_chunks(blocks: list[Json]) -> Iterator[Update]:
     for block in blocks:
         match block:
-            case {"type": "text", "text": text} if not _ADDED_BY_THE_DAEMON.match(text):
+            case {"type": "text", "text": text}:
                 yield schema.UserMessageChunk(content=schema.TextContentBlock(text=text))
             case {"type": "image", "source": {"media_type": kind, "data": data}}:
                 yield schema.UserMessageChunk(content=schema.ImageContentBlock(mime_type=kind, data=data))

@@ -111,7 +111,8 @@ class Session:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(stop_when_asked)
                 while update := await in_thread(lambda: next(pending, None)):
-                    await self._view.show(update)
+                    if not isinstance(update, updates.UserInput):
+                        await self._view.show(update)
                     if isinstance(update, updates.Question | updates.HostCall):
                         tasks.start_soon(self._answer, connection, update)
                 tasks.cancel_scope.cancel()

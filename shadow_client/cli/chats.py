@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from shadow_client import Connection, Json, ShadowError
 from shadow_client.cli.command import Args, Parser, open_connection, warn_of_bad_config, working_folder
 
+_NO_REPLAY = 2**53  # Above any event's number.
+
 
 def add_data_dir_flag(parser: Parser) -> None:
     parser.add_argument("--data-dir", metavar="DIR", help="where chats are kept")
@@ -41,19 +43,31 @@ def connect_despite_config(args: Args) -> Connection:
 
 
 @contextmanager
-def open_chat(parser: Parser) -> Iterator[tuple[Args, Connection, Json]]:
+def open_chat(parser: Parser, shared_only: bool = False) -> Iterator[tuple[Args, Connection, Json]]:
     """Parses the command line, connects, and gives the parameters that name the chosen chat."""
     parser.add_argument(
         "--session", type=session_name, metavar="NAME", help="by default, this folder's latest chat"
     )
     add_data_dir_flag(parser)
     args = parser.parse()
+    if shared_only and args.no_daemon:
+        parser.error("this is for chats on the shared daemon, so leave out --no-daemon")
     with connect_despite_config(args) as connection:
-        if not (name := args.session or latest_session(connection, working_folder())):
+        if not (
+            name := args.session
+            or getattr(args, "name", None)
+            or latest_session(connection, working_folder())
+        ):
             raise ShadowError(
                 "this folder has no chat; name one from `shadow sessions` with --session", "not_found"
             )
         yield args, connection, {"session": name}
+
+
+def follow_from_now(connection: Connection, chat: Json) -> bool:
+    """Has the chat's events sent, without a replay. Returns whether a turn is running."""
+    params = chat | {"after": _NO_REPLAY, "deltas": True, "host": False}
+    return bool(connection.call("session.attach", params)["running"])
 
 
 def history(connection: Connection, chat: Json) -> Iterator[Json]:

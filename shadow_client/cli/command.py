@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Args = argparse.Namespace
 MAX_HELP_COLUMNS = 100
+MAX_NUMBER = 10**9
 
 
 class Parser(argparse.ArgumentParser):
@@ -57,6 +58,13 @@ def whole_number(low: int, high: int | None = None) -> Callable[[str], int]:
         raise argparse.ArgumentTypeError(f"must be a whole number {allowed}, not {text!r}")
 
     return convert
+
+
+def positive_number(text: str) -> float:
+    """An argument's `type`."""
+    if text.replace(".", "", 1).isdecimal() and 0 < float(text) <= MAX_NUMBER:
+        return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number above 0, such as 90 or 0.5, not {text!r}")
 
 
 def working_folder() -> str:

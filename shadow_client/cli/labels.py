@@ -2,14 +2,18 @@
 
 import json
 import os
-import re
 
 from shadow_client import Json
 from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.terminal import one_line
-from shadow_client.updates import Call, Content
+from shadow_client.updates import Call, CallEnded, Content
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from shadowd.protocol.events import TaskChange
 
 MAX_LABEL_CHARS = 200
+USEFUL_LINES = 5
 _MAIN_ARGUMENTS = ("command", "pattern", "query", "symbol", "task", "task_id", "file_path", "path")
 _PATH_ARGUMENTS = ("file_path", "path")
 
@@ -26,21 +30,35 @@ def call_label(call: Call, cwd: str) -> str:
     return one_line(redacted(f"{call.name} {subject}").strip().replace("\n", " ⏎ "), MAX_LABEL_CHARS)
 
 
-def result_label(name: str, content: Content, is_error: bool) -> str:
-    text = redacted(text_of(content))
-    lines = [line for line in text.splitlines() if line.strip()] or ["(nothing)"]
+def result_label(ended: CallEnded, cwd: str) -> str:
+    name, lines = ended.call.name, _lines(ended, cwd) or ["(nothing)"]
     if name == "Bash":  # How a command ended is at the bottom.
-        label = ": ".join(lines[:-3:-1]) if lines[-1].startswith("Exit code") else lines[-1]
-    elif name == "Read" and lines[0].lstrip()[0].isdigit() and not is_error:
+        label = ": ".join(lines[:-3:-1]) if ended.meta.get("exit_code") else lines[-1]
+    elif name == "Read" and lines[0].lstrip()[0].isdigit() and not ended.is_error:
         label = counted(sum(line.lstrip()[0].isdigit() for line in lines), "line")
-    elif name in ("Write", "Edit") and not is_error:
-        label = lines[0].rstrip(":") + (
-            " New errors!" if re.search("^New errors:", text, re.MULTILINE) else ""
-        )
+    elif name in ("Write", "Edit") and not ended.is_error:
+        label = lines[0].rstrip(":") + (" New errors!" if "New errors:" in lines else "")
     else:
         more = f" (+{counted(len(lines) - 1, 'line')})" if len(lines) > 1 else ""
         label = lines[0] + more
     return one_line(label, MAX_LABEL_CHARS)
+
+
+def useful_lines(ended: CallEnded, cwd: str) -> list[str]:
+    """What a person at a terminal sees of a result: for a command its last lines, else its label."""
+    if ended.call.name != "Bash" or not (lines := _lines(ended, cwd)):
+        return [result_label(ended, cwd)]
+    earlier = [f"… {counted(len(lines) - USEFUL_LINES, 'line')}"] if len(lines) > USEFUL_LINES else []
+    return earlier + [line[:MAX_LABEL_CHARS] for line in lines[-USEFUL_LINES:]]
+
+
+def _lines(ended: CallEnded, cwd: str) -> list[str]:
+    text = "refused" if ended.call.refused else redacted(text_of(ended.content)).replace(f"{cwd}/", "")
+    return [line for line in text.splitlines() if line.strip()]
+
+
+def task_label(task: "TaskChange") -> str:
+    return f"task {task['id']} ({one_line(redacted(task['command']), 60)})"
 
 
 def usage_label(usage: Json) -> str:

@@ -30,7 +30,7 @@ def main() -> int:
     except Interrupted as interruption:
         return _leave(interruption.exit_code)
     except ShadowError as error:
-        return _leave(USAGE_ERROR if error.code == "usage" else 1, str(error), error.code)
+        return _leave(USAGE_ERROR if error.code in ("usage", "not_configured") else 1, str(error), error.code)
     except OutputClosed as error:
         return _leave(1, "" if error.reader_left else f"cannot write the output: {error}")
     except OSError as error:
@@ -88,7 +88,7 @@ def _leave(exit_code: int, message: str = "", code: str = "failed") -> int:
         stderr.status("")
         if message := redacted(message):
             complain(message)
-            if "--json" in sys.argv and code != "usage" and not stdout.used:
+            if "--json" in sys.argv and not stdout.used:
                 print_json({"error": {"code": code, "message": message}})
     except OutputClosed:
         pass

@@ -17,10 +17,11 @@ from anyio.abc import TaskStatus
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client, types
 
-from shadow_client import Json, ShadowError, paths
+from shadow_client import Connection, Json, ShadowError, paths
 from shadow_client.cli.mcp_config import McpServer
-from shadow_client.cli.sdk import encodable, image_block, innermost
+from shadow_client.cli.sdk import encodable, image_block, in_thread, innermost
 from shadow_client.protocol import VERSION
+from shadow_client.updates import HostCall
 
 START_SECONDS = 60
 CALL_SECONDS = 600
@@ -81,15 +82,20 @@ async def hold_tools(servers: Sequence[McpServer], cwd: str, task_status: TaskSt
 
 @contextmanager
 def blocking_tools(
-    servers: Sequence[McpServer], cwd: str
-) -> Iterator[tuple[list[Json], Callable[[str, Json], Json]]]:
-    """The definitions, and a function that calls one, for `shadow run`, which has no event loop."""
+    servers: Sequence[McpServer], cwd: str, connection: Connection
+) -> Iterator[tuple[list[Json], Callable[[HostCall], object]]]:
+    """The definitions, and a function that starts a call, for `shadow run`, which has no event loop."""
+
+    async def answer(request: HostCall) -> None:
+        result = await tools.call(request.call.name, request.call.input)
+        await in_thread(connection.reply, request.request, result)
+
     with start_blocking_portal() as portal:
         try:
             tools: McpTools = portal.start_task(hold_tools, servers, cwd)[1]
             if tools.failures:
                 raise ShadowError(" ".join([*tools.failures, "Check its entry in the --mcp file."]))
-            yield tools.definitions, partial(portal.call, tools.call)
+            yield tools.definitions, partial(portal.start_task_soon, answer)
         finally:
             portal.call(portal.stop, True)
 

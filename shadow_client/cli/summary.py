@@ -2,7 +2,7 @@
 
 from shadow_client import Json
 from shadow_client.cli.endpoint import redacted
-from shadow_client.cli.labels import call_label, counted, usage_label
+from shadow_client.cli.labels import call_label, counted, task_label, usage_label
 from shadow_client.cli.terminal import DIM, YELLOW, complain, one_line, stderr
 from shadow_client.turn import Turn
 
@@ -13,6 +13,7 @@ _UNFINISHED = {
     "model_context_window_exceeded": "the answer was cut short by the context window; lower --context-tokens",
     "pause_turn": "the model paused before it had finished; go on with --continue",
 }
+_LIMITS = {"max_seconds": " at the time limit (--timeout)", "max_cost": " at the cost limit (--max-cost)"}
 _REMEDIES = {401: "Check the API key.", 404: "Check --model and --base-url."}
 
 
@@ -24,23 +25,32 @@ def problem_of(turn: Turn) -> str | None:
     if turn.reason == "max_steps":
         return f"stopped after {counted(turn.steps, 'step')}; raise --max-steps, or go on with --continue"
     if turn.reason != "done":
-        return "stopped; go on with --continue"
-    return _UNFINISHED.get(turn.stop_reason or "")
+        return f"stopped{_LIMITS.get(turn.reason, '')}; go on with --continue"
+    return _UNFINISHED.get(turn.stop_reason or "") or (None if turn.has_text else "the model gave no answer")
 
 
 def summary_json(turn: Turn) -> Json:
-    return {
+    summary: Json = {
         "session": turn.session,
         "reason": turn.reason,
         "stop_reason": turn.stop_reason,
         "text": turn.text,
         "steps": turn.steps,
         "usage": turn.usage,
-    } | ({"error": turn.error} if turn.error else {})
+    }
+    if turn.error:
+        summary["error"] = turn.error
+    if turn.has_output:
+        summary["output"] = turn.output
+    if turn.stopped_tasks:
+        summary["stopped_tasks"] = turn.stopped_tasks
+    return summary
 
 
-def show_summary(turn: Turn, cwd: str) -> None:
-    if problem := problem_of(turn):
+def show_summary(turn: Turn, cwd: str, problem: str | None) -> None:
+    for task in turn.stopped_tasks:
+        complain(f"{task_label(task)} had not finished, and was stopped with the run", YELLOW)
+    if problem:
         complain(problem)
     stderr.write(f"chat {turn.session}: {counted(turn.steps, 'step')}, {usage_label(turn.usage)}", DIM)
     if turn.denied:

@@ -20,6 +20,7 @@ def add_turn_flags(parser: Parser) -> None:
         metavar="N",
         help="the most model calls in a turn (50)",
     )
+    add("--append-system", metavar="TEXT", help="add this to the built-in system prompt")
     add("--mcp", metavar="FILE", help="also offer, and allow, the tools of this file's MCP servers")
     add("--no-code-intel", action="store_true", help="no repository map, code search or diagnostics")
     add_data_dir_flag(parser)
@@ -30,6 +31,7 @@ def turn_settings(args: Args, can_ask: bool) -> Json:
     settings = model_settings(args) | permission_settings(args, can_ask) | HOST_OPTIONS
     return settings | {
         "limits": settings.get("limits", {}) | {"max_steps": args.max_steps},
+        "append_system": args.append_system,
         "auto_compact": True,
         "code_intel": not args.no_code_intel,
         "code_tools": not args.no_code_intel,

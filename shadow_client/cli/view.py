@@ -2,10 +2,10 @@
 
 from shadow_client import updates
 from shadow_client.cli.endpoint import redacted
-from shadow_client.cli.labels import call_label, result_label, short_path, text_of
+from shadow_client.cli.labels import call_label, result_label, short_path, text_of, useful_lines
 from shadow_client.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Stream, one_line
 from shadow_client.turn import Turn
-from shadow_client.updates import Call, Content, Update
+from shadow_client.updates import Call, Update
 
 _COMPACTION = {
     "start": "Compacting the chat…",
@@ -15,17 +15,20 @@ _COMPACTION = {
 
 
 class View:
-    """Prints a turn's updates."""
+    """Prints a turn's updates. A pipe gets one line for each result, and a terminal its useful lines."""
 
-    def __init__(self, answer: Stream | None, notes: Stream, cwd: str, thinking: bool = False) -> None:
+    def __init__(
+        self, answer: Stream | None, notes: Stream, cwd: str, thinking: bool = False, shows_input: bool = True
+    ) -> None:
         """With no `answer` stream, the model's text is not shown."""
-        self._answer, self._notes, self._cwd, self._thinking = answer, notes, cwd, thinking
+        self._answer, self._notes, self._cwd = answer, notes, cwd
+        self._thinking, self._shows_input = thinking, shows_input
         self._announced: set[str] = set()  # The open calls that have their line.
         self._last_announced: Call | None = None
 
     def show(self, update: Update) -> None:
         match update:
-            case updates.UserInput(content=content):
+            case updates.UserInput(content=content) if self._shows_input:
                 self._end_lines()
                 self._notes.line("\n".join(f"| {line}" for line in text_of(content).splitlines()), BOLD)
             case updates.StepStarted():
@@ -36,12 +39,20 @@ class View:
                 self._notes.write(text, DIM)
             case updates.MessageEnded():
                 self._end_lines()
+            case updates.CallStarted(call=call) if self._notes.is_terminal and _runs_beside_others(call):
+                self._notes.status(call_label(call, self._cwd))  # Its line waits, to stand above its result.
             case updates.CallStarted(call=call) | updates.Question(call=call):
                 self._announce(call)
+            case updates.Output(text=text) if text.strip():
+                self._notes.status("  " + redacted(text).strip().splitlines()[-1])
+            case updates.CallEnded(call=call) if self._notes.is_terminal:
+                self._result(call, useful_lines(update, self._cwd), update.is_error)
             case updates.CallEnded(call=call):
-                self._result(call, "refused" if call.refused else update.content, update.is_error)
+                self._result(call, [result_label(update, self._cwd)], update.is_error)
             case updates.CallDropped(call=call):
-                self._result(call, "stopped" if call.key in self._announced else "not run", True)
+                self._result(call, ["stopped" if call.key in self._announced else "not run"], True)
+            case updates.Notice(message=message):
+                self._note(f"shadow: {' '.join(message.splitlines())}", YELLOW, None)
             case updates.Retry():
                 wait = f"{update.wait_ms / 1000:.3g} s"
                 self._note(f"Retry {update.attempt} in {wait}. {update.message}", YELLOW, update.branch)
@@ -59,12 +70,12 @@ class View:
             self._announced.add(call.key)
             self._last_announced = call
 
-    def _result(self, call: Call, content: Content, is_error: bool) -> None:
+    def _result(self, call: Call, lines: list[str], is_error: bool) -> None:
         self._announce(call)
-        label = result_label(call.name, text_of(content).replace(f"{self._cwd}/", ""), is_error)
         if self._last_announced is not call:  # Calls that run together end in any order.
-            label = f"{one_line(call_label(call, self._cwd), 40)}: {label}"
-        self._note(f"  {label}", RED if is_error else DIM, call.branch, fit=True)
+            lines[0] = f"{one_line(call_label(call, self._cwd), 40)}: {lines[0]}"
+        for line in lines:
+            self._note(f"  {line}", RED if is_error else DIM, call.branch, fit=True)
         self._announced.remove(call.key)
 
     def _say(self, text: str) -> None:
@@ -85,6 +96,11 @@ class View:
         if self._answer:
             self._answer.end_line()
         self._notes.end_line()
+
+
+def _runs_beside_others(call: Call) -> bool:
+    """A branch does too, but its line must stand above its own calls."""
+    return call.effect == "read" and call.name != "Branch"
 
 
 def show_diff(stream: Stream, diff: str, cwd: str, indent: str = "") -> None:

@@ -21,7 +21,8 @@ def test_the_answer_goes_to_stdout_and_all_else_to_stderr(warm, run, model, proj
     done = warm(*run, "--session", "lines", "count")
     assert done.out == "Looking.\nTwo lines.\n"
     assert (
-        done.err == "> Read a.txt\n  2 lines\nchat lines: 2 steps, 800 tokens in (75% from cache), 10 out\n"
+        done.err == "The chat lines is new.\n"
+        "> Read a.txt\n  2 lines\nchat lines: 2 steps, 800 tokens in (75% from cache), 10 out\n"
     )
 
 
@@ -184,7 +185,7 @@ def test_a_branch_is_indented_silent_and_under_the_same_rules(warm, run, model):
 
 def test_a_call_that_never_starts_still_gets_its_line(warm, run, model):
     model.script(call("Teleport"), "ok")
-    assert warm(*run, "go").err.startswith("> Teleport\n  No such tool: Teleport\n")
+    assert warm(*run, "go").err.startswith("> Teleport\n  No such tool: Teleport")
 
 
 def test_continue_takes_this_folders_latest_chat(warm, run, model, tmp_path):

@@ -1,9 +1,9 @@
 """`shadow show` and `shadow watch`."""
 
 from shadow_client import Connection, Json, ShadowError
-from shadow_client.cli.chats import history, open_chat
+from shadow_client.cli.chats import follow_from_now, history, open_chat
 from shadow_client.cli.command import Parser, working_folder
-from shadow_client.cli.summary import show_summary, summary_json
+from shadow_client.cli.summary import problem_of, show_summary, summary_json
 from shadow_client.cli.terminal import DIM, print_json, stderr, stdout
 from shadow_client.cli.view import View
 from shadow_client.turn import Turn
@@ -27,10 +27,8 @@ def watch(parser: Parser) -> int:
     parser.description = (
         f"{parser.description} With --json, wait for the end of a turn and print its outcome."
     )
-    with open_chat(parser) as (args, connection, chat):
-        if args.no_daemon:
-            parser.error("only the shared daemon's chats can be watched, so leave out --no-daemon")
-        running = connection.call("session.watch", chat)["running"]
+    with open_chat(parser, shared_only=True) as (args, connection, chat):
+        running = follow_from_now(connection, chat)
         state = "running" if running else "idle" if _exists(connection, chat) else "not started yet"
         stderr.line(f"Watching {chat['session']}, which is {state}. Ctrl-C leaves it as it is.", DIM)
         view = View(None if args.json else stdout, stderr, working_folder(), thinking=True)
@@ -39,7 +37,7 @@ def watch(parser: Parser) -> int:
             for update in turn.follow(connection.events()):
                 view.show(update)
             view.finish(turn)
-            show_summary(turn, working_folder())
+            show_summary(turn, working_folder(), problem_of(turn))
             if args.json:
                 print_json(summary_json(turn))
                 return 0

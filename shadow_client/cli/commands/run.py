@@ -1,27 +1,46 @@
 """`shadow run`: one prompt, from the command line to the exit code."""
 
 import binascii
+import json
 import os
-from collections.abc import Callable
+import signal
+import time
 from contextlib import ExitStack, suppress
 
-from shadow_client import Connection, Json, ShadowError, paths, updates
+from shadow_client import Connection, Json, ShadowError, paths
 from shadow_client.cli.chats import latest_session, new_session_name, session_name
-from shadow_client.cli.command import Args, Parser, connect_for_turns, working_folder
-from shadow_client.cli.endpoint import redacted
-from shadow_client.cli.labels import call_label
-from shadow_client.cli.signals import Interrupted
-from shadow_client.cli.summary import problem_of, show_summary, summary_json
-from shadow_client.cli.terminal import DIM, YELLOW, OutputClosed, complain, print_json, stderr, stdout
+from shadow_client.cli.command import Args, Parser, connect_for_turns, positive_number, working_folder
+from shadow_client.cli.follow import Follower, add_output_flags, at_terminal, discard_typed_text, unread_input
+from shadow_client.cli.terminal import DIM, YELLOW, complain, print_json, stderr, stdout
 from shadow_client.cli.turn_flags import add_turn_flags, turn_settings
-from shadow_client.cli.view import View
-from shadow_client.turn import Turn
 
 MAX_STDIN_BYTES = 8 * 1024 * 1024
+MAX_SCHEMA_BYTES = 1024 * 1024
+# The daemon keeps the time limit of a turn. Ours is for a daemon that does not answer.
+GRACE_SECONDS = 5
 
 
 def run(parser: Parser) -> int:
-    parser.add_argument("prompt", nargs="*", help="what to do; with none, or with -, stdin is read")
+    args = _parse(parser)
+    try:
+        with ExitStack() as opened:
+            follower = _start(args, opened)
+            if args.detach:
+                return _leave_running(follower, args)
+            warned = _warn_of_unread_stdin(args)
+            follower.follow()
+            if not warned:
+                _warn_of_unread_stdin(args)  # A slow command may have written only by now.
+        return follower.report()
+    finally:
+        _fail_after(0)
+        if not args.detach:
+            discard_typed_text()
+
+
+def _parse(parser: Parser) -> Args:
+    add = parser.add_argument
+    add("prompt", nargs="*", help="what to do; with none, or with -, stdin is read")
     add_turn_flags(parser)
     chat = parser.add_mutually_exclusive_group()
     chat.add_argument(
@@ -30,38 +49,104 @@ def run(parser: Parser) -> int:
     chat.add_argument(
         "--continue", dest="latest", action="store_true", help="go on with this folder's latest chat"
     )
+    add("--detach", action="store_true", help="print the chat's name, and leave the turn running")
+    add("--timeout", type=positive_number, metavar="SECONDS", help="stop after this long, and exit 1")
+    add("--max-cost", type=positive_number, metavar="USD", help="stop at this cost, and exit 1")
+    add("--schema", metavar="FILE", help="the answer must be JSON that fits this JSON Schema")
+    add_output_flags(parser)
     args = parser.parse()
-    cwd = working_folder()
-    settings = turn_settings(args, can_ask=os.isatty(0) and stderr.is_terminal)
-    piped = _read_stdin() if not args.prompt or "-" in args.prompt else b""
-    view = View(None if args.json else stdout, stderr, cwd, args.thinking)
+    if args.detach and (args.events or args.strict):
+        parser.error("with --detach, give --events and --strict to `shadow attach`")
+    if args.detach and (args.no_daemon or args.mcp):
+        parser.error("with --no-daemon or --mcp the turn needs this process, so leave out --detach")
+    args.reads_stdin = not args.prompt or "-" in args.prompt
+    return args
 
-    with ExitStack() as opened:
-        call_tool = None
-        if args.mcp is not None:
-            from shadow_client.cli.mcp_config import read_servers
 
-            servers = read_servers(args.mcp, paths.environment())  # A bad file need not wait for the SDK.
-            from shadow_client.cli.mcp_tools import blocking_tools
+def _start(args: Args, opened: ExitStack) -> Follower:
+    began, cwd = time.monotonic(), working_folder()
+    _fail_after(args.timeout or 0)
+    settings = turn_settings(args, can_ask=args.detach or at_terminal())
+    settings |= {"cwd": cwd, "detach": args.detach, "tasks_end_with": "turn"}
+    if args.schema is not None:
+        settings["output_schema"] = _read_schema(args.schema)
+    if args.max_cost:
+        settings["limits"]["max_cost_usd"] = args.max_cost
+    piped = _read_stdin() if args.reads_stdin else b""
 
-            settings["host_tools"], call_tool = opened.enter_context(blocking_tools(servers, cwd))
-        connection = opened.enter_context(connect_for_turns(args))
-        settings["input"] = [{"type": "text", "text": _prompt(args.prompt, _decode(piped, connection))}]
-        turn = Turn(_session(args, connection, cwd))
-        _start(connection, settings | {"session": turn.session, "cwd": cwd})
-        exit_code = _follow(connection, turn, view, cwd, call_tool)
+    connection = opened.enter_context(connect_for_turns(args))
+    settings["input"] = [{"type": "text", "text": _prompt(args.prompt, _decode(piped, connection))}]
+    settings["session"] = _session(args, connection, cwd)
+    follower = Follower(connection, settings["session"], args, cwd, is_host=True)
+    if args.mcp is not None:
+        from shadow_client.cli.mcp_config import read_servers
+
+        servers = read_servers(args.mcp, paths.environment())  # A bad file need not wait for the SDK.
+        from shadow_client.cli.mcp_tools import blocking_tools
+
+        settings["host_tools"], follower.on_host_call = opened.enter_context(
+            blocking_tools(servers, cwd, connection)
+        )
+    if args.timeout:
+        left = settings["limits"]["max_seconds"] = max(0.001, began + args.timeout - time.monotonic())
+        _fail_after(left + GRACE_SECONDS)
+    if _start_turn(connection, settings)["new"] and args.session:
+        stderr.line(f"The chat {args.session} is new.", DIM)
+    return follower
+
+
+def _fail_after(seconds: float) -> None:
+    """With 0, never."""
+
+    def fail(*_: object) -> None:
+        raise ShadowError("stopped at the time limit (--timeout)", "max_seconds")
+
+    signal.signal(signal.SIGALRM, fail)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def _leave_running(follower: Follower, args: Args) -> int:
+    """Waits until the prompt is on disk, so that other commands find the chat and no failure is missed."""
+    follower.follow(until="user.input")
+    if follower.turn.ended or follower.turn.error:
+        return follower.report()
+    session = follower.turn.session
+    _warn_of_unread_stdin(args)
+    if args.json:
+        print_json({"session": session, "detached": True})
+    else:
+        stdout.line(session)
+    stderr.line(
+        f"`shadow attach {session}` follows it and answers its questions; `shadow stop` ends it.", DIM
+    )
+    return 0
+
+
+def _warn_of_unread_stdin(args: Args) -> bool:
+    if args.reads_stdin or os.isatty(0) or not unread_input():
+        return False
+    complain("warning: stdin has input that is not sent; to send it, put - after the prompt", YELLOW)
+    return True
+
+
+def _read_schema(path: str) -> Json:
     try:
-        view.finish(turn)
-        show_summary(turn, cwd)
-        if args.json:
-            denied = [
-                {"id": call.id, "name": call.name, "label": call_label(call, cwd)} for call in turn.denied
-            ]
-            print_json(summary_json(turn) | {"denied": denied, "files_changed": turn.files_changed})
-    except OutputClosed:
-        if not exit_code:  # After a hang-up there is no terminal, and the signal is still the reason.
-            raise
-    return exit_code
+        with open(path, "rb") as file:
+            data = file.read(MAX_SCHEMA_BYTES + 1)
+        if len(data) > MAX_SCHEMA_BYTES:
+            raise ValueError("it is over 1 MB")
+        if isinstance(schema := json.loads(data), dict):
+            return schema
+        problem = "a schema is a JSON object"
+    except OSError as error:
+        problem = str(error.strerror)
+    except json.JSONDecodeError as error:
+        problem = f"line {error.lineno} is not valid JSON: {error.msg}"
+    except UnicodeError:
+        problem = "it is not UTF-8 or UTF-16 text"
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise ShadowError(f"--schema {path}: {problem}", "usage")
 
 
 def _read_stdin() -> bytes:
@@ -97,32 +182,11 @@ def _session(args: Args, connection: Connection, cwd: str) -> str:
     return name or new_session_name()
 
 
-def _start(connection: Connection, settings: Json) -> None:
+def _start_turn(connection: Connection, settings: Json) -> Json:
     try:
-        connection.call("turn.start", settings)
+        return connection.call("turn.start", settings)
     except ShadowError as error:
         if error.code != "io_error":
             raise
         remedy = "To keep chats in another folder, use --profile DIR or --data-dir DIR."
         raise ShadowError(f"{str(error).rstrip('.')}. {remedy}", error.code) from None
-
-
-def _follow(
-    connection: Connection, turn: Turn, view: View, cwd: str, call_tool: Callable[[str, Json], Json] | None
-) -> int:
-    """Serves the turn until it ends, and returns the exit code."""
-    try:
-        for update in turn.follow(connection.events()):
-            view.show(update)
-            if isinstance(update, updates.Question):
-                from shadow_client.cli.question import ask
-
-                connection.reply(update.request, ask(update, cwd))
-            elif isinstance(update, updates.HostCall) and call_tool:
-                connection.reply(update.request, call_tool(update.call.name, update.call.input))
-    except Interrupted as interruption:
-        return interruption.exit_code
-    except ShadowError as error:
-        turn.reason = "error"
-        turn.error = {"message": redacted(f"{error}; go on with --session {turn.session}")}
-    return 1 if problem_of(turn) else 0

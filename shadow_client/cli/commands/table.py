@@ -8,6 +8,8 @@ COMMANDS = {
         "Have the agent carry out a prompt",
         'shadow run --model MODEL --allow edit "fix the failing test"',
     ),
+    "attach": (".attach:attach", "Follow a chat's turn, and answer its questions", "shadow attach NAME"),
+    "stop": (".attach:stop", "Stop a chat's turn and its tasks", "shadow stop NAME"),
     "sessions": (".sessions:sessions", "List or remove chats", "shadow sessions remove NAME"),
     "show": (".chats:show", "Read a chat", "shadow show --session NAME"),
     "diff": (".undo:diff", "Show the edits that undo would take back", "shadow diff > change.patch"),

@@ -1,0 +1,8 @@
+"""Shadow for asyncio, on the standard library alone. `docs/embedding.md` shows it at work."""
+
+from shadow_client.aio.chat import Chat, Client, TurnStream
+from shadow_client.aio.connection import Connection
+from shadow_client.aio.tools import Tool
+from shadow_client.updates import Question
+
+__all__ = ["Chat", "Client", "Connection", "Question", "Tool", "TurnStream"]

@@ -1,0 +1,338 @@
+"""Chats and turns as objects.
+
+A `Client` has one connection, and one task that reads it. That task gives each event to the `_Feed` of its
+chat, which keeps the turn's events and serves its tools and questions, whether or not anyone is reading.
+A `TurnStream` is only a position in a feed. So any number of web requests can follow one turn, each at its
+own pace, and one that goes away disturbs nothing.
+"""
+
+import asyncio
+import inspect
+import logging
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, Self
+
+from shadow_client import updates
+from shadow_client.aio.connection import Connection
+from shadow_client.aio.tools import Tool
+from shadow_client.discovery import connect
+from shadow_client.errors import ShadowError
+from shadow_client.protocol import Event, Json
+from shadow_client.turn import HOST_OPTIONS, Turn
+from shadow_client.updates import Content, Question
+
+MAX_KEPT_EVENTS = 100_000  # Of one turn. A reader that falls further behind has `missed` some.
+
+Approve = Callable[[Question], bool | Json | Awaitable[bool | Json]]
+Folder = str | os.PathLike[str]
+
+
+class Client:
+    """The way to a daemon. It connects when it is first used, and again if that daemon has gone."""
+
+    def __init__(
+        self,
+        *,
+        private: bool = False,
+        start: bool = True,
+        profile: Folder | None = None,
+        data_dir: Folder | None = None,
+        name: str = "shadow_client",
+    ) -> None:
+        """The arguments are those of `shadow_client.connect`."""
+        self._connect = partial(
+            connect, private=private, start=start, profile=profile, data_dir=data_dir, name=name
+        )
+        self._connecting = asyncio.Lock()
+        self._reader: _Reader | None = None
+
+    def chat(
+        self,
+        session: str | None = None,
+        *,
+        cwd: Folder = ".",
+        tools: Iterable[Tool | Callable[..., object]] = (),
+        approve: Approve | None = None,
+        **settings: Any,
+    ) -> "Chat":
+        """A new chat, or the stored one of that name. This sends nothing.
+
+        Args:
+            tools: Functions that the model may call.
+            approve: Decides each call that needs a person. Without it, those are refused.
+            settings: Further fields of `turn.start`, such as `model` or `detach`.
+        """
+        wrapped = [tool if isinstance(tool, Tool) else Tool(tool) for tool in tools]
+        return Chat(
+            self, session or os.urandom(8).hex(), wrapped, approve, settings | {"cwd": os.path.abspath(cwd)}
+        )
+
+    async def call(
+        self, method: str, params: Json | None = None, *, on_progress: Callable[[Json], object] | None = None
+    ) -> Json:
+        """Any method of the protocol."""
+        return await (await self._connected()).connection.call(method, params, on_progress=on_progress)
+
+    async def close(self) -> None:
+        """Stops the turns that are not detached, and waits until their processes are gone."""
+        async with self._connecting:
+            reader, self._reader = self._reader, None
+            if reader:
+                await reader.close()
+
+    async def __aenter__(self) -> Self:
+        await self._connected()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _connected(self) -> "_Reader":
+        async with self._connecting:
+            if self._reader and not self._reader.connection.is_open:
+                await self._reader.close()
+                self._reader = None
+            self._reader = self._reader or _Reader(await Connection.open(self._connect))
+            return self._reader
+
+
+class Chat:
+    """A chat's name, with the settings, tools and approvals for its turns. Made by `Client.chat`."""
+
+    def __init__(
+        self, client: Client, session: str, tools: list[Tool], approve: Approve | None, settings: Json
+    ) -> None:
+        self.session = session
+        self.tools = {tool.name: tool for tool in tools}
+        self.approve = approve
+        self._client, self._settings = client, settings
+        if len(self.tools) < len(tools):
+            raise ValueError("two tools have the same name; give one another with Tool(function, name=…)")
+
+    async def send(self, prompt: Content, **settings: Any) -> "TurnStream":
+        """Starts a turn. `settings` are laid over the chat's."""
+        return await self._start(settings | {"input": _blocks(prompt)})
+
+    async def run(self, prompt: Content, **settings: Any) -> Turn:
+        """Runs a turn to its end. Cancelling this stops the turn."""
+        starting = asyncio.ensure_future(self.send(prompt, **settings))
+        try:
+            return await (await asyncio.shield(starting)).wait()
+        except asyncio.CancelledError:
+            await asyncio.wait([starting])
+            if not starting.exception():
+                await starting.result().cancel()
+            raise
+
+    async def resume(self, **settings: Any) -> "TurnStream":
+        """Goes on without new input, as after a crash of the daemon."""
+        return await self._start(settings | {"resume": True})
+
+    async def attach(self, after: int | None = None) -> "TurnStream | None":
+        """The running turn or the one that has just ended, from the first event numbered above `after`.
+
+        This chat's tools and approvals serve the turn if it has lost its host. None if there is no turn.
+        """
+        reader = await self._client._connected()
+        feed = reader.feeds.get(self.session) or reader.open_feed(self, "session.attach", {"deltas": True})
+        opened = await asyncio.shield(feed.opening)
+        return TurnStream(feed, after) if opened["turn"] else None
+
+    async def steer(self, prompt: Content) -> None:
+        """Gives the running turn a message, which the model gets at its next step."""
+        params = {"session": self.session, "id": os.urandom(8).hex(), "input": _blocks(prompt)}
+        await self._client.call("turn.steer", params)
+
+    async def _start(self, overrides: Json) -> "TurnStream":
+        reader = await self._client._connected()
+        if self.session in reader.feeds:
+            raise ShadowError(
+                f"The chat {self.session} has a running turn. Wait for it, or cancel it.", "busy"
+            )
+        can_ask = self.approve is not None
+        params: Json = HOST_OPTIONS | {"previews": can_ask}
+        params |= self._settings | overrides
+        params["permissions"] = {"grants": [], "can_ask": can_ask} | params.get("permissions", {})
+        params["host_tools"] = [tool.definition for tool in self.tools.values()]
+        feed = reader.open_feed(self, "turn.start", params)
+        await asyncio.shield(feed.opening)
+        return TurnStream(feed, None)
+
+
+class TurnStream:
+    """A turn's events, for `async for`: its notifications, and each `tool.check` that is still open."""
+
+    def __init__(self, feed: "_Feed", after: int | None) -> None:
+        self.result = feed.turn
+        """The text, usage and so on. It is final once `result.ended`, and may be ahead of the iteration."""
+        self.missed = False
+        """Whether events were lost before the one last given out. `session.history` has what they said."""
+        self._feed, self._after = feed, after or 0
+        self._position = 0
+        self._gap = bool(feed.opening.result().get("missed"))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        feed = self._feed
+        while await feed.wait_for(self._position):
+            if self._position < feed.dropped:
+                self._position, self._gap = feed.dropped, True
+            event = feed.events[self._position - feed.dropped]
+            self._position += 1
+            if event.number is not None:
+                is_new = event.number > self._after
+                self.missed, self._gap = self.missed or (self._gap and is_new), False
+                if is_new:
+                    return event
+            elif event.id is None or event.id in feed.questions:
+                return event
+        raise StopAsyncIteration
+
+    async def wait(self) -> Turn:
+        """The result, once the turn has ended. A turn that failed has `reason` and `error`."""
+        while await self._feed.wait_for(self._feed.dropped + len(self._feed.events)):
+            pass
+        return self.result
+
+    async def cancel(self) -> Turn:
+        """Stops the turn, and waits until it has ended."""
+        if not self.result.ended:
+            self._feed.connection.send("turn.stop", {"session": self.result.session})
+        return await self.wait()
+
+    async def detach(self) -> None:
+        """Lets the turn go on after this process has gone."""
+        await self._feed.connection.call("turn.detach", {"session": self.result.session})
+
+
+class _Feed:
+    """One turn's events so far, and the tasks that are answering its requests."""
+
+    def __init__(self, chat: Chat, connection: Connection, opening: "asyncio.Future[Json]") -> None:
+        self.connection, self.opening = connection, opening
+        self.turn = Turn(chat.session)
+        self.events: list[Event] = []
+        self.dropped = 0  # How many are gone from the start of `events`.
+        self.questions: set[int | None] = set()  # The ids of the open ones.
+        self._chat = chat
+        self._answering: dict[int | None, asyncio.Task[None]] = {}
+        self._changed = asyncio.Event()
+        self._failure: ShadowError | None = None
+
+    async def wait_for(self, position: int) -> bool:
+        """Whether there is an event at that position. False if the turn has ended before it."""
+        while position >= self.dropped + len(self.events):
+            if self.turn.ended:
+                return False
+            if self._failure:
+                raise self._failure
+            self._changed.clear()
+            await self._changed.wait()
+        return True
+
+    def add(self, event: Event) -> None:
+        for update in self.turn.feed(event):
+            match update:
+                case updates.Question():
+                    self.questions.add(event.id)
+                    if self._chat.approve:
+                        self._answer(event, partial(_decide, self._chat.approve, update))
+                case updates.HostCall(call=call):
+                    self._answer(event, partial(self._call_tool, call))
+                case updates.Resolved(request_id=request_id):
+                    self.questions.discard(request_id)
+                    if task := self._answering.pop(request_id, None):
+                        task.cancel()
+        if event.method == "tool.end":
+            self.connection.reply(event)
+        self.events.append(event)
+        if len(self.events) > MAX_KEPT_EVENTS:
+            del self.events[: MAX_KEPT_EVENTS // 2]
+            self.dropped += MAX_KEPT_EVENTS // 2
+        self._changed.set()
+
+    def close(self, failure: ShadowError | None = None) -> None:
+        self._failure = failure
+        self.questions.clear()
+        for task in self._answering.values():
+            task.cancel()
+        self._changed.set()
+
+    def _answer(self, request: Event, answer: Callable[[], Awaitable[Json]]) -> None:
+        async def reply() -> None:
+            self.connection.reply(request, await answer())
+            self.questions.discard(request.id)
+            self._answering.pop(request.id, None)
+
+        self._answering[request.id] = asyncio.create_task(reply())
+
+    async def _call_tool(self, call: updates.Call) -> Json:
+        if tool := self._chat.tools.get(call.name):
+            return await tool.call(call.input)
+        return {"content": f"The host no longer has the tool {call.name}.", "is_error": True}
+
+
+class _Reader:
+    """A connection, and the task that gives its events to the feeds of running turns."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.feeds: dict[str, _Feed] = {}
+        self._task = asyncio.create_task(self._read())
+
+    def open_feed(self, chat: Chat, method: str, params: Json) -> _Feed:
+        """The feed is in place before the call goes out, as events follow its result at once."""
+
+        def forget_if_empty(opening: "asyncio.Future[Json]") -> None:
+            if opening.cancelled() or opening.exception() or not opening.result()["turn"]:
+                self._forget(chat.session)
+
+        opening = asyncio.ensure_future(self.connection.call(method, params | {"session": chat.session}))
+        opening.add_done_callback(forget_if_empty)
+        feed = self.feeds[chat.session] = _Feed(chat, self.connection, opening)
+        return feed
+
+    async def close(self) -> None:
+        await self.connection.close()
+        await self._task
+
+    async def _read(self) -> None:
+        failure = ShadowError("the connection is closed", "disconnected")
+        try:
+            async for event in self.connection.events():
+                if feed := self.feeds.get(event.params.get("session", "")):
+                    feed.add(event)
+                    if feed.turn.ended:
+                        self._forget(feed.turn.session)
+        except ShadowError as error:
+            failure = error
+        finally:
+            while self.feeds:
+                self.feeds.popitem()[1].close(failure)
+
+    def _forget(self, session: str) -> None:
+        if feed := self.feeds.pop(session, None):
+            feed.close()
+            self.connection.send("session.unwatch", {"session": session})
+
+
+async def _decide(approve: Approve, question: Question) -> Json:
+    try:
+        answer = approve(question)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if isinstance(answer, bool):
+            return question.allow() if answer else question.refuse()
+        if isinstance(answer, dict):
+            return answer
+        raise TypeError(f"it returned {answer!r}, not True, False, question.allow() or question.refuse()")
+    except Exception:
+        logging.getLogger(__name__).exception("`approve` failed, so the call is refused")
+        return question.refuse("The host could not decide about this call, so it did not run.")
+
+
+def _blocks(prompt: Content) -> list[Json]:
+    return [{"type": "text", "text": prompt}] if isinstance(prompt, str) else prompt
