@@ -21,10 +21,10 @@ CHATS, DETACHED_CHATS, STEPS, SOAK_TURNS = 500, 2000, 20, 5000
 TICK_SECONDS = 0.005
 
 
-def small_files(rig, count: int) -> list[dict]:
+def small_files(rig, count: int, lines: int = 100) -> list[dict]:
     """Calls that read them."""
     for number in range(count):
-        (rig.project / f"f{number}").write_text(f"a line of the plain file {number}\n" * 100)
+        (rig.project / f"f{number}").write_text(f"a line of the plain file {number}\n" * lines)
     return [call("Read", file_path=f"f{number}") for number in range(count)]
 
 
@@ -115,7 +115,7 @@ async def neighbours(rig) -> None:
         call("Grep", pattern=word, path=str(tree), output_mode="content") for word in ("self", "def ", "e")
     ]
     slow_greps = [call("Grep", pattern=rf"(\w+\s*){{{n}}}=$", path=str(tree / "test")) for n in range(4, 20)]
-    reads = small_files(rig, 2000)
+    reads = small_files(rig, 2000, lines=10)  # Together they fill a window of 200,000 tokens.
     pages = [call("Read", file_path="huge.log", offset=line) for line in (1, 16_000_000, 33_000_000)]
     for name, work in {
         "does nothing": lambda: asyncio.sleep(2),

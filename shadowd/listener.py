@@ -57,7 +57,7 @@ class Listener:
 
     def _ask_to_listen(self, pid: str) -> None:
         with suppress(ValueError, OSError), open(f"/proc/{int(pid)}/cmdline", "rb") as command:
-            if os.fsencode(self.path) in command.read().split(b"\0"):  # The pid may be an earlier holder's.
+            if os.fsencode(self.path) in command.read():  # The pid may be an earlier holder's.
                 os.kill(int(pid), LISTEN_AGAIN)
 
     def _bind(self) -> None:
