@@ -116,6 +116,9 @@ def glob_matcher(pattern: str) -> PathTest:
     for opening, closing in ("[]", "{}"):
         if pattern.count(opening) - pattern.count(f"\\{opening}") > pattern.count(closing):
             raise Failure(f"The glob {pattern!r} is not valid: a {opening} is not closed. Correct it.")
+    if pattern.startswith("**/") and pattern.count("/") == 1 and "**" not in pattern[3:]:
+        by_name = glob_matcher(pattern[3:])  # The usual kind, and far quicker so.
+        return lambda path: by_name(path.rpartition("/")[2])
     literal_brackets = re.sub(r"(?<!\\)[\[\]]", r"\\\g<0>", pattern)  # Web frameworks name folders `[id]`.
     try:
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE

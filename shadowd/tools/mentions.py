@@ -6,8 +6,9 @@ from shadowd.jsonbytes import Json
 from shadowd.protocol.base import Empty
 from shadowd.service import Caller, Service
 from shadowd.tools.base import path_of
-from shadowd.tools.file_work.reading import read_for_prompt
+from shadowd.tools.file_work.reading import DEFAULT_LINES, read_for_prompt
 from shadowd.tools.file_work.searching import first_files
+from shadowd.tools.read import MAX_LINE_NUMBER
 from shadowd.validation import OsText, Schema
 
 MAX_LISTED = 100_000
@@ -24,6 +25,8 @@ class FileRequest(Schema):
     """Names a file or a folder."""
 
     path: OsText = Field(description="Absolute, relative to `cwd`, or starting with `~/`.")
+    offset: int = Field(1, ge=1, le=MAX_LINE_NUMBER, description="The first line.")
+    limit: int = Field(DEFAULT_LINES, ge=1, le=MAX_LINE_NUMBER, description="How many lines.")
 
 
 class FileContent(Schema):
@@ -38,8 +41,8 @@ async def _list(_: Empty, caller: Caller) -> FileList:
 
 
 async def _read(request: FileRequest, caller: Caller) -> FileContent:
-    path = path_of(request.path, caller)
-    return FileContent(content=await caller.runtime.workers.run(read_for_prompt, path, request.path))
+    place = path_of(request.path, caller), request.path, request.offset, request.limit
+    return FileContent(content=await caller.runtime.workers.run(read_for_prompt, *place))
 
 
 LIST_FILES = Service(

@@ -18,6 +18,12 @@ async def test_what_is_listed_can_be_read(caller, project):
     assert content == [{"type": "text", "text": "     1\té"}]
 
 
+async def test_a_range_of_lines(caller, project):
+    make_tree(project, {"a": "1\n2\n3\n"})
+    page = READ_FILE.render(await READ_FILE.run(FileRequest(path="a", offset=2, limit=1), caller))
+    assert page == "     2\t2\n(Lines 2–2 of 3. Continue with offset 3.)"
+
+
 async def test_an_image_a_folder_and_a_missing_file(caller, project):
     (project / "shots").mkdir()
     Image.new("RGB", (9000, 9)).save(project / "wide.png")

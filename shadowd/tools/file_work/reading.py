@@ -76,8 +76,8 @@ def read(target: Target, first: int, limit: int, column: int, keep: bool = True)
     return _page(target, version, every_line[first - 1 :][:limit], first, len(every_line), document.encoding)
 
 
-def read_for_prompt(path: Path, name: str) -> list[Json]:
-    """The start of a file or a folder as blocks. It belongs to no chat, so no copy is kept."""
+def read_for_prompt(path: Path, name: str, first: int, limit: int) -> list[Json]:
+    """A page of a file, or a folder's entries, as blocks. It belongs to no chat, so no copy is kept."""
     if path.is_dir():
         names = sorted(each.name + "/" * each.is_dir() for each in path.iterdir())
         more = [f"({len(names) - MAX_FOLDER_ENTRIES} more not shown)"] * (len(names) > MAX_FOLDER_ENTRIES)
@@ -86,7 +86,7 @@ def read_for_prompt(path: Path, name: str) -> list[Json]:
         target = Target(
             Path(os.path.realpath(path)), name, None, Contents(Path(os.devnull)), MAX_PROMPT_CHARS
         )
-        content, _ = read(target, 1, DEFAULT_LINES, 1, keep=False)
+        content, _ = read(target, first, limit, 1, keep=False)
     return [{"type": "text", "text": well_formed(content)}] if isinstance(content, str) else content
 
 
