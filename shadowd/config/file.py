@@ -33,6 +33,7 @@ class ConfigFile:
 
     def load(self) -> Config:
         """Raises a `bad_config` failure that names the file, the key and what is allowed."""
+        text = ""
         try:
             text = self._read()
             if self._last is None or self._last[0] != text:
@@ -43,7 +44,9 @@ class ConfigFile:
         except OSError as error:
             raise Failure(explain(error), "bad_config") from None
         except Failure as error:
-            raise Failure(f"{self.path}: {error}. Correct it and try again.", "bad_config") from None
+            pasted = "\N{NO-BREAK SPACE}" in text  # As text from a web page has.
+            hint = " (replace its no-break spaces with plain ones)" if pasted else ""
+            raise Failure(f"{self.path}: {error}{hint}. Correct it and try again.", "bad_config") from None
         return self._last[1]
 
     def _read(self) -> str:
@@ -65,8 +68,6 @@ def _parse_yaml(text: str) -> tuple[Any, list[str]]:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = " (use spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
-        if not hint and "\N{NO-BREAK SPACE}" in text:  # As in text pasted from a web page.
-            hint = " (replace its no-break spaces with plain ones)"
         raise Failure(f"{line}not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise Failure(f"holds the control character U+{error.character:04X}") from None

@@ -72,9 +72,8 @@ class RipgrepSearch:
 
     def _pattern(self) -> list[str]:
         query = self._query
-        options = (
-            ["--regexp", query.pattern] + ["--ignore-case"] * query.ignore_case + ["--crlf"] * query.crlf
-        )
+        options = ["--regexp", query.pattern]
+        options += ["--ignore-case"] * query.ignore_case + ["--crlf"] * query.crlf
         return options + ["--multiline", "--multiline-dotall"] * query.multiline
 
     def _count_below(self, options: list[str], glob: str | None) -> Iterator[tuple[str, int]]:

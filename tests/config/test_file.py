@@ -53,6 +53,7 @@ def test_a_setting_that_has_no_effect_is_a_warning(load, content, warning):
         (b"code_intel:\n\tlsp: no", "line 2.*not tabs"),
         ("a: 1".encode("utf-16-le"), "UTF-16 without a byte order mark"),
         (b"code_intel:\n\x1a", "control character U.001A"),
+        ("code_intel:\n  offline:\xa0true", "no-break spaces"),
         (b"a: &a {b: *a}", "not valid YAML"),
     ],
 )
