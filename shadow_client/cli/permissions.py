@@ -1,28 +1,39 @@
 """The flags that say what a turn may do unasked. The daemon decides each call by them."""
 
 import argparse
+import re
 
 from shadow_client import Json
 from shadow_client.cli.command import Args, Parser
 
 GRANTS = {"edit": "edits", "shell": "commands"}  # Each with what a person calls it.
+MODES = ("plan", "ask", "auto", "full")
+
+
+class _Yes(argparse.Action):
+    """`--yes`, which adds to the rules that `--allow` has given."""
+
+    def __call__(self, parser: object, args: Args, values: object, flag: str | None = None) -> None:
+        args.allow = [*args.allow, *GRANTS]
 
 
 def add_permission_flags(parser: Parser) -> None:
     add = parser.add_argument
+    add("--mode", choices=MODES, help="read only; ask first; work in a sandbox; or no limits")
+    add("--allow", type=_allowed, action="extend", default=[], metavar="WHAT", help="edit, shell, or a rule")
     add(
-        "--allow", type=_grants, action="extend", default=[], metavar="WHAT", help="edit, shell or edit,shell"
+        "--deny", type=_listed, action="extend", default=[], metavar="RULE", help="such as 'Bash(git push *)'"
     )
-    add(
-        "--yes", dest="allow", action="store_const", const=list(GRANTS), help="the same as --allow edit,shell"
-    )
+    add("--yes", action=_Yes, nargs=0, dest="allow", help="the same as --allow edit,shell")
 
 
 def permission_settings(args: Args, can_ask: bool) -> Json:
     """Fields of `turn.start`."""
+    grants = [grant for grant in GRANTS if grant in args.allow]
+    rules = {"allow": [rule for rule in args.allow if rule not in GRANTS], "deny": args.deny}
     return {
-        "permissions": {"grants": args.allow, "can_ask": can_ask},
-        "previews": can_ask and not set(args.allow).issuperset(GRANTS),
+        "permissions": {"mode": args.mode, "grants": grants, "can_ask": can_ask} | rules,
+        "previews": can_ask,  # Even with --yes, a hook may ask about an edit.
     }
 
 
@@ -30,8 +41,14 @@ def in_words(grants: list[str]) -> str:
     return " and ".join(GRANTS[grant] for grant in grants)
 
 
-def _grants(text: str) -> list[str]:
-    grants = [word.strip() for word in text.split(",")]
-    if not set(grants) <= set(GRANTS):
-        raise argparse.ArgumentTypeError(f"must be edit, shell or edit,shell, not {text!r}")
-    return grants
+def _listed(text: str) -> list[str]:
+    """Split at the commas that are not within a rule's brackets."""
+    return [word.strip() for word in re.split(r",(?![^(]*\))", text)]
+
+
+def _allowed(text: str) -> list[str]:
+    words = _listed(text)
+    if not all(word in GRANTS or re.match(r"[A-Z][a-z]|mcp__|\w+\(", word) for word in words):
+        example = "a rule such as 'Bash(git diff *)'"
+        raise argparse.ArgumentTypeError(f"must be edit, shell or edit,shell, or {example}, not {text!r}")
+    return words

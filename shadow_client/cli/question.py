@@ -1,44 +1,118 @@
-"""Asks the person at the terminal whether a call may run."""
+"""Asks the person at the terminal whether a call may run.
+
+What is approved must be what is on the screen. So the model's text is indented, also where it wraps, what
+would be invisible is spelt out, and if its start has scrolled away, the question says so and repeats it.
+"""
 
 import os
+import re
 import termios
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from shadow_client import Json
 from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.labels import short_path
-from shadow_client.cli.permissions import in_words
-from shadow_client.cli.terminal import BOLD, DIM, YELLOW, stderr
-from shadow_client.cli.view import show_diff
+from shadow_client.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, stderr
 from shadow_client.updates import Question
 
 MAX_ANSWER_BYTES = 4096
 INDENT = "    "
+WRAPPED = f"{INDENT}↪ "
+QUESTION_ROWS = 4  # What the question and its reason take of the screen.
+REPEATED_ROWS = 5
+
+Row = tuple[str, str]  # Its text and its style.
 
 
-def ask(question: Question, cwd: str) -> Json:
+def ask(question: Question, cwd: str, wait_for_keys: Callable[[], None] = lambda: None) -> Json:
     """Shows all of the diff or the command, and returns the reply for the daemon."""
-    call = question.call
-    if question.effect == "edit":
-        show_diff(stderr, redacted(call.diff or ""), cwd, INDENT)
-        prompt = f"Change {redacted(short_path(call.path or 'the file', cwd))}?"
+    call, asked = question.call, question.request.params.get("question") or {}
+    if asked.get("title"):
+        prompt, rows = asked["title"], [(line, BOLD) for line in _lines(asked.get("detail") or "")]
+    elif question.effect == "edit":
+        path = call.path or "the file"
+        name = _spelt_out(redacted(short_path(path, cwd)))
+        prompt, rows = f"Change {name}?", _diff_rows((call.diff or "").replace(path, _spelt_out(path)), cwd)
+        if len(prompt) > stderr.columns // 2:
+            prompt, rows = "Change this file?", [*rows, (f"in {name}", BOLD)]
     else:
-        command = redacted(str(call.input.get("command", call.input)))
-        stderr.line(f"{INDENT}$ " + command.replace("\n", f"\n{INDENT}  "), BOLD)
-        prompt = "Run this command?"
-    if question.reason:
-        stderr.line(INDENT + question.reason, YELLOW)
-    answer = _answer(prompt, always=in_words(question.grants))
-    return question.refuse() if answer == "n" else question.allow(always=answer == "a")
+        first, *rest = _lines(str(call.input.get("command", call.input))) or [""]
+        prompt, rows = "Run this command?", [(f"$ {first}", BOLD), *((f"  {line}", BOLD) for line in rest)]
+    show(rows, question.reason)
+    always = asked.get("always") and asked["always"] + ("" if asked.get("rules") else " in this run")
+    answer, message = choose(prompt, always, wait_for_keys)
+    return question.refuse(message) if answer == "no" else question.allow(always=answer == "always")
 
 
-def _answer(question: str, always: str) -> str:
+def show(rows: list[Row], reason: str | None = None) -> None:
+    rows = [(part, style) for text, style in rows for part in _wrapped(text)]
+    if len(rows) > _screen_rows() - QUESTION_ROWS:
+        rows += [
+            (f"  All that is {len(rows)} lines, so scroll up to read it. It begins:", YELLOW),
+            *rows[:REPEATED_ROWS],
+        ]
+    if reason:
+        rows += [(part, YELLOW) for part in _wrapped(_spelt_out(redacted(reason)))]
+    for text, style in rows:
+        stderr.line(text, style)
+
+
+def choose(
+    prompt: str, always: str | None, wait_for_keys: Callable[[], None] = lambda: None
+) -> tuple[str, str]:
+    """`yes`, `no` or `always`, and what followed a no."""
+    choices = ("yes", "no", "always") if always else ("yes", "no")
+    offer = f", [a]lways allow {_spelt_out(always)}" if always else ""
     while True:
         termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-        stderr.write(f"  {question}", YELLOW)
-        stderr.write(f" [y]es, [n]o, [a]lways allow {always} in this run: ", DIM)
+        stderr.write(f"  {prompt}", YELLOW)
+        stderr.write(f" [y]es, [n]o and why{offer}: ", DIM)
+        wait_for_keys()
         typed = os.read(0, MAX_ANSWER_BYTES).decode(errors="replace")
         stderr.end_line(echoed=typed.endswith("\n"))
-        word = typed.strip().lower() or "no"
-        for choice in ("yes", "no", "always"):
-            if word in (choice, choice[0]):
-                return choice[0]
+        word, message = [*re.split(r"[\s,:.]+", typed.strip() or "no", maxsplit=1), ""][:2]
+        for choice in choices:
+            if word.lower() in (choice, choice[0]) and (choice == "no" or not message):
+                return choice, message
+
+
+def _diff_rows(diff: str, cwd: str) -> list[Row]:
+    rows, in_header = [], True
+    for line in redacted(diff).replace("\r\n", "\n").removesuffix("\n").split("\n") if diff else ():
+        in_header = in_header and not line.startswith("@@")
+        if in_header and line[4:] != (path := short_path(line[4:], cwd)):
+            line = f"{line[:4]}{'a' if line[0] == '-' else 'b'}/{path}"
+        style = BOLD if in_header else {"+": GREEN, "-": RED, "@": CYAN}.get(line[:1], "")
+        rows.append((_spelt_out(line.expandtabs(4)), style))
+    return rows
+
+
+def _lines(text: str) -> list[str]:
+    text = re.sub(r"\n(?:[ \t]*\n){3,}", lambda run: f"\n⟨{run[0].count(chr(10)) - 1} blank lines⟩\n", text)
+    return [_spelt_out(line.expandtabs(4)) for line in redacted(text).split("\n")] if text else []
+
+
+def _spelt_out(line: str) -> str:
+    line = re.sub(" {40,}", lambda run: f" ⟨{len(run[0])} spaces⟩ ", line)
+    return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def _wrapped(line: str) -> Iterator[str]:
+    """Left to the terminal, a long line would go on in the first column, where it could pose as ours."""
+    row, width, columns = [INDENT], len(INDENT), max(stderr.columns, 20)
+    for character in line:
+        step = 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        if width + step > columns:
+            yield "".join(row)
+            row, width = [WRAPPED], len(WRAPPED)
+        row.append(character)
+        width += step
+    yield "".join(row)
+
+
+def _screen_rows() -> int:
+    with suppress(OSError):
+        return os.get_terminal_size(2).lines or 24
+    return 24

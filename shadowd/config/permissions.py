@@ -24,6 +24,8 @@ def split_rule(rule: str) -> tuple[str, str | None]:
         raise ValueError(f"in {rule!r}, the tool's name is {meant[tool.lower()]}")
     if pattern is not None and tool not in _TAKE_A_PATTERN:
         raise ValueError(f"in {rule!r}, {tool} takes no pattern; only {', '.join(_TAKE_A_PATTERN)} do")
+    if re.search(rf"\)[\s,]+(?:{'|'.join(_TAKE_A_PATTERN)})\(", rule):
+        raise ValueError(f"{rule!r} is several rules; give each on its own")
     if pattern == "" or "\0" in rule:
         raise ValueError(f"{rule!r} has no usable pattern; write {tool} alone for all its calls")
     if tool == "WebFetch" and pattern and not pattern.startswith("domain:"):

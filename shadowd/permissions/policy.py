@@ -57,7 +57,10 @@ class Policy:
             return Verdict(f"Not allowed: this run was started without --allow {missing[0]}.")
         if not missing or action.fails:
             return Verdict()
-        decision = await ask(Question(reason=reason and f"This file is {reason}.", grants=missing))
+        always = " and ".join({"edit": "edits", "shell": "commands"}[grant] for grant in missing)
+        decision = await ask(
+            Question(reason=reason and f"This file is {reason}.", grants=missing, always=always)
+        )
         if decision.decision == "allow" and decision.always:
             self._grants.update(missing)
         return _verdict(decision, REFUSED)
