@@ -11,6 +11,7 @@ from shadowd.errors import Code
 from shadowd.jsonbytes import Json
 from shadowd.protocol.events import HOST_REQUESTS, NOTIFICATIONS
 from shadowd.server.methods import METHODS, SERVICES
+from shadowd.server.typescript import declarations
 
 _ID = {"type": ["string", "number"]}
 _SEQ = {"type": "integer", "minimum": 1}
@@ -38,10 +39,12 @@ def generate() -> dict[str, str]:
         *(_call(name, id=_SEQ, seq=_SEQ) for name in HOST_REQUESTS),
         *_replies({"type": ["string", "number", "null"]}, {"enum": list(get_args(Code))}, seq=_SEQ),
     ]
-    return {
+    documents = {
         "host.json": _document("A line from a host to the Shadow daemon", host_lines, host),
         "daemon.json": _document("A line from the Shadow daemon to a host", daemon_lines, daemon),
     }
+    files = {name: json.dumps(document, indent=1) + "\n" for name, document in documents.items()}
+    return files | {"protocol.d.ts": declarations(*documents.values())}
 
 
 def _definitions(types: Mapping[str, type]) -> Json:
@@ -82,12 +85,9 @@ def _replies(request_id: Json, code: Json, **envelope: Json) -> list[Json]:
     ]
 
 
-def _document(title: str, lines: list[Json], definitions: Json) -> str:
+def _document(title: str, lines: list[Json], definitions: Json) -> Json:
     dialect = "https://json-schema.org/draft/2020-12/schema"
-    return (
-        json.dumps({"$schema": dialect, "title": title, "oneOf": lines, "$defs": definitions}, indent=1)
-        + "\n"
-    )
+    return {"$schema": dialect, "title": title, "oneOf": lines, "$defs": definitions}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1257 @@
+// The Shadow protocol. Generated from host.json and daemon.json by `python -m shadowd.server.schemas`.
+
+/** A request to the daemon. */
+export type Request = {
+  [M in keyof Methods]: { id: string | number; method: M; params: Methods[M]["params"] };
+}[keyof Methods];
+
+/** A line from the daemon. Testing `method` narrows it. */
+export type DaemonLine = Notification | HostRequest | Reply;
+
+/** What a host may call. */
+export interface Methods {
+  "initialize": { params: Host.Initialize; result: Daemon.Initialized };
+  "shutdown": { params: Host.Empty; result: Daemon.Empty };
+  "turn.start": { params: Host.TurnStart; result: Daemon.TurnStarted };
+  "turn.steer": { params: Host.TurnSteer; result: Daemon.Empty };
+  "turn.stop": { params: Host.Session; result: Daemon.Empty };
+  "turn.detach": { params: Host.Session; result: Daemon.Empty };
+  "session.attach": { params: Host.SessionAttach; result: Daemon.Attached };
+  "session.info": { params: Host.Session; result: Daemon.SessionInfo };
+  "session.compact": { params: Host.SessionCompact; result: Daemon.Compacted };
+  "session.list": { params: Host.SessionList; result: Daemon.Sessions };
+  "session.history": { params: Host.SessionHistory; result: Daemon.History };
+  "session.diff": { params: Host.SessionDiff; result: Daemon.Diff };
+  "session.undo": { params: Host.Session; result: Daemon.Undone };
+  "session.delete": { params: Host.Session; result: Daemon.Empty };
+  "session.watch": { params: Host.Session; result: Daemon.Watching };
+  "session.unwatch": { params: Host.Session; result: Daemon.Empty };
+  "task.list": { params: Host.Session; result: Daemon.Tasks };
+  "task.stop": { params: Host.TaskStop; result: Daemon.TaskStopped };
+  "daemon.status": { params: Host.Empty; result: Daemon.DaemonStatus };
+  "daemon.stop": { params: Host.Empty; result: Daemon.Empty };
+  "tools.list": { params: Host.Empty; result: Daemon.ToolList };
+  "service.list": { params: Host.Empty; result: Daemon.ServiceList };
+  "text.decode": { params: Host.EncodedText; result: Daemon.DecodedText };
+  "code.search": { params: Host.InFolder & Host.SearchArguments; result: Daemon.ServiceResult & {
+    data?: Daemon.SearchResult;
+  } };
+  "code.map": { params: Host.InFolder & Host.MapArguments; result: Daemon.ServiceResult & {
+    data?: Daemon.MapResult;
+  } };
+  "code.symbols": { params: Host.InFolder & Host.SymbolsArguments; result: Daemon.ServiceResult & {
+    data?: Daemon.SymbolsResult;
+  } };
+  "code.definition": { params: Host.InFolder & Host.Target; result: Daemon.ServiceResult & {
+    data?: Daemon.Places;
+  } };
+  "code.references": { params: Host.InFolder & Host.Target; result: Daemon.ServiceResult & {
+    data?: Daemon.Places;
+  } };
+  "code.signature": { params: Host.InFolder & Host.SignatureArguments; result: Daemon.ServiceResult & {
+    data?: Daemon.SymbolsResult;
+  } };
+  "code.diagnostics": { params: Host.InFolder & Host.Arguments; result: Daemon.ServiceResult & {
+    data?: Daemon.Report;
+  } };
+  "code.index": { params: Host.InFolder & Host.IndexArguments; result: Daemon.ServiceResult & {
+    data?: Daemon.IndexResult;
+  } };
+  "code.status": { params: Host.InFolder & Host.StatusArguments; result: Daemon.ServiceResult & {
+    data?: Daemon.Status;
+  } };
+  "code.install": { params: Host.InFolder & Host.Component; result: Daemon.ServiceResult & {
+    data?: Daemon.ComponentResult;
+  } };
+  "code.remove": { params: Host.InFolder & Host.Component; result: Daemon.ServiceResult & {
+    data?: Daemon.ComponentResult;
+  } };
+  "files.list": { params: Host.InFolder & Host.Empty; result: Daemon.ServiceResult & {
+    data?: Daemon.FileList;
+  } };
+  "files.read": { params: Host.InFolder & Host.FileRequest; result: Daemon.ServiceResult & {
+    data?: Daemon.FileContent;
+  } };
+  "project.understand": { params: Host.InFolder & Host.UnderstandParams; result: Daemon.ServiceResult & {
+    data?: Daemon.ProjectReport;
+  } };
+  "project.trust": { params: Host.InFolder & Host.TrustParams; result: Daemon.ServiceResult & {
+    data?: Daemon.TrustStatus;
+  } };
+  "project.doctor": { params: Host.InFolder & Host.CheckupRequest; result: Daemon.ServiceResult & {
+    data?: Daemon.Checkup;
+  } };
+  "project.why": { params: Host.InFolder & Host.WhyParams; result: Daemon.ServiceResult & {
+    data?: Daemon.PathHistory;
+  } };
+  "job.run": { params: Host.InFolder & Host.NewJob; result: Daemon.ServiceResult & {
+    data?: Daemon.CommandResult;
+  } };
+  "job.submit": { params: Host.InFolder & Host.NewJob; result: Daemon.ServiceResult & {
+    data?: Daemon.Job;
+  } };
+  "job.get": { params: Host.InFolder & Host.GetParams; result: Daemon.ServiceResult & {
+    data?: Daemon.Job;
+  } };
+  "job.list": { params: Host.InFolder & Host.ListParams; result: Daemon.ServiceResult & {
+    data?: Daemon.JobPage;
+  } };
+  "job.decide": { params: Host.InFolder & Host.DecideParams; result: Daemon.ServiceResult & {
+    data?: Daemon.Job;
+  } };
+}
+
+/** What a host must answer. */
+export interface HostMethods {
+  "tool.check": { params: Daemon.ToolCheck; result: Host.Decision };
+  "tool.call": { params: Daemon.ToolCall; result: Host.HostResult };
+  "file.read": { params: Daemon.FileRead; result: Host.FileText };
+  "file.write": { params: Daemon.FileWrite; result: Host.Empty };
+  "tool.end": { params: Daemon.ToolEnd; result: Host.Empty };
+}
+
+export type Notification =
+  | {
+    seq: number;
+    method: "step.start";
+    params: Daemon.InStep;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "model.event";
+    params: Daemon.ModelEvent;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "text.delta";
+    params: Daemon.Delta;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "thinking.delta";
+    params: Daemon.Delta;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "tool.output";
+    params: Daemon.ToolOutput;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "notice";
+    params: Daemon.Notice;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "request.resolved";
+    params: Daemon.RequestResolved;
+  }
+  | {
+    seq: number;
+    method: "message.end";
+    params: Daemon.MessageEnd;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "tool.start";
+    params: Daemon.ToolStart;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "tool.denied";
+    params: Daemon.ToolDenied;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "task.update";
+    params: Daemon.TaskUpdate;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "steer.delivered";
+    params: Daemon.SteerDelivered;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "retry";
+    params: Daemon.Retry;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "compaction";
+    params: Daemon.Compaction;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "turn.end";
+    params: Daemon.TurnEnd;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "progress";
+    params: Daemon.Progress;
+  }
+  | {
+    seq: number;
+    method: "user.input";
+    params: Daemon.UserInput;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "tool.result";
+    params: Daemon.ToolResult;
+    event?: number;
+  };
+
+export type HostRequest =
+  | {
+    id: number;
+    seq: number;
+    method: "tool.check";
+    params: Daemon.ToolCheck;
+  }
+  | {
+    id: number;
+    seq: number;
+    method: "tool.call";
+    params: Daemon.ToolCall;
+  }
+  | {
+    id: number;
+    seq: number;
+    method: "file.read";
+    params: Daemon.FileRead;
+  }
+  | {
+    id: number;
+    seq: number;
+    method: "file.write";
+    params: Daemon.FileWrite;
+  }
+  | {
+    id: number;
+    seq: number;
+    method: "tool.end";
+    params: Daemon.ToolEnd;
+  };
+
+export type Reply = { method?: undefined } & (
+  | {
+    id: string | number | null;
+    result: Record<string, unknown>;
+    seq: number;
+  }
+  | {
+    id: string | number | null;
+    error: {
+      code: "bad_request" | "busy" | "not_initialized" | "unknown_method" | "not_running" | "compaction_failed" | "io_error" | "not_found" | "conflict" | "bad_config" | "not_configured" | "failed";
+      message: string;
+    };
+    seq: number;
+  }
+);
+
+export declare namespace Host {
+  /** The files or folders to check. */
+  export type Arguments = {
+    path: string;
+  };
+  /** How the endpoint's prompt cache is used. */
+  export type Cache = {
+    mode?: "auto" | "off";
+    ttl?: "5m" | "1h" | null;
+  };
+  /** A message from elsewhere, to log before a turn's input. */
+  export type CatchupMessage = {
+    role: "user" | "assistant";
+    content: string | Array<Record<string, unknown>>;
+  };
+  /** One finding, with the remedy if it is a problem. */
+  export type Check = {
+    name: string;
+    status: "pass" | "warn" | "fail" | "info" | "skipped";
+    detail: string;
+    fix?: string | null;
+  };
+  /** What to check beyond the usual. */
+  export type CheckupRequest = {
+    /** Also send the model one tiny prompt. */
+    test_model?: boolean;
+    model?: string | null;
+    endpoint?: Host.Endpoint | null;
+    /** What only the client can see, such as its key. Reported first. */
+    own_checks?: Array<Host.Check>;
+  };
+  /** The host program. */
+  export type ClientInfo = {
+    name: string;
+    version: string;
+  };
+  /** What to install or remove. */
+  export type Component = {
+    name: string;
+  };
+  /** The parameters of `job.decide`. */
+  export type DecideParams = {
+    approval_id: string;
+    decision: "approve" | "deny";
+    mine?: boolean;
+  };
+  /** The host's reply to `tool.check`. */
+  export type Decision = {
+    decision: "allow" | "deny";
+    input?: Record<string, unknown> | null;
+    message?: string | null;
+    /** With `allow`: take what the question offered. */
+    always?: boolean | null;
+  };
+  /** No fields. */
+  export type Empty = Record<string, unknown>;
+  /** Text in an unknown encoding. */
+  export type EncodedText = {
+    data: string;
+  };
+  /** Where model calls are posted. */
+  export type Endpoint = {
+    url: string;
+    headers?: Record<string, string>;
+    proxy?: string | null;
+    ca_file?: string | null;
+  };
+  /** Names a file or a folder. */
+  export type FileRequest = {
+    /** Absolute, relative to `cwd`, or starting with `~/`. */
+    path: string;
+    /** The first line. */
+    offset?: number;
+    /** How many lines. */
+    limit?: number;
+  };
+  /** The answer to `file.read`. Without `text`, the file is read from the disk. */
+  export type FileText = {
+    text?: string | null;
+  };
+  /** The parameters of `job.get`. */
+  export type GetParams = {
+    /** One job, with its whole outcome. */
+    job_id: string;
+    /** Cancel that job first. */
+    cancel?: boolean;
+    mine?: boolean;
+  };
+  /** The answer to `tool.call`. */
+  export type HostResult = {
+    content: string | Array<Record<string, unknown>>;
+    is_error?: boolean | null;
+  };
+  /** A tool that the host runs. */
+  export type HostTool = {
+    name: string;
+    description?: string | null;
+    input_schema: Record<string, unknown>;
+    parallel?: boolean;
+    keep_latest?: boolean;
+  };
+  /** What every service takes beside its own arguments. */
+  export type InFolder = {
+    cwd: string;
+  };
+  /** What to do with the index. */
+  export type IndexArguments = {
+    focus?: string | null;
+    clear?: boolean;
+  };
+  /** The first request of a connection. */
+  export type Initialize = {
+    protocol: 1;
+    /** Where chats are kept. Required on stdio. */
+    data_dir?: string | null;
+    client?: Host.ClientInfo | null;
+    env?: Record<string, string> | null;
+    umask?: number | null;
+    /** The soft limit that commands get. */
+    open_files?: number | null;
+  };
+  /** The bounds of a turn. */
+  export type Limits = {
+    max_steps?: number;
+    bash_wait_ms?: number;
+    result_cap_chars?: number;
+    retry_max?: number;
+    context_tokens?: number | null;
+    max_seconds?: number | null;
+    question_wait_ms?: number | null;
+  };
+  /** The parameters of `job.list`. */
+  export type ListParams = {
+    /** The `next` of the page before. */
+    after?: number;
+    /** Jobs on a page, 1 to 100. */
+    limit?: number;
+    mine?: boolean;
+  };
+  /** What the map should favour, and its budget. */
+  export type MapArguments = {
+    /** Task, names or files to favour */
+    query?: string | null;
+    /** Files or folders to centre on */
+    paths?: Array<string> | null;
+    max_tokens?: number | null;
+  };
+  /** The parameters of `job.run` and `job.submit`. */
+  export type NewJob = {
+    /** A shell command; by default the project's one likely test command. */
+    command?: string | null;
+    /** Seconds, 1 to 3600. The user's configuration may lower it. */
+    timeout?: number;
+  };
+  /** What a turn may do without asking. With `mode` or `grants` the daemon decides, and else the host. */
+  export type Permissions = {
+    mode?: "plan" | "ask" | "auto" | "full" | null;
+    allow?: Array<string>;
+    ask?: Array<string>;
+    deny?: Array<string>;
+    /** Whole kinds of call that are allowed. */
+    grants?: Array<"edit" | "shell"> | null;
+    /** If false, what needs a person is refused. */
+    can_ask?: boolean;
+  };
+  /** What to search for, and where. */
+  export type SearchArguments = {
+    query: string;
+    /** Only this file or folder */
+    path?: string | null;
+    max_hits?: number | null;
+  };
+  /** Names a chat. */
+  export type Session = {
+    session: string;
+  };
+  /** Asks to follow a chat, and to be asked its questions. */
+  export type SessionAttach = {
+    session: string;
+    /** The last `event` that the client has had. */
+    after?: number;
+    deltas?: boolean;
+    /** Take over the host's tools if the host has left. */
+    host?: boolean;
+  };
+  /** Asks for a compaction now. */
+  export type SessionCompact = {
+    session: string;
+    model: string;
+    endpoint: Host.Endpoint;
+    request?: Record<string, unknown>;
+    system?: Array<Record<string, unknown>> | null;
+    prompt?: string | null;
+  };
+  /** Asks what a turn changed. */
+  export type SessionDiff = {
+    session: string;
+    /** By default, the turn that `session.undo` would take back. */
+    turn?: string | null;
+  };
+  /** Asks for a page of a chat's messages. */
+  export type SessionHistory = {
+    session: string;
+    /** The `next` of the page before. */
+    after?: number;
+    limit?: number;
+  };
+  /** Asks for the stored chats. */
+  export type SessionList = {
+    /** Only chats whose latest turn ran in this folder. */
+    cwd?: string | null;
+    limit?: number;
+  };
+  /** A whole name. */
+  export type SignatureArguments = {
+    /** name or Type.name */
+    symbol: string;
+  };
+  /** Whether to stop the project's servers first. */
+  export type StatusArguments = {
+    stop_servers?: boolean;
+  };
+  /** Part of a name. */
+  export type SymbolsArguments = {
+    query: string;
+    max_hits?: number | null;
+  };
+  /** A name, or a position in a file. */
+  export type Target = {
+    /** name or Type.name */
+    symbol?: string | null;
+    path?: string | null;
+    line?: number | null;
+    column?: number | null;
+  };
+  /** Names a task to stop. */
+  export type TaskStop = {
+    session: string;
+    task: string;
+  };
+  /** The parameters of `project.trust`. */
+  export type TrustParams = {
+    /** Take the trust back. */
+    revoke?: boolean;
+  };
+  /** A turn's input, and all that it runs with. */
+  export type TurnStart = {
+    session: string;
+    model: string;
+    endpoint: Host.Endpoint;
+    request?: Record<string, unknown>;
+    system?: Array<Record<string, unknown>> | null;
+    cwd: string;
+    /** Required, unless `resume` is set. */
+    input?: Array<Record<string, unknown>> | null;
+    host_tools?: Array<Host.HostTool>;
+    native_tools?: Array<string> | null;
+    env?: Record<string, string>;
+    limits?: Host.Limits;
+    cache?: Host.Cache;
+    /** Only `true` turns it on. */
+    auto_compact?: unknown;
+    catchup?: Array<Host.CatchupMessage>;
+    cursor?: unknown;
+    code_intel?: boolean;
+    previews?: boolean;
+    check_reads?: boolean;
+    tool_end?: boolean;
+    code_tools?: boolean;
+    permissions?: Host.Permissions | null;
+    detach?: boolean;
+    resume?: boolean;
+    deltas?: boolean;
+    append_system?: string | null;
+    inherit_env?: boolean;
+    tasks_end_with?: "turn" | "connection";
+    checkpoints?: boolean;
+    host_files?: boolean;
+    fix_errors?: boolean;
+    output_schema?: Record<string, unknown> | null;
+  };
+  /** A message for a turn that is running. */
+  export type TurnSteer = {
+    session: string;
+    id: string | number;
+    input: Array<Record<string, unknown>>;
+  };
+  /** The parameters of `project.understand`. */
+  export type UnderstandParams = {
+    /** Also keep a summary in .shadow/memory/project.md. */
+    save?: boolean;
+  };
+  /** The parameters of `project.why`. */
+  export type WhyParams = {
+    /** A file or folder; by default the whole project. */
+    path?: string | null;
+    /** How many commits, 1 to 50. */
+    count?: number;
+  };
+}
+
+export declare namespace Daemon {
+  /** What the replay that follows is of. */
+  export type Attached = {
+    running: boolean;
+    turn: string | null;
+    /** Some notifications since `after` are no longer kept. */
+    missed: boolean;
+  };
+  /** A model's call of a tool. */
+  export type Call = {
+    id: string;
+    name: string;
+    input: Record<string, unknown>;
+  };
+  /** One finding, with the remedy if it is a problem. */
+  export type Check = {
+    name: string;
+    status: "pass" | "warn" | "fail" | "info" | "skipped";
+    detail: string;
+    fix?: string | null;
+  };
+  /** Every finding, in the order of the checks. */
+  export type Checkup = {
+    checks: Array<Daemon.Check>;
+  };
+  /** How a job's command ended, and both ends of its output. */
+  export type CommandResult = {
+    command: string;
+    stdout?: string;
+    stderr?: string;
+    exit_code?: number | null;
+    timed_out?: boolean;
+    truncated?: boolean;
+    success?: boolean;
+    error?: string | null;
+  };
+  /** One line of the log. */
+  export type Commit = {
+    hash: string;
+    subject: string;
+    date: string;
+  };
+  /** The summary that a chat goes on from. */
+  export type Compacted = {
+    summary: string;
+    messages_before: number;
+    messages_after: number;
+  };
+  /** A compaction has begun or ended. */
+  export type Compaction = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    state: "start" | "done" | "failed";
+  };
+  /** What was installed or removed. */
+  export type ComponentResult = {
+    id: string;
+    message: string;
+  };
+  /** How full the context is, in tokens. */
+  export type ContextUse = {
+    used: number;
+    limit: number | null;
+  };
+  /** How many chunks have a vector. */
+  export type Coverage = {
+    embedded: number;
+    chunks: number;
+  };
+  /** The state of the daemon. */
+  export type DaemonStatus = {
+    pid: number;
+    version: string;
+    socket: string | null;
+    started_at: number;
+    connections: number;
+    turns: number;
+  };
+  /** The same text, read as Read would read a file. */
+  export type DecodedText = {
+    text: string;
+  };
+  /** A piece of the model's text or thinking. */
+  export type Delta = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    text: string;
+  };
+  /** The files that a turn changed. */
+  export type Diff = {
+    turn: string | null;
+    files: Array<Daemon.FileDiff>;
+  };
+  /** The state of llama-server. */
+  export type EmbeddingStatus = {
+    path?: string | null;
+    running?: boolean;
+    pid?: number | null;
+    embedding?: boolean;
+    gpu_error?: string | null;
+    last_error?: string | null;
+    hints: Array<string>;
+  };
+  /** No fields. */
+  export type Empty = Record<string, unknown>;
+  /** An error in a file. */
+  export type Error = {
+    path: string;
+    line: number;
+    column: number;
+    message: string;
+  };
+  /** What Read would give a model: one page of text, or an image. Of a folder, its entries. */
+  export type FileContent = {
+    content: Array<Record<string, unknown>>;
+  };
+  /** The change to one file. */
+  export type FileDiff = {
+    path: string;
+    created: boolean;
+    diff: string;
+  };
+  /** The files that Glob would see, shallow ones first. */
+  export type FileList = {
+    paths: Array<string>;
+    truncated: boolean;
+  };
+  /** Asks for a file's text as the host's editor has it. */
+  export type FileRead = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    path: string;
+  };
+  /** The new text of a file that had unsaved changes in the host's editor. It is on the disk already. */
+  export type FileWrite = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    path: string;
+    text: string;
+  };
+  /** A page of a chat's messages. */
+  export type History = {
+    messages: Array<Daemon.HistoryMessage>;
+    next: number | null;
+  };
+  /** A message as it was logged. */
+  export type HistoryMessage = {
+    role: "user" | "assistant";
+    content: string | Array<Record<string, unknown>>;
+    /** The context restarted from this message. */
+    compaction?: boolean;
+    turn?: string | null;
+    /** When it was logged, in epoch milliseconds. */
+    at?: number | null;
+    /** Of the model call that made it. */
+    usage?: Record<string, unknown> | null;
+    /** The places of the blocks that Shadow wrote. */
+    notes?: Array<number>;
+    /** Of its commands, by call id. */
+    exit_codes?: Record<string, number>;
+  };
+  /** An event of one step. */
+  export type InStep = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+  };
+  /** How far the index has got. */
+  export type IndexResult = {
+    complete?: boolean;
+    note?: string | null;
+    files_found: number;
+    files_indexed: number;
+    size_bytes: number;
+    focus?: string | null;
+    skipped: Array<string>;
+  };
+  /** What the daemon says of itself. */
+  export type Initialized = {
+    protocol: number;
+    version: string;
+    pid: number;
+    methods: Array<string>;
+    data_dir: string;
+    /** Where Shadow keeps its configuration, cache and data. */
+    own_folders: Array<string>;
+    /** Unknown keys in config.yaml. */
+    warnings: Array<string>;
+    /** What is wrong with config.yaml, if it cannot be used. */
+    config_error: string | null;
+  };
+  /** One exact command, from its submission to its end. */
+  export type Job = {
+    job_id: string;
+    state: "awaiting_approval" | "queued" | "running" | "succeeded" | "failed" | "denied" | "cancelled" | "interrupted";
+    command: string;
+    cwd: string;
+    /** In effect, in seconds. */
+    timeout: number;
+    created_at: number;
+    /** Only while it awaits approval. */
+    approval_id?: string | null;
+    /** Only once it has ended. */
+    result?: Daemon.JobResult | null;
+  };
+  /** One page of the list of jobs. */
+  export type JobPage = {
+    /** Newest first, each with only the end of its output. */
+    jobs: Array<Daemon.Job>;
+    /** The `after` of the next page. */
+    next?: number | null;
+  };
+  /** What an ended job came to. */
+  export type JobResult = {
+    command: Daemon.CommandResult;
+  };
+  /** One of the project's largest files. */
+  export type LargeFile = {
+    path: string;
+    bytes: number;
+  };
+  /** A command that probably runs a package's tests. */
+  export type LikelyTestCommand = {
+    command: string;
+    cwd: string;
+  };
+  /** A file that describes a package, such as pyproject.toml. */
+  export type Manifest = {
+    path: string;
+    ecosystem: string;
+    name?: string | null;
+    frameworks?: Array<string>;
+    broken?: boolean | null;
+  };
+  /** The map, and the files in it. */
+  export type MapResult = {
+    complete?: boolean;
+    note?: string | null;
+    text: string;
+    files: Array<string>;
+  };
+  /** A TODO, FIXME, HACK or XXX in the source. */
+  export type Marker = {
+    path: string;
+    line: number;
+    marker: string;
+    text: string;
+  };
+  /** The model's whole message. */
+  export type MessageEnd = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    message: Record<string, unknown>;
+    usage: Record<string, unknown>;
+    stop_reason: string | null;
+    context?: Daemon.ContextUse;
+  };
+  /** One event of the model's stream. */
+  export type ModelEvent = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    event: Record<string, unknown>;
+  };
+  /** An installed embedding model. */
+  export type ModelStatus = {
+    id: string;
+    path: string;
+    size_bytes: number;
+    chosen: boolean;
+    vectors?: number | null;
+  };
+  /** Something that the person should know. */
+  export type Notice = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    message: string;
+  };
+  /** A path's recent commits and uncommitted changes. */
+  export type PathHistory = {
+    commits: Array<Daemon.Commit>;
+    diff: string;
+    staged_diff: string;
+    truncated: boolean;
+    warning?: string | null;
+  };
+  /** A definition or a use. */
+  export type Place = {
+    path: string;
+    line: number;
+    column: number;
+    text: string;
+    kind?: string | null;
+  };
+  /** The definitions or uses found, and who found them. */
+  export type Places = {
+    complete?: boolean;
+    note?: string | null;
+    hits: Array<Daemon.Place>;
+    source: "lsp" | "index";
+  };
+  /** How far a long request has got. */
+  export type Progress = {
+    /** The id of the request that is being worked on. */
+    request: string | number;
+    message: string;
+    done?: number | null;
+    total?: number | null;
+    [key: string]: unknown;
+  };
+  /** What a project's file names and manifests say about it. */
+  export type ProjectReport = {
+    /** What every other path here is relative to. */
+    root: string;
+    /** Source files of each, the most first. */
+    languages: Record<string, number>;
+    manifests: Array<Daemon.Manifest>;
+    modules: Array<string>;
+    test_commands: Array<Daemon.LikelyTestCommand>;
+    docs: Array<string>;
+    large_files: Array<Daemon.LargeFile>;
+    markers: Array<Daemon.Marker>;
+    counts: Record<string, number>;
+    warnings: Array<string>;
+    partial: boolean;
+    saved?: string | null;
+  };
+  /** Why a call needs a person, and what the answer "always" would allow. */
+  export type Question = {
+    /** The question, unless it is about a command or an edit. */
+    title?: string | null;
+    /** With `title`: what is to be approved, in full. */
+    detail?: string | null;
+    /** A sentence to show beside the call. */
+    reason?: string | null;
+    /** "Always" adds these to the turn. */
+    grants?: Array<"edit" | "shell">;
+    /** "Always" saves these for the project. */
+    rules?: Array<string>;
+    /** Both in words. Without it, do not offer "always". */
+    always?: string | null;
+  };
+  /** All errors in the files that were checked. */
+  export type Report = {
+    errors: Array<Daemon.Error>;
+    unchecked?: Array<Daemon.Unchecked> | null;
+    failed?: boolean | null;
+  };
+  /** A request of the daemon's needs no answer any more. */
+  export type RequestResolved = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    /** The request's id on this connection. */
+    id: number;
+    call_id: string;
+    reason: "answered" | "expired" | "stopped";
+  };
+  /** A model call has failed, and will be tried again. */
+  export type Retry = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    attempt: number;
+    wait_ms: number;
+    status: number | null;
+    message: string;
+  };
+  /** A piece of a file that matches. */
+  export type SearchHit = {
+    path: string;
+    start_line: number;
+    end_line: number;
+    score: number;
+    excerpt: string;
+  };
+  /** The hits, best first. */
+  export type SearchResult = {
+    complete?: boolean;
+    note?: string | null;
+    hits: Array<Daemon.SearchHit>;
+    mode: "keyword" | "hybrid";
+    vectors?: Daemon.Coverage | null;
+  };
+  /** One language's server. */
+  export type ServerStatus = {
+    language: string;
+    name: string;
+    path?: string | null;
+    running?: boolean;
+    pid?: number | null;
+    last_error?: string | null;
+    hint?: string | null;
+  };
+  /** A service's method, tool and arguments. */
+  export type ServiceInfo = {
+    method: string;
+    tool: string | null;
+    description: string;
+    input_schema: Record<string, unknown>;
+  };
+  /** The services. */
+  export type ServiceList = {
+    services: Array<Daemon.ServiceInfo>;
+  };
+  /** What every service answers. */
+  export type ServiceResult = {
+    data: Record<string, unknown>;
+    /** The same for a person or a model to read. */
+    text: string;
+    /** False if it reports a failure, such as errors in a checked file. */
+    ok: boolean;
+  };
+  /** The state of a chat. */
+  export type SessionInfo = {
+    exists: boolean;
+    cursor: unknown;
+    messages: number;
+    last_model_call_at: number | null;
+    running: boolean;
+    tasks: number;
+  };
+  /** One chat in a list. */
+  export type SessionSummary = {
+    session: string;
+    cwd: string | null;
+    title: string;
+    updated_at: number;
+    running: boolean;
+  };
+  /** The stored chats. */
+  export type Sessions = {
+    /** Newest first. */
+    sessions: Array<Daemon.SessionSummary>;
+  };
+  /** The state of a project's code intelligence. */
+  export type Status = {
+    project: string;
+    index: Daemon.IndexResult;
+    servers: Array<Daemon.ServerStatus>;
+    models: Array<Daemon.ModelStatus>;
+    embedding_server: Daemon.EmbeddingStatus;
+    vectors?: Daemon.Coverage | null;
+    stopped?: number | null;
+  };
+  /** A steer is in the log. */
+  export type SteerDelivered = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    id: string | number;
+  };
+  /** A definition. */
+  export type SymbolHit = {
+    name: string;
+    kind: string;
+    path: string;
+    line: number;
+    signature: string;
+    parent?: string | null;
+  };
+  /** The definitions found. */
+  export type SymbolsResult = {
+    complete?: boolean;
+    note?: string | null;
+    hits: Array<Daemon.SymbolHit>;
+  };
+  /** A background task's new state. */
+  export type TaskChange = {
+    id: string;
+    command: string;
+    state: "running" | "exited" | "stopped";
+    exit_code?: number;
+    output_path: string;
+  };
+  /** A background task. */
+  export type TaskInfo = {
+    id: string;
+    command: string;
+    state: "running" | "exited" | "stopped";
+    exit_code: number | null;
+    started_at: number;
+    output_path: string;
+  };
+  /** Whether the task was running. */
+  export type TaskStopped = {
+    stopped: boolean;
+  };
+  /** A background task has started or ended. */
+  export type TaskUpdate = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    task: Daemon.TaskChange;
+  };
+  /** A chat's background tasks. */
+  export type Tasks = {
+    tasks: Array<Daemon.TaskInfo>;
+  };
+  /** An event about a call. */
+  export type ToolCall = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    call: Daemon.Call;
+  };
+  /** The question whether a call may run. */
+  export type ToolCheck = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    call: Daemon.Call;
+    path?: string;
+    diff?: string;
+    effect: "read" | "edit" | "shell";
+    question?: Daemon.Question;
+    /** With `previews`: unless its input is replaced, it fails so. */
+    error?: string;
+  };
+  /** A tool, as a model is offered it. */
+  export type ToolDefinition = {
+    name: string;
+    description: string;
+    input_schema: Record<string, unknown>;
+  };
+  /** A call was refused. */
+  export type ToolDenied = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    call: Daemon.Call;
+    message: string;
+  };
+  /** A built-in call has ended. The turn waits for the host's reply. */
+  export type ToolEnd = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    call_id: string;
+    name: string;
+    content: string | Array<Record<string, unknown>>;
+    is_error: boolean;
+    meta: Daemon.ToolMeta;
+    input: Record<string, unknown>;
+  };
+  /** The built-in tools. */
+  export type ToolList = {
+    /** The eight. */
+    tools: Array<Daemon.ToolDefinition>;
+  };
+  /** Facts about a finished call. */
+  export type ToolMeta = {
+    duration_ms: number;
+    exit_code?: number;
+    task_id?: string;
+    truncated?: boolean;
+    overflow_path?: string;
+    /** How many lines a Read returned. */
+    lines?: number;
+    /** The file that was changed. */
+    path?: string;
+    /** That change, with `previews`. */
+    diff?: string;
+  };
+  /** A piece of a running command's output. */
+  export type ToolOutput = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    text: string;
+    call_id: string;
+  };
+  /** A call's result, as the model gets it. */
+  export type ToolResult = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    call_id: string;
+    name: string;
+    content: string | Array<Record<string, unknown>>;
+    is_error: boolean;
+    meta: Daemon.ToolMeta;
+  };
+  /** A call begins to run. */
+  export type ToolStart = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    step: number;
+    call: Daemon.Call;
+    path?: string;
+    diff?: string;
+    native: boolean;
+    effect?: "read" | "edit" | "shell";
+  };
+  /** Whether a project is trusted. */
+  export type TrustStatus = {
+    project: string;
+    trusted: boolean;
+  };
+  /** The last event of a turn. */
+  export type TurnEnd = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    reason: "done" | "stopped" | "max_steps" | "error" | "max_seconds" | "max_cost";
+    error?: Daemon.TurnError;
+    steps: number;
+    usage: Record<string, unknown>;
+    undelivered: Array<string | number>;
+    cursor: unknown;
+    /** With `output_schema`: the parsed answer. */
+    output?: unknown;
+    stopped_tasks?: Array<Daemon.TaskChange>;
+  };
+  /** Why a turn failed. */
+  export type TurnError = {
+    message: string;
+    status?: number;
+    body?: unknown;
+  };
+  /** The new turn's id. */
+  export type TurnStarted = {
+    turn: string;
+    /** The chat had no log before this turn. */
+    new: boolean;
+  };
+  /** A file that may have more errors. */
+  export type Unchecked = {
+    path: string;
+    reason: string;
+  };
+  /** The turn that was undone, and its files. */
+  export type Undone = {
+    /** Null if there was nothing to undo. */
+    turn: string | null;
+    files: Array<string>;
+  };
+  /** A turn's input or a steer, once it is in the log. */
+  export type UserInput = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    input: Array<Record<string, unknown>>;
+  };
+  /** Whether the watched chat has a turn. */
+  export type Watching = {
+    running: boolean;
+  };
+}
