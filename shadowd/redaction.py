@@ -1,6 +1,7 @@
-"""Keeps an endpoint's credential out of all that is stored or shown."""
+"""Keeps credentials out of all that is stored or shown."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
@@ -10,9 +11,21 @@ T = TypeVar("T")
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "OPENROUTER_API_KEY")
 REDACTED = "[redacted]"
-# A placeholder key such as "none" is an ordinary word, and hiding it would garble the user's files.
-MIN_SECRET_CHARS = 8
+# A placeholder such as "anything" or "not-needed" is ordinary words, and hiding it would garble files.
+_PLACEHOLDER = re.compile(r".{0,7}|(?=.{0,19}$)(?:(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_. ]|$))+")
 _CREDENTIAL_HEADER_WORDS = ("auth", "key", "token", "secret", "cookie")
+
+
+def could_be_credential(text: str) -> bool:
+    return not _PLACEHOLDER.fullmatch(text)
+
+
+def credentials_in(headers: Mapping[str, str]) -> list[str]:
+    return [
+        value.strip().rpartition(" ")[2]  # Without a scheme such as "Bearer".
+        for name, value in headers.items()
+        if any(word in name.lower() for word in _CREDENTIAL_HEADER_WORDS)
+    ]
 
 
 @dataclass(frozen=True)
@@ -22,13 +35,8 @@ class Redactor:
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
-    def for_headers(cls, headers: Mapping[str, str]) -> "Redactor":
-        credentials = {
-            value.strip().rpartition(" ")[2]  # Without a scheme such as "Bearer".
-            for name, value in headers.items()
-            if any(word in name.lower() for word in _CREDENTIAL_HEADER_WORDS)
-        }
-        secrets = [secret for secret in credentials if len(secret) >= MIN_SECRET_CHARS]
+    def of(cls, keys: Iterable[str]) -> "Redactor":
+        secrets = {key for key in map(str.strip, keys) if could_be_credential(key)}
         return cls(tuple(sorted(secrets, key=len, reverse=True)))
 
     def text(self, text: str) -> str:

@@ -1,7 +1,7 @@
 """A service is declared once. Its protocol method, tool, schemas and text all derive from that."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -34,6 +34,12 @@ class Client:
     umask: int
     tasks: TaskGroup
     open_files: int | None = None  # Its soft limit, if it has named one.
+    keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # Taken out of `env`.
+
+    @property
+    def env_with_keys(self) -> dict[str, str]:
+        """For choosing a model, and never for a command."""
+        return {**self.keys, **self.env}
 
 
 @dataclass(frozen=True)

@@ -1,52 +1,48 @@
-"""The flags that choose a model, and the fields of `turn.start` that they decide."""
+"""The flags that choose a model. The daemon fills in what they leave out."""
 
 import os
-import re
 
-from shadow_client import Json, ShadowError
+from shadow_client import Json
 from shadow_client.cli.command import Args, Parser, whole_number
-from shadow_client.cli.endpoint import endpoint
 
-MIN_THINKING_BUDGET = 1024
-# Claude from 4.6 on decides for itself how long to think. Older ones, and other models, take a budget.
-_TAKES_A_BUDGET = r"^(?!.*claude)|claude-3|claude-[a-z]+-4(?![-.][6-9]\b)"
+FORMATS = ("messages", "chat", "responses")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+def add_provider_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--provider", metavar="NAME", help="anthropic, openai, ollama…, or one of config.yaml's")
+    add("--base-url", metavar="URL", help="another endpoint")
+    add("--format", choices=FORMATS, help="the API that it speaks; by default the provider's, else messages")
 
 
 def add_model_flags(parser: Parser) -> None:
-    parser.add_argument("--model", metavar="NAME", help="the model; by default SHADOW_MODEL")
-    parser.add_argument("--base-url", metavar="URL", help="another endpoint in Anthropic's format")
+    meaning = "the model; by default SHADOW_MODEL, the chat's last, or config.yaml's"
+    parser.add_argument("--model", metavar="NAME", help=meaning)
+    add_provider_flags(parser)
 
 
 def add_request_flags(parser: Parser) -> None:
-    parser.add_argument("--thinking", action="store_true", help="ask for extended thinking, and show it")
-    for flag, default, meaning in (
-        ("--max-tokens", 16_000, "the longest answer"),
-        ("--context-tokens", 200_000, "the model's context window"),
-    ):
-        parser.add_argument(
-            flag, type=whole_number(1), default=default, metavar="N", help=f"{meaning} ({default})"
-        )
+    add, number = parser.add_argument, whole_number(1)
+    add("--effort", choices=EFFORTS, metavar="LEVEL", help=f"how hard to think: {', '.join(EFFORTS)}")
+    add("--thinking", action="store_true", help="ask for extended thinking, and show it")
+    add(
+        "--max-tokens", type=number, metavar="N", help="the longest answer (what suits the model, else 16000)"
+    )
+    add(
+        "--context-tokens",
+        type=number,
+        metavar="N",
+        help="the model's context window (at most 200000 unless given)",
+    )
 
 
-def model_settings(args: Args) -> Json:
-    if not (model := (args.model or os.environ.get("SHADOW_MODEL", "")).strip()):
-        raise ShadowError("no model: pass --model NAME or set SHADOW_MODEL", "usage")
-    request: Json = {"max_tokens": args.max_tokens}
-    if args.thinking:
-        request["thinking"] = thinking_request(model, args.max_tokens)
-    return {
-        "model": model,
-        "endpoint": endpoint(args.base_url, os.environ),
-        "request": request,
-        "limits": {"context_tokens": args.context_tokens},
-    }
-
-
-def thinking_request(model: str, max_tokens: int) -> Json:
-    if not re.search(_TAKES_A_BUDGET, model.lower()):
-        return {"type": "adaptive", "display": "summarized"}  # Some models omit the text unless asked.
-    if max_tokens <= MIN_THINKING_BUDGET:
-        raise ShadowError(
-            f"--thinking needs --max-tokens above {MIN_THINKING_BUDGET} with this model", "usage"
-        )
-    return {"type": "enabled", "budget_tokens": max(MIN_THINKING_BUDGET, max_tokens // 2)}
+def model_params(args: Args) -> Json:
+    """For `turn.start`, `session.compact`, `project.doctor` and the `model.*` methods."""
+    given, roots = vars(args), os.environ.get("SSL_CERT_FILE")
+    provider = {"name": args.provider, "base_url": args.base_url, "format": args.format}
+    params = {name: given.get(name) for name in ("effort", "thinking", "context_tokens")}
+    params["model"] = (given.get("model") or "").strip()
+    params["request"] = given.get("max_tokens") and {"max_tokens": args.max_tokens}
+    provider["ca_file"] = os.path.abspath(roots) if roots else None
+    return {name: value for name, value in params.items() if value} | {"provider": provider}

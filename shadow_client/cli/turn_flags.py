@@ -3,7 +3,7 @@
 from shadow_client import Json
 from shadow_client.cli.chats import add_data_dir_flag
 from shadow_client.cli.command import Args, Parser, whole_number
-from shadow_client.cli.model_flags import add_model_flags, add_request_flags, model_settings
+from shadow_client.cli.model_flags import add_model_flags, add_request_flags, model_params
 from shadow_client.cli.permissions import add_permission_flags, permission_settings
 from shadow_client.turn import HOST_OPTIONS
 
@@ -28,9 +28,9 @@ def add_turn_flags(parser: Parser) -> None:
 
 def turn_settings(args: Args, can_ask: bool) -> Json:
     """All of `turn.start` but `session`, `cwd`, `input` and `host_tools`."""
-    settings = model_settings(args) | permission_settings(args, can_ask) | HOST_OPTIONS
+    settings = model_params(args) | permission_settings(args, can_ask) | HOST_OPTIONS
     return settings | {
-        "limits": settings.get("limits", {}) | {"max_steps": args.max_steps},
+        "limits": {"max_steps": args.max_steps},
         "append_system": args.append_system,
         "auto_compact": True,
         "code_intel": not args.no_code_intel,

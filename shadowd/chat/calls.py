@@ -51,9 +51,6 @@ MAX_BRANCHES_AT_ONCE = 8
 
 _not_run = partial(Result, is_error=True, ran=False)
 STEERED = _not_run("Not run: the user has sent a message. Read it first, then decide whether this is needed.")
-CUT_OFF = _not_run(
-    "Not run: your message hit the output limit (max_tokens) inside this call. Do it in smaller pieces."
-)
 UNANSWERED = "Refused: nobody answered the question about this call in time."
 NOT_IN_A_BRANCH = _not_run("Not available in a branch.")
 
@@ -94,8 +91,8 @@ class Calls:
     async def run(self, reply: Reply) -> dict[str, Result]:
         """The results by call id, in call order."""
         calls = [Call(id=call["id"], name=call["name"], input=call["input"]) for call in reply.calls]
-        if reply.cut_off_call:
-            self._finish(calls[-1], CUT_OFF)
+        for place, problem in reply.problems.items():
+            self._finish(calls[place], _not_run(problem))
         with self._run.stop.interrupts():
             for batch in self._batches([call for call in calls if call["id"] not in self._results]):
                 await self._run_together(batch)

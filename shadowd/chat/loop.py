@@ -15,7 +15,6 @@ from shadowd.chat.model_call import StreamForwarder, query
 from shadowd.chat.run import AgentRun, now_ms
 from shadowd.errors import UPGRADED, Failure
 from shadowd.model.blocks import with_usable_ids
-from shadowd.model.prompt import Message
 from shadowd.model.reply import Reply
 from shadowd.protocol.events import ContextUse, InStep, MessageEnd, Reason
 from shadowd.store.entries import MessageEntry, ModelCallEntry
@@ -78,7 +77,7 @@ async def _next_reply(run: AgentRun, window: ContextWindow) -> Reply | None:
 async def _log_reply(run: AgentRun, reply: Reply, limit: int | None) -> None:
     message = {"role": "assistant", "content": reply.blocks}
     entry = MessageEntry(
-        Message.of(message, maker=reply.maker), at=now_ms(), usage=reply.usage, maker=reply.maker
+        reply.message, at=now_ms(), usage=reply.usage, maker=reply.maker, extras=reply.extras
     )
     call = ModelCallEntry(
         entry.at, reply.context_tokens, stopped=run.stop.requested and not reply.stop_reason
@@ -86,4 +85,7 @@ async def _log_reply(run: AgentRun, reply: Reply, limit: int | None) -> None:
     await run.log.commit(*([entry] if reply.blocks else []), call)
     end = MessageEnd(step=run.step, message=message, usage=reply.usage, stop_reason=reply.stop_reason)
     end["context"] = ContextUse(used=run.transcript.tokens, limit=limit)
+    end["cost_usd"] = run.model.cost_usd
+    if reply.stop_details:
+        end["stop_details"] = reply.stop_details
     run.events.notify("message.end", end)

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,13 +27,13 @@ from shadowd.errors import Failure, explain, innermost
 from shadowd.files.atomic import write_atomic
 from shadowd.jsonbytes import encode
 from shadowd.model.blocks import text_block, text_of
+from shadowd.model.choice import Choice
 from shadowd.model.failures import ModelError
 from shadowd.model.model import Model
 from shadowd.model.reply import Reply
 from shadowd.permissions.policy import Policy
 from shadowd.protocol.events import Reason, TaskChange, TurnEnd, TurnError, UserInput
 from shadowd.protocol.methods import TurnStart, TurnSteer
-from shadowd.protocol.model import ModelCall
 from shadowd.service import Caller
 from shadowd.shell.tasks import Tasks
 from shadowd.store.catalog import note_folder
@@ -59,19 +58,21 @@ class ChatState:
     pending_checks: PendingChecks = field(default_factory=dict)
     reached_hosts: set[str] = field(default_factory=set)
 
-    def model_for(self, params: ModelCall, env: Mapping[str, str], retry_max: int) -> Model:
-        return Model(params.model, params.endpoint, params.request, env, retry_max, self.reached_hosts)
+    def model_for(self, choice: Choice, retry_max: int) -> Model:
+        return Model(choice, retry_max, self.reached_hosts, self.log.folder.name)
 
 
 class Turn:
     """The user's input, and all the steps until the model has answered it."""
 
-    def __init__(self, chat: ChatState, params: TurnStart, caller: Caller, data_dir: Path) -> None:
+    def __init__(
+        self, chat: ChatState, params: TurnStart, caller: Caller, data_dir: Path, model: Model
+    ) -> None:
         """Raises `bad_request` for what could never be sent, before anything is logged."""
         self.id = secrets.token_hex(8)
         self.events = chat.events.tagged({"turn": self.id})
         self._chat, self._params, self._caller = chat, params, caller
-        self._model = chat.model_for(params, caller.client.env, params.limits.retry_max)
+        self._model, model.on_spend = model, self._check_cost
         self._offered = offered_tools(params)
         self._settings = turn_settings(params, self._offered, self._model.redactor)
         self._input = clean_input(params.input, "input", self._model.redactor) if params.input else []
@@ -88,6 +89,10 @@ class Turn:
         """The checks that need the chat's log. The host gets a failure as the answer to `turn.start`."""
         if not (self._input or self._params.catchup or self._chat.log.transcript.messages):
             raise Failure(f"The chat {self._params.session} has nothing to resume.", "not_found")
+        if self._params.limits.max_cost_usd and self._model.cost_usd is None:
+            name = self._model.choice.name
+            problem = f"The price of {name} is not known, so its cost cannot be bounded"
+            raise Failure(f"{problem}. Give models.{name}.price in config.yaml.", "not_configured")
         if self._params.output_schema is not None:
             self._schema = await anyio.to_thread.run_sync(OutputSchema, self._params.output_schema)
 
@@ -124,6 +129,7 @@ class Turn:
             reason=reason,
             steps=self._run.step,
             usage=self._model.usage,
+            cost_usd=self._model.cost_usd,
             undelivered=[steer.id for steer in self._run.inbox.steers],
             cursor=chat_log.transcript.cursor,
         )
@@ -143,6 +149,12 @@ class Turn:
             self._answered = complaint is None
             if complaint:
                 self._run.inbox.note(complaint)
+
+    def _check_cost(self) -> None:
+        """After each reply, also a branch's or a summary's. A cost that became unknown is over any limit."""
+        limit, cost = self._params.limits.max_cost_usd, self._model.cost_usd
+        if limit and (cost is None or cost >= limit):
+            self.stop.request("max_cost")
 
     async def _stop_after(self, seconds: float) -> None:
         await anyio.sleep(seconds)
@@ -182,7 +194,9 @@ class Turn:
         moved = chat_log.exists and transcript.cwd != str(params.cwd)
         await chat_log.commit(
             *transcript.interruption(),
-            TurnEntry(self.id, str(params.cwd), FORMAT, resumes=not self._input),
+            TurnEntry(
+                self.id, str(params.cwd), FORMAT, resumes=not self._input, used=self._model.choice.last_used
+            ),
             *clean_catchup(params.catchup, transcript.call_ids, redactor),
             *([opening] if opening.message.content else []),
             *([] if params.cursor is None else [CursorEntry(params.cursor)]),
@@ -200,7 +214,7 @@ class Turn:
         await self._log_settings(cold)
         window = ContextWindow(
             self._run,
-            limits.context_tokens,
+            self._params.context_tokens,
             self._compact if self._params.auto_compact is True else None,
             self._observer.late_report if self._observer else str,
             chat_log.folder,
@@ -212,7 +226,7 @@ class Turn:
         return "max_steps" if ending.reason == "done" and self._run.inbox.peek().notes else ending.reason
 
     async def _compact(self) -> None:
-        await compact(self._run, self._chat.log, self._chat.tasks, self._params.limits.context_tokens)
+        await compact(self._run, self._chat.log, self._chat.tasks, self._params.context_tokens)
         await self._log_settings(cold=True)
 
     def _cache_is_cold(self) -> bool:

@@ -1,12 +1,11 @@
 """Reads `config.yaml`, and again whenever it changes."""
 
-import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shadowd.config.code_intel import CodeIntel, ServerCommand
+from shadowd.config.keys import unknown_keys
 from shadowd.config.settings import Settings
 from shadowd.errors import Failure, explain
 from shadowd.files.reader import read_text
@@ -39,7 +38,7 @@ class ConfigFile:
             if self._last is None or self._last[0] != text:
                 document, repeats = _parse_yaml(text) if text else ({}, [])
                 settings = parse(Settings, document)
-                doubts = (*repeats, *_unknown_keys(document), *_relative_workspaces(settings))
+                doubts = (*repeats, *unknown_keys(document), *_relative_workspaces(settings))
                 self._last = text, Config(settings, tuple(f"{self.path}: {doubt}" for doubt in doubts))
         except OSError as error:
             raise Failure(explain(error), "bad_config") from None
@@ -89,21 +88,3 @@ def _relative_workspaces(settings: Settings) -> Iterator[str]:
     for entry in settings.trusted_workspaces:
         if not entry.startswith(("/", "~")):
             yield f"{entry!r} in trusted_workspaces is ignored; give an absolute path"
-
-
-def _unknown_keys(document: Any) -> Iterator[str]:
-    def section(parent: Any, name: str) -> Any:
-        return parent.get(name) if isinstance(parent, dict) else None
-
-    code_intel = section(document, "code_intel")
-    servers = section(code_intel, "servers")
-    sections = [("", document, Settings.model_fields), ("code_intel.", code_intel, CodeIntel.model_fields)]
-    if isinstance(servers, dict):
-        sections += [(f"code_intel.servers.{n}.", s, ServerCommand.model_fields) for n, s in servers.items()]
-    # Keyed by the last part, so that a key in the wrong section finds its place.
-    known = {name: prefix + name for prefix, _, fields in sections for name in fields}
-    for prefix, values, fields in sections:
-        for key in values if isinstance(values, dict) else ():
-            if key not in fields:
-                nearest = difflib.get_close_matches(str(key), known, n=1, cutoff=0)[0]
-                yield f"unknown key {prefix}{key}; the nearest known one is {known[nearest]}"

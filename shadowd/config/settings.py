@@ -5,11 +5,12 @@ from typing import Annotated
 from pydantic import Field
 
 from shadowd.config.code_intel import CodeIntel
+from shadowd.config.providers import ModelSettings
 from shadowd.config.sandbox import SandboxSettings
-from shadowd.config.section import Section, within
+from shadowd.config.section import within
 
 
-class Settings(Section):
+class Settings(ModelSettings):
     """The whole file."""
 
     trusted_workspaces: list[str] = Field(default_factory=list)

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from shadowd.protocol.model import Endpoint
+from shadowd.protocol.model import ModelChoice
 from shadowd.validation import OsText, Schema
 
 Status = Literal["pass", "warn", "fail", "info", "skipped"]
@@ -23,14 +23,12 @@ class Check(Schema):
         return cls(name=name, status=status, detail=detail, fix=fix)
 
 
-class CheckupRequest(Schema):
+class CheckupRequest(ModelChoice):
     """What to check beyond the usual."""
 
     test_model: bool = Field(default=False, description="Also send the model one tiny prompt.")
-    model: str | None = None
-    endpoint: Endpoint | None = None
     own_checks: list[Check] = Field(
-        default_factory=list, description="What only the client can see, such as its key. Reported first."
+        default_factory=list, description="What only the client can see, such as its daemon. Reported first."
     )
 
 

@@ -9,6 +9,10 @@ Content = str | list[Json]
 
 THINKING = ("thinking", "redacted_thinking")
 MISPLACED = {"user": ("tool_use", *THINKING), "assistant": ("tool_result", "image")}  # By role.
+# The kinds that the Messages API takes from a user, inside a result, and from a model.
+_USER_KINDS = ("text", "image", "document", "search_result", "tool_result", "container_upload")
+_RESULT_KINDS = ("text", "image", "document", "search_result", "tool_reference", "browser_state")
+_REPLY_KINDS = ("text", "tool_use", *THINKING, "compaction", "container_upload")
 IMAGE_CHARS = 6400  # An image costs about 1,600 tokens at most, however long its base64 is.
 MAX_CALL_ID_CHARS = 64
 _NOT_IN_CALL_ID = re.compile(r"[^A-Za-z0-9_-]")
@@ -62,6 +66,44 @@ def _is_block(value: object) -> bool:
         case {"type": str(kind)}:
             return kind not in ("text", "tool_use", "tool_result")
     return False
+
+
+def as_known_kind(block: Json, kinds: Container[str] = _USER_KINDS) -> Json:
+    """A block in MCP's form as one of ours. Any other that is unknown becomes a note."""
+    match block:
+        case {"type": "image", "data": str(data), "mimeType": str(media_type)} if "source" not in block:
+            return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+        case {"type": kind} if kind in kinds:
+            return block
+        case {"type": "resource_link", "uri": str(uri)}:
+            return text_block(f"[A link to {block.get('name') or 'a resource'}: {uri}]")
+        case {"resource": {"text": str(text)}} | {"text": str(text)} if text.strip():
+            return text_block(text)
+    return text_block(f"[A block of type {block['type'][:80]} was left out: the model cannot take it.]")
+
+
+def as_result_kind(block: Json) -> Json:
+    return as_known_kind(block, _RESULT_KINDS)
+
+
+def as_reply_kind(block: Json) -> Json:
+    """For a model's message that a host supplies. What an endpoint sends itself is kept, whatever it is."""
+    server_side = block["type"].endswith(("_tool_use", "_tool_result"))
+    return block if server_side else as_known_kind(block, _REPLY_KINDS)
+
+
+def sendable_user_blocks(blocks: list[Json]) -> list[Json]:
+    """Without unknown kinds. An error result may hold only text, so its other blocks follow the results."""
+    results, moved, others = list[Json](), list[Json](), list[Json]()
+    for block in map(as_known_kind, blocks):
+        if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+            inner = [as_result_kind(each) for each in block["content"]]
+            if block.get("is_error"):
+                moved += [as_known_kind(each) for each in inner if each["type"] != "text"]
+                inner = of_type(inner, "text") or [text_block("(see below)")]
+            block = block | {"content": inner}
+        (results if block["type"] == "tool_result" else others).append(block)
+    return [*results, *moved, *others]
 
 
 def images_in(content: Content) -> Iterator[Json]:

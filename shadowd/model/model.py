@@ -1,198 +1,165 @@
-"""The model, as the rest of Shadow sees it: posts a request and reads its streamed reply, with retries."""
+"""The model, as the rest of Shadow sees it: calls with their retries, and what they have cost."""
 
-import socket
-import ssl
-import time
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import anyio
 import httpx
 
-from shadowd import __version__
-from shadowd.errors import explain
-from shadowd.jsonbytes import Json, decode_object
-from shadowd.model.failures import ModelError, http_error, message_in
-from shadowd.model.formats.base import Format, Parser
-from shadowd.model.formats.messages import Messages
-from shadowd.model.network import open_transport
+from shadowd.jsonbytes import Json
+from shadowd.model.blocks import of_type
+from shadowd.model.choice import Choice
+from shadowd.model.failures import ModelError
+from shadowd.model.network import Connection
 from shadowd.model.prompt import Prompt
+from shadowd.model.providers import FORMATS
 from shadowd.model.reply import Assembler, Reply
-from shadowd.model.sse import SseParser
-from shadowd.protocol.model import Endpoint
-from shadowd.redaction import Redactor
+from shadowd.model.response import Listener, ResponseReader
+from shadowd.redaction import Redactor, credentials_in
 
-CONNECT_SECONDS = 30.0
-STALL_SECONDS = 300.0
-DRAIN_SECONDS = 0.25  # Reading a finished stream to its end lets the connection be used again.
-MAX_RESPONSE_BYTES = 256 * 1024 * 1024
-MAX_ERROR_BYTES = 64 * 1024
-_HEADERS = {
-    "content-type": "application/json",
-    "accept": "text/event-stream",
-    "user-agent": f"shadow/{__version__}",
-}
-
-
-class Listener:
-    """Follows a call. This one ignores all but the attempt in progress, which a stop may want to keep."""
-
-    def __init__(self) -> None:
-        self.attempt = Assembler()
-
-    def on_event(self, event: Json) -> None:
-        pass
-
-    def on_retry(self, attempt: int, wait_seconds: float, error: ModelError) -> None:
-        pass
-
-    async def caught_up(self) -> None:
-        """Awaited between chunks, so that a slow reader slows the stream instead of filling memory."""
+SILENCE_SECONDS = 20.0
+ONLY_PINGS_SECONDS = 600.0  # A model that hides its thinking can send nothing else for minutes.
+# No tokenizer packs more characters than this into a token, on average, over this much of a chat.
+MAX_CHARS_PER_TOKEN = 8
+MIN_TELLING_CHARS = 16_000
+MIN_TELLING_GROWTH = 400
+_DROPPING = (
+    "The server counted only {} input tokens, so it seems to drop the oldest messages. Raise its window (for "
+    "Ollama, OLLAMA_CONTEXT_LENGTH), and give that as --context-tokens."
+)
+_SCHEMA_FIELDS = ("output_format", "response_format")
+_SCHEMA_SECTIONS = ("output_config", "text")
 
 
 class Model:
     """One model at one endpoint, and what has been spent on it. Query it inside `async with`."""
 
-    def __init__(
-        self,
-        name: str,
-        endpoint: Endpoint,
-        fields: Json,
-        env: Mapping[str, str],
-        retry_max: int,
-        reached: set[str],
-    ) -> None:
-        """`fields` go into each request. `reached` remembers the hosts that have answered this chat."""
-        self.name = name
-        self.format: Format = Messages()
-        self.redactor = Redactor.for_headers(endpoint.headers)
+    def __init__(self, choice: Choice, retry_max: int, reached: set[str], chat: str = "") -> None:
+        """`reached` remembers the hosts that have answered this chat."""
+        self.choice, self.redactor = choice, choice.redactor
+        maker = f"{choice.route.format} {httpx.URL(choice.route.url).netloc.decode()} {choice.name}"
+        self.format = FORMATS[choice.route.format](choice.name, maker, choice.route.vendor, chat)
         self.usage: dict[str, float] = {}
-        self._endpoint, self._fields, self._env, self._retry_max = endpoint, fields, env, retry_max
-        self._url, self._reached = httpx.URL(endpoint.url), reached
+        self.cost_usd: float | None = 0.0 if choice.pricing.known else None  # None if any reply's is unknown.
+        self.on_spend: Callable[[], None] = lambda: None
+        self._connection = Connection(choice.endpoint, choice.env, reached)
+        self._retry_max, self._reasoning = retry_max, choice.reasoning
+        self._warned: set[str] = set()
+        self._last: tuple[Prompt, int] | None = None  # The latest prompt that was answered, and its tokens.
 
     async def __aenter__(self) -> None:
-        endpoint = self._endpoint
-        self._transport = await open_transport(endpoint.url, endpoint.proxy, endpoint.ca_file, self._env)
+        await self._connection.open()
 
     async def __aexit__(self, *_: object) -> None:
-        with anyio.CancelScope(shield=True):
-            await self._transport.aclose()
+        await self._connection.aclose()
+
+    def command_env(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Without the variables that hold the key in use, whatever their names."""
+        in_use = Redactor.of(credentials_in(self.choice.endpoint.headers))
+        return {name: value for name, value in env.items() if in_use.text(value) == value}
 
     async def query(self, prompt: Prompt, listener: Listener) -> Reply:
-        """Raises ModelError once retrying cannot help. Replies and errors come without the key."""
-        body, attempt = self.format.body(self.name, prompt, self._fields), 0
-        maker = f"{self.format.name} {self._url.netloc.decode()} {self.name}"
+        """Raises ModelError once retrying cannot help. Replies and errors come without any key."""
+        tools, warnings = self.format.tools(prompt.tools)
+        for warning in warnings:
+            self._warn_once(listener, warning)
+        prompt, attempt, was_empty = replace(prompt, tools=tools), 0, False
         while True:
-            listener.attempt = Assembler(maker, self.redactor)
+            listener.attempt = Assembler(self.format.maker, self.redactor)
             try:
-                reply = await self._attempt(body, listener)
-                break
+                reply = await self._attempt(prompt, listener)
+                if reply.is_empty and not was_empty and attempt < self._retry_max:
+                    was_empty = True
+                    raise ModelError("The model's reply was empty.", transient=True, asked_wait=0)
+                return reply
             except ModelError as error:
                 listener.attempt = Assembler()
                 error.redact(self.redactor)
+                if error.cause == "effort" and self._reasoning:
+                    self._reasoning = {}
+                    listener.on_warning(f"Going on without effort or thinking. {error.problem}")
+                    continue
                 attempt += 1
                 if not error.transient or attempt > self._retry_max:
                     raise
                 wait = error.wait_before(attempt)
                 listener.on_retry(attempt, wait, error)
             await anyio.sleep(wait)
+
+    async def _attempt(self, prompt: Prompt, listener: Listener) -> Reply:
+        fields = self.choice.fields | self._reasoning
+        body = self.format.body(prompt, _without_schema(fields) if prompt.free_text else fields)
+        reader = ResponseReader(self.format, self.format.parser(prompt), listener)
+        reply, error = None, ModelError("The model's stream has had only pings for too long.", transient=True)
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._watch, reader, listener, group.cancel_scope)
+            try:
+                async with self._connection.request("POST", body, self.format.headers()) as response:
+                    reply = await reader.read(response)
+            except ModelError as failure:
+                error = failure
+            except ValueError as failure:
+                error = ModelError(f"The model's stream is broken: {failure}", transient=True)
+            group.cancel_scope.cancel()
+        if reply is None:
+            raise error
+        self._spend(reply, reader.parser.own_usage or reply.usage)
+        if self._was_cut(prompt, reply.input_tokens) and _DROPPING not in self._warned:
+            self._warned.add(_DROPPING)
+            listener.on_warning(_DROPPING.format(reply.input_tokens))
+        self._last = prompt, reply.input_tokens
+        return reply
+
+    async def _watch(self, reader: ResponseReader, listener: Listener, call: anyio.CancelScope) -> None:
+        while reader.silence < SILENCE_SECONDS:
+            await anyio.sleep(SILENCE_SECONDS - reader.silence)
+        listener.on_warning(f"The model has been silent for {SILENCE_SECONDS:g} s. Still waiting.")
+        while reader.silence < ONLY_PINGS_SECONDS:
+            await anyio.sleep(ONLY_PINGS_SECONDS - reader.silence)
+        call.cancel()
+
+    def _spend(self, reply: Reply, own_usage: Json) -> None:
+        cost = self.choice.pricing.cost(reply, own_usage)
+        before = self.cost_usd if self._last else 0.0
+        self.cost_usd = None if cost is None or before is None else round(before + cost, 10)
         for name, count in reply.usage.items():
             if type(count) in (int, float):
                 self.usage[name] = self.usage.get(name, 0) + count
-        return reply
+        self.on_spend()
 
-    async def _attempt(self, body: bytes, listener: Listener) -> Reply:
-        timeouts = {"connect": CONNECT_SECONDS, "read": STALL_SECONDS, "write": STALL_SECONDS}
-        headers, extensions = _HEADERS | self._endpoint.headers, {"timeout": timeouts}
-        request = httpx.Request("POST", self._url, headers=headers, content=body, extensions=extensions)
-        try:
-            async with aclosing(await self._transport.handle_async_request(request)) as response:
-                self._reached.add(self._url.host)
-                if response.is_success and "event-stream" in response.headers.get("content-type", ""):
-                    await _read_stream(response.aiter_bytes(), self.format.parser(), listener)
-                else:
-                    await _read_whole(response, self.format.parser(), listener)
-            if not listener.attempt.ended:
-                raise ValueError("it ended before the message did")
-            return listener.attempt.reply()
-        except (httpx.HTTPError, OSError) as error:
-            raise self._network_error(error) from None
-        except ValueError as error:
-            raise ModelError(f"The model's stream is broken: {error}", transient=True) from None
+    def _was_cut(self, prompt: Prompt, tokens: int) -> bool:
+        """Whether the input count is too low for the prompt, or has not grown with it."""
+        if not tokens or self.choice.pricing.listing:  # Hosted models refuse a prompt that is too long.
+            return False
+        size = _counted_chars(prompt)
+        if size > max(MIN_TELLING_CHARS, tokens * MAX_CHARS_PER_TOKEN):
+            return True
+        last, last_tokens = self._last or (prompt, 0)
+        extends = (last.system, last.messages) == (prompt.system, prompt.messages[: len(last.messages)])
+        # A chat template may leave out all earlier thinking once the user speaks.
+        grown = size - sum(message.chars for message in last.messages)
+        return extends and grown >= MIN_TELLING_GROWTH and tokens <= last_tokens
 
-    def _network_error(self, error: Exception) -> ModelError:
-        host, cause = self._url.netloc.decode(), _root_cause(error)
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            problem = f"The certificate of {host} is not trusted: {cause.verify_message}"
-            return ModelError(f"{problem}. SSL_CERT_FILE names other roots.", transient=False)
-        if isinstance(cause, socket.gaierror):
-            known = self._url.host in self._reached  # Then the network is down, and it is no typo.
-            return ModelError(f"The host {host} is unknown: {cause.strerror}", transient=known)
-        if isinstance(error, httpx.TimeoutException):
-            return ModelError(f"The connection to {host} timed out.", transient=True)
-        return ModelError(f"The connection to {host} failed: {explain(cause)}", transient=True)
+    def _warn_once(self, listener: Listener, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            listener.on_warning(warning)
 
 
-async def _read_stream(chunks: AsyncIterator[bytes], parser: Parser, listener: Listener) -> None:
-    sse, size = SseParser(), 0
-    async for chunk in chunks:
-        size += len(chunk)
-        if size > MAX_RESPONSE_BYTES:
-            raise ModelError(f"The model's stream is over {MAX_RESPONSE_BYTES >> 20} MB.", transient=False)
-        _take(sse.feed(chunk), parser, listener)
-        if listener.attempt.ended:
-            with anyio.move_on_after(DRAIN_SECONDS), suppress(httpx.HTTPError):
-                async for _ in chunks:
-                    pass
-            return
-        await listener.caught_up()
-    _take(sse.feed(b"\n\n"), parser, listener)
+def _counted_chars(prompt: Prompt) -> int:
+    """The size of what every server counts: texts, calls and results."""
+    size = 0
+    for message in prompt.messages:
+        thinking = sum(len(block.get("thinking", "")) for block in of_type(message.content, "thinking"))
+        size += message.chars - thinking
+    return size
 
 
-async def _read_whole(response: httpx.Response, parser: Parser, listener: Listener) -> None:
-    """An error, or a gateway's reply as plain JSON or as a stream under another content type."""
-    data = bytearray()
-    async for chunk in response.aiter_bytes():
-        data += chunk
-        if len(data) > (MAX_RESPONSE_BYTES if response.is_success else MAX_ERROR_BYTES):
-            break
-    if response.is_success and data.lstrip().startswith((b"event:", b"data:", b":")):
-        _take(SseParser().feed(bytes(data) + b"\n\n"), parser, listener)
-        return
-    text, message = data.decode(errors="replace"), {}
-    with suppress(ValueError):
-        message = decode_object(text)
-    if not response.is_success or (events := parser.whole(message)) is None:
-        raise http_error(response.status_code, response.headers, text[:MAX_ERROR_BYTES], time.time())
-    for event in events:
-        listener.on_event(event)
-        listener.attempt.add(event)
-
-
-def _take(events: Iterable[tuple[str, str]], parser: Parser, listener: Listener) -> None:
-    for name, data in events:
-        if listener.attempt.ended or not data.strip():
-            continue
-        if data == "[DONE]":
-            listener.attempt.ended = listener.attempt.stop_reason is not None
-            continue
-        for event in parser.feed(name, data):
-            if "error" in (name, event.get("type")) or event.get("error"):
-                listener.on_event(listener.attempt.redactor.json(event))  # It may quote the key.
-                message = f"The endpoint sent an error: {message_in(event)}"
-                raise ModelError(message, transient=True, body=event)
-            listener.on_event(event)
-            listener.attempt.add(event)
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    while not isinstance(error, ssl.SSLCertVerificationError):
-        inner = (
-            error.exceptions[0]
-            if isinstance(error, BaseExceptionGroup)
-            else error.__cause__ or error.__context__
-        )
-        if not isinstance(inner, Exception):
-            break
-        error = inner
-    return error
+def _without_schema(fields: Json) -> Json:
+    plain = {name: value for name, value in fields.items() if name not in _SCHEMA_FIELDS}
+    for name in _SCHEMA_SECTIONS:
+        if isinstance(section := plain.get(name), dict):
+            plain[name] = {key: value for key, value in section.items() if key != "format"}
+            if not plain[name]:
+                del plain[name]
+    return plain

@@ -1,16 +1,19 @@
 """Builds the model's message from its stream of events. No I/O."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from shadowd.jsonbytes import Json, decode_object, map_strings, well_formed
+from shadowd.jsonbytes import Json, decode_object, encode, map_strings, well_formed
 from shadowd.model.blocks import MISPLACED, THINKING, is_blank
+from shadowd.model.prompt import Message
 from shadowd.redaction import Redactor
 
 MAX_USAGE = 10**12  # Of one field in one reply.
+CUT_OFF = "Not run: your message hit the output limit (max_tokens) inside this call. Do it in smaller pieces."
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 _CUT_SHORT = (*_OUT_OF_ROOM, "refusal")
-_CONTEXT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 # The endpoint would refuse one of these blocks for ever, had it gained a field from another kind's delta.
 _DELTAS_OF = {
@@ -28,7 +31,14 @@ class Reply:
     blocks: list[Json]
     usage: Json = field(default_factory=dict)
     stop_reason: str | None = None
-    maker: str | None = None  # To be logged with it: see `Message.maker`.
+    maker: str | None = None  # As in `Message`, and so is `extras`.
+    extras: Json | None = None
+    stop_details: Json | None = None
+    problems: dict[int, str] = field(default_factory=dict)  # Why a call cannot run, by its place in `calls`.
+
+    @property
+    def message(self) -> Message:
+        return Message.of({"role": "assistant", "content": self.blocks}, None, self.maker, self.extras)
 
     @property
     def calls(self) -> list[Json]:
@@ -39,16 +49,23 @@ class Reply:
         return self.stop_reason in _CUT_SHORT
 
     @property
-    def cut_off_call(self) -> str | None:
-        """The id of a call that the model had no room to finish. Its input may look whole, and is not."""
-        cut = self.stop_reason in _OUT_OF_ROOM and self.blocks and self.blocks[-1]["type"] == "tool_use"
-        return self.blocks[-1]["id"] if cut else None
+    def is_empty(self) -> bool:
+        """It claims to be whole, and has nothing but thinking."""
+        claims_whole = self.stop_reason in ("end_turn", "tool_use", None)
+        return claims_whole and all(block["type"] in THINKING for block in self.blocks)
+
+    @property
+    def input_tokens(self) -> int:
+        """With the cached ones. 0 if the endpoint did not count them."""
+        return sum(self.tokens(name) for name in _INPUT_FIELDS)
 
     @property
     def context_tokens(self) -> int | None:
         """The size of the context with this reply in it, if the endpoint counted its input."""
-        counts = [count if isinstance(count := self.usage.get(name), int) else 0 for name in _CONTEXT_FIELDS]
-        return sum(counts) if any(counts[:-1]) else None
+        return self.input_tokens + self.tokens("output_tokens") if self.input_tokens else None
+
+    def tokens(self, name: str) -> int:
+        return count if isinstance(count := self.usage.get(name), int) else 0
 
 
 @dataclass
@@ -58,6 +75,7 @@ class _Block:
     start: Json
     pieces: dict[str, list[str]] = field(default_factory=dict)
     finished: bool = False
+    problem: str | None = None  # Why it cannot run, if it is a call.
 
     def build(self) -> Json:
         block = {name: value for name, value in self.start.items() if name != "cache_control"}
@@ -65,14 +83,23 @@ class _Block:
             if name != "partial_json":
                 block[name] = (block.get(name) or "") + "".join(pieces)
             elif (text := "".join(pieces)).strip():
-                block["input"] = decode_object(text)
+                block["input"] = self._arguments(text)
         if block["type"] == "tool_use":
             block["name"] = str(block.get("name") or "unnamed")
             block["input"] = block.get("input") or {}
             if not isinstance(block["input"], dict):
-                raise ValueError("it is not an object")
+                block["input"] = self._arguments(encode(block["input"]).decode())
         built: Json = map_strings(block, well_formed)
         return built
+
+    def _arguments(self, text: str) -> Json:
+        try:
+            return decode_object(text)
+        except ValueError as error:
+            with suppress(ValueError, RecursionError):  # Models leave tabs and newlines raw inside strings.
+                return decode_object(json.dumps(json.loads(text, strict=False)))
+            self.problem = f"Not run: its arguments are not a JSON object ({error}). Send the call again."
+            return {}
 
 
 class Assembler:
@@ -83,6 +110,7 @@ class Assembler:
         self.started = False
         self.ended = False
         self.stop_reason: str | None = None
+        self._stop_details: Json | None = None
         self._usage: Json = {}
         self._blocks: dict[int, _Block] = {}  # By index, since some servers interleave blocks.
 
@@ -107,38 +135,42 @@ class Assembler:
                 self._count(message.get("usage"))
             case {"type": "message_delta"}:
                 match event.get("delta"):
-                    case {"stop_reason": str(reason)}:
+                    case {"stop_reason": str(reason), **rest}:
+                        details = rest.get("stop_details")
                         self.stop_reason = reason
+                        self._stop_details = details if isinstance(details, dict) else None
                 self._count(event.get("usage"))
             case {"type": "message_stop"}:
                 self.ended = True
 
-    def reply(self) -> Reply:
+    def reply(self, extras: Json | None = None, calls_end_together: bool = False) -> Reply:
+        """With `calls_end_together`, a reply that was cut short may have any of its calls unfinished."""
         blocks = [self._blocks[index] for index in sorted(self._blocks)]
-        if blocks and self.stop_reason in _CUT_SHORT:
-            blocks[-1:] = self._salvage(blocks[-1])
-        try:
-            built = [block.build() for block in blocks]
-        except ValueError as error:
-            raise ValueError(f"a tool's input is not a JSON object: {error}") from None
-        return Reply(self.redactor.json(_sendable(built)), self._usage, self.stop_reason, self._maker)
+        if self.stop_reason in _CUT_SHORT:
+            blocks, extras = self._salvage(blocks, calls_end_together), None
+        built = _sendable([block.build() for block in blocks])
+        calls = [block for block in blocks if block.start["type"] == "tool_use"]
+        problems = {place: call.problem for place, call in enumerate(calls) if call.problem}
+        extras, details = self.redactor.json(extras or None), self.redactor.json(self._stop_details)
+        return Reply(
+            self.redactor.json(built), self._usage, self.stop_reason, self._maker, extras, details, problems
+        )
 
     def partial(self) -> Reply | None:
         """The blocks that were complete when the call was stopped. None if the reply had not begun."""
-        kept = []
-        for _, block in sorted(self._blocks.items()):
-            with suppress(ValueError):
-                kept += [block.build()] if block.finished else []
+        kept = [block.build() for _, block in sorted(self._blocks.items()) if block.finished]
         return Reply(self.redactor.json(_sendable(kept)), maker=self._maker) if self.started else None
 
-    def _salvage(self, last: _Block) -> list[_Block]:
-        """What to keep of the block that the model was writing when it was cut short."""
-        if last.start["type"] in THINKING and not (last.start.get("signature") or last.start.get("data")):
-            return []
-        if last.start["type"] == "tool_use" and self.stop_reason == "refusal":
-            return []
-        last.pieces.pop("partial_json", None)
-        return [last]
+    def _salvage(self, blocks: list[_Block], calls_end_together: bool) -> list[_Block]:
+        """What to keep of a reply that was cut short. A call's input may look whole, and not be."""
+        if self.stop_reason == "refusal":
+            blocks = [block for block in blocks if block.start["type"] != "tool_use"]
+        for block in blocks if calls_end_together else blocks[-1:]:
+            block.pieces.pop("partial_json", None)
+            block.problem = CUT_OFF
+        last = blocks[-1].start if blocks else {}
+        unsigned = last.get("type") in THINKING and not (last.get("signature") or last.get("data"))
+        return blocks[:-1] if unsigned else blocks
 
     def _extend(self, block: _Block, delta: Json) -> None:
         match delta:

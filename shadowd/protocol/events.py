@@ -63,6 +63,8 @@ class MessageEnd(InStep):
     usage: Json
     stop_reason: str | None
     context: NotRequired[ContextUse]
+    cost_usd: NotRequired[Annotated[float | None, Field(description="Of the turn so far. Null if unknown.")]]
+    stop_details: NotRequired[Json]
 
 
 class Call(TypedDict):
@@ -222,6 +224,7 @@ class TurnEnd(InChat):
     error: NotRequired[TurnError]
     steps: int
     usage: Json
+    cost_usd: NotRequired[float | None]
     undelivered: list[str | int]
     cursor: Any
     output: NotRequired[Annotated[Any, Field(description="With `output_schema`: the parsed answer.")]]

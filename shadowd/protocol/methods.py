@@ -77,6 +77,7 @@ class Limits(Params):
     retry_max: int = Field(default=6, ge=0)
     context_tokens: int | None = Field(default=None, ge=1, le=MAX_NUMBER)
     max_seconds: float | None = Field(default=None, gt=0, le=MAX_NUMBER)
+    max_cost_usd: float | None = Field(default=None, gt=0, le=MAX_NUMBER)
     question_wait_ms: int | None = Field(default=None, ge=1, le=MAX_NUMBER)
 
 

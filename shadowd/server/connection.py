@@ -95,9 +95,11 @@ class Connection:
             raise Failure("data_dir: Field required", "bad_request")
         self.data_dir = params.data_dir or self.daemon.runtime.folders.chats
         self.sessions = Path(os.path.realpath(self.data_dir / "sessions"))
-        env = without_keys(os.environ if params.env is None else params.env)
+        given = os.environ if params.env is None else params.env
+        env = without_keys(given)
+        keys = {name: value for name, value in given.items() if name not in env}
         umask = self.daemon.umask if params.umask is None else params.umask
-        self.client = Client(secrets.token_hex(8), env, umask, self._work, params.open_files)
+        self.client = Client(secrets.token_hex(8), env, umask, self._work, params.open_files, keys=keys)
         self._initialized = True
 
     def hang_up(self) -> None:

@@ -15,7 +15,7 @@ from shadowd.project.understand import UNDERSTAND
 from shadowd.project.why import WHY
 from shadowd.protocol import methods as m
 from shadowd.protocol.base import Empty
-from shadowd.server import sessions, undo
+from shadowd.server import models, sessions, undo
 from shadowd.server.connection import Method, Request
 from shadowd.service import Caller, Service
 from shadowd.tools.mentions import LIST_FILES, READ_FILE
@@ -133,6 +133,7 @@ METHODS: dict[str, Method] = {
     "session.list": Method(sessions.list_all),
     "session.history": Method(sessions.history),
     **undo.METHODS,
+    **models.METHODS,
     "session.delete": Method(sessions.delete),
     "session.watch": Method(sessions.watch),
     "session.unwatch": Method(sessions.unwatch),

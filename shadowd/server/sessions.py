@@ -15,6 +15,7 @@ from shadowd.errors import Failure
 from shadowd.protocol import methods as m
 from shadowd.protocol.base import Empty, Session
 from shadowd.server.connection import Request
+from shadowd.server.models import choose_for
 from shadowd.service import Caller
 from shadowd.store import catalog
 from shadowd.store.history import history_page
@@ -24,10 +25,14 @@ async def turn_start(params: m.TurnStart, request: Request) -> m.TurnStarted:
     connection = request.connection
     if params.detach:
         _require_socket(request)
-    client = replace(connection.client, env={**connection.client.env, **params.env})
-    caller = Caller(connection.daemon.runtime, client, params.cwd)
     with request.chat(params) as chat:
-        turn = Turn(chat.state, params, caller, connection.data_dir)
+        window = {"context_tokens": params.limits.context_tokens or params.context_tokens}
+        choice = await choose_for(params.model_copy(update=window), request, chat, params.env)
+        params = params.model_copy(update={"context_tokens": choice.context_tokens})
+        model = chat.state.model_for(choice, params.limits.retry_max)
+        client = replace(connection.client, env=model.command_env(connection.client.env) | params.env)
+        caller = Caller(connection.daemon.runtime, client, params.cwd)
+        turn = Turn(chat.state, params, caller, connection.data_dir, model)
         await chat.start_turn(turn, connection.link)
     return m.TurnStarted(turn=turn.id, new=not chat.log.exists)
 
@@ -82,7 +87,7 @@ async def compact_now(params: m.SessionCompact, request: Request) -> m.Compacted
     connection = request.connection
     nothing = Failure(f"The chat {params.session} has nothing to compact.", "compaction_failed")
     with request.chat(params) as chat:
-        model = chat.state.model_for(params, connection.client.env, m.Limits().retry_max)
+        model = chat.state.model_for(await choose_for(params, request, chat), m.Limits().retry_max)
         system = None if params.system is None else host_system(params, model.redactor)
         if not chat.log.path.exists():
             raise nothing

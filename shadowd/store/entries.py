@@ -7,6 +7,7 @@ from pydantic import Field, InstanceOf
 from typing_extensions import TypedDict  # pydantic cannot read the standard one before Python 3.12.
 
 from shadowd.jsonbytes import MAX_NUMBER, Json
+from shadowd.model.choice import LastUsed
 from shadowd.model.prompt import Message
 from shadowd.protocol.methods import TaskState
 
@@ -59,6 +60,7 @@ class TurnEntry(Entry, kind="turn"):
     cwd: str
     format: Number
     resumes: bool = False  # It goes on with the request of the turn before.
+    used: LastUsed | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class MessageEntry(Entry, kind="message"):
     at: Number = 0  # Epoch milliseconds.
     usage: Json | None = None
     maker: str | None = None  # The format, host and model that its opaque blocks can go back to.
+    extras: Json | None = None  # What its maker wants back beside them.
 
 
 @dataclass(frozen=True)
@@ -122,12 +125,15 @@ class FadeEntry(Entry, kind="fade"):
 class DropThinkingEntry(Entry, kind="drop_thinking"):
     """All thinking so far is left out of requests."""
 
+    opaque: bool = False  # So is all else of the model's, but for its text and calls.
+
 
 @dataclass(frozen=True)
 class DropImagesEntry(Entry, kind="drop_images"):
     """The oldest images are left out of requests."""
 
     count: Number
+    refused: bool = False  # Not for their number: the endpoint would not take them.
 
 
 @dataclass(frozen=True)

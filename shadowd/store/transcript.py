@@ -23,6 +23,7 @@ from shadowd.model.blocks import (
     result_block,
     text_block,
 )
+from shadowd.model.choice import LastUsed
 from shadowd.model.prompt import Message, Prompt
 from shadowd.store.entries import (
     CompactionEntry,
@@ -43,6 +44,7 @@ from shadowd.store.versions import Versions
 CHARS_PER_TOKEN = 4
 INTERRUPTED = "Interrupted: the harness restarted."
 DROPPED_IMAGE = text_block("[An image was here. It was removed because a request can hold only so many.]")
+REFUSED_IMAGE = text_block("[An image was here. It was removed because the model does not take it.]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,7 @@ class Transcript:
     call_ids: set[str] = field(default_factory=set)
     cursor: Any = None
     cwd: str | None = None
+    last_used: LastUsed | None = None
     last_model_call_at: int | None = None
     reply_stopped: bool = False  # The last model call was stopped before its message was whole.
     request: list[Json] = field(default_factory=list)  # The user's latest input, and the steers since.
@@ -97,10 +100,6 @@ class Transcript:
     def ends_with_reply(self) -> bool:
         """Whether the model has had the last word, so that there is nothing to send it."""
         return bool(self.messages) and self.messages[-1].role == "assistant" and not self.open_calls
-
-    @property
-    def has_thinking(self) -> bool:
-        return any(block["type"] in THINKING for each in self.messages for block in as_blocks(each.content))
 
     def copy(self) -> "Transcript":
         return replace(
@@ -137,15 +136,18 @@ class Transcript:
                 self.cursor = entry.cursor
             case TurnEntry():
                 self.cwd, self.request = entry.cwd, self.request if entry.resumes else []
+                if self.last_used and entry.used and self.last_used.model != entry.used.model:
+                    self._report = (0, 0)  # Another tokenizer, and no thinking to count.
+                self.last_used = entry.used
             case SettingsEntry():
                 self.settings, self.compacted_since_settings = entry, False
                 self._settings_chars = count_chars(entry.system) + len(encode(entry.tools))
             case FadeEntry():
                 self._fade(entry.stubs)
             case DropThinkingEntry():
-                self._drop_thinking()
+                self._drop_thinking(entry.opaque)
             case DropImagesEntry():
-                self._drop_images(entry.count)
+                self._drop_images(entry.count, REFUSED_IMAGE if entry.refused else DROPPED_IMAGE)
 
     def _add(self, entry: MessageEntry) -> None:
         message = entry.message
@@ -205,13 +207,12 @@ class Transcript:
             self._rewrite(position, [with_stub(block) for block in blocks])
         self.versions.fade(stubs)
 
-    def _drop_thinking(self) -> None:
+    def _drop_thinking(self, opaque: bool) -> None:
         for position, message in enumerate(self.messages):
-            kept = [block for block in as_blocks(message.content) if block["type"] not in THINKING]
-            if len(kept) < len(as_blocks(message.content)):
-                self._rewrite(position, kept)
+            if (plain := message.without_thinking(opaque)) is not message:
+                self._rewrite(position, as_blocks(plain.content))
 
-    def _drop_images(self, count: int) -> None:
+    def _drop_images(self, count: int, note: Json) -> None:
         """Replaces the oldest `count` images."""
         keep = self.images - count
 
@@ -219,7 +220,7 @@ class Transcript:
             nonlocal count
             if block["type"] == "image" and count > 0:
                 count -= 1
-                return DROPPED_IMAGE
+                return note
             if block["type"] == "tool_result" and isinstance(block.get("content"), list):
                 return block | {"content": [without_images(inner) for inner in block["content"]]}
             return block

@@ -73,7 +73,8 @@ def _validated(members: Json, raw_message: bytes | None) -> Entry | None:
     if issubclass(kind, MessageEntry):
         match members.get("message"):
             case {"role": "user" | "assistant", "content": content} if is_content(content):
-                members["message"] = Message.of(members["message"], raw_message, members.get("maker"))
+                maker, extras = members.get("maker"), members.get("extras")
+                members["message"] = Message.of(members["message"], raw_message, maker, extras)
             case _:
                 raise ValueError("`message` is not a role with content")
     return _validator(kind.kind).validate_python(members)

@@ -4,7 +4,7 @@ import itertools
 from contextlib import suppress
 
 import anyio
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from shadowd.model.formats.messages import Messages
@@ -109,10 +109,12 @@ steps = st.lists(st.tuples(st.sampled_from([10, 3000, 9000]), st.booleans()), mi
 occasions = st.sampled_from(["warm", "warm", "cold", "other tools", "other daemon", "compact"])
 
 
-def request_after_restart(folder, body):
+def request_after_restart(folder, body, model):
     log = ChatLog(folder)
     anyio.run(log.refresh)
-    return Messages().body("fake", log.transcript.prompt, {"max_tokens": body["max_tokens"]})
+    return Messages("fake", f"messages 127.0.0.1:{model.port} fake").body(
+        log.transcript.prompt, {"max_tokens": body["max_tokens"]}
+    )
 
 
 def test_each_request_extends_the_last_and_follows_from_the_log_alone(host, serve, model, chat_folder):
@@ -125,6 +127,7 @@ def test_each_request_extends_the_last_and_follows_from_the_log_alone(host, serv
 
     @settings(max_examples=20)
     @given(st.lists(st.tuples(occasions, steps), min_size=2, max_size=4))
+    @example([("compact", [(10, True)]), ("warm", [(10, True)])])
     def holds(chat):
         folder, pending, sent = chat_folder.with_name(next(_names)), [], []
 
@@ -132,7 +135,7 @@ def test_each_request_extends_the_last_and_follows_from_the_log_alone(host, serv
             if "about to be compacted" in str(body["messages"][-1]):
                 return "Summary."
             sent.append((model.requests[-1], len(entries(folder))))
-            assert request_after_restart(folder, body) == model.requests[-1].raw
+            assert request_after_restart(folder, body, model) == model.requests[-1].raw
             size, thinks = pending.pop() if pending else (None, True)
             return [*[thinking("hm")] * thinks, call("Echo", size=size, n=len(sent)) if size else "done"]
 

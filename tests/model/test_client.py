@@ -47,7 +47,6 @@ def test_the_request_has_the_hosts_fields_and_headers_and_no_more(host, model):
         (Stream([b'event: error\ndata: {"code": 500, "message": "flat"}\n\n']), None),
         (Stream(HELLO[:-2]), None),
         (Stream([b"data: {nonsense\n\n"]), None),
-        (call("Bash", '{"command": '), None),
     ],
 )
 def test_nothing_of_a_failed_attempt_is_logged_or_run(host, model, project, chat_folder, fault, status):

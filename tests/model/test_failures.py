@@ -49,4 +49,4 @@ def test_otherwise_the_wait_doubles_up_to_thirty_seconds():
     ],
 )
 def test_each_dialect_of_overflow_is_recognised(status, body):
-    assert http_error(status, {}, body, NOW).overflow
+    assert http_error(status, {}, body, NOW).cause == "overflow"

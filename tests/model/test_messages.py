@@ -14,7 +14,7 @@ def said(role, *texts):
 
 def marks(messages, system=SYSTEM, mark=MARK):
     """Each mark by the name or text of what carries it."""
-    body = json.loads(Messages().body("m", Prompt(system, TOOLS, messages, mark), {}))
+    body = json.loads(Messages("m").body(Prompt(system, TOOLS, messages, mark), {}))
     blocks = [b for m in body["messages"] if isinstance(m["content"], list) for b in m["content"]]
     parts = [*body["tools"], *body["system"], *blocks]
     return {
@@ -24,8 +24,8 @@ def marks(messages, system=SYSTEM, mark=MARK):
 
 def test_keys_come_in_order_and_logged_bytes_go_in_unchanged():
     raw = b'{ "role": "user", "content": "caf\\u00e9" }'
-    body = Messages().body(
-        "m", Prompt(SYSTEM, TOOLS, [Message.of(json.loads(raw), raw)], MARK), {"max_tokens": 5}
+    body = Messages("m").body(
+        Prompt(SYSTEM, TOOLS, [Message.of(json.loads(raw), raw)], MARK), {"max_tokens": 5}
     )
     assert list(json.loads(body)) == ["model", "system", "tools", "messages", "stream", "max_tokens"]
     assert raw in body
@@ -40,8 +40,8 @@ def test_marks_go_on_the_last_tool_system_block_and_message_block():
 
 
 def test_thinking_and_string_content_are_never_marked():
-    for content in ("plain", [{"type": "thinking", "thinking": "hm"}]):
-        assert list(marks([Message.of({"role": "user", "content": content})])) == ["b", "be brief"]
+    for content in ("plain", [{"type": "thinking", "thinking": "hm", "signature": "s"}]):
+        assert list(marks([Message.of({"role": "assistant", "content": content})])) == ["b", "be brief"]
 
 
 def test_a_long_step_marks_where_the_last_request_ended():

@@ -1,7 +1,7 @@
 import pytest
 
 from shadowd.model.blocks import with_usable_ids
-from shadowd.model.reply import Assembler
+from shadowd.model.reply import CUT_OFF, Assembler
 
 CALL = {"type": "tool_use", "id": "a", "name": "Read"}
 TEXT = {"type": "text", "text": ""}
@@ -63,9 +63,9 @@ def test_unknown_blocks_are_kept_and_blank_text_is_not():
 
 
 @pytest.mark.parametrize("text", ['{"a": ', "[1]", '{"a": NaN}', '{"a":' * 300 + "1" + "}" * 300])
-def test_input_that_is_not_a_json_object_is_an_error(text):
-    with pytest.raises(ValueError, match="not a JSON object"):
-        assemble(start(0, CALL), delta(0, "input_json_delta", partial_json=text), end("tool_use")).reply()
+def test_input_that_is_not_a_json_object_becomes_the_calls_problem(text):
+    reply = assemble(start(0, CALL), delta(0, "input_json_delta", partial_json=text), end("tool_use")).reply()
+    assert "not a JSON object" in reply.problems[0] and reply.calls[0]["input"] == {}
 
 
 @pytest.mark.parametrize("text", ['{"a": "unfini', "{}"])
@@ -73,7 +73,7 @@ def test_a_call_that_ran_out_of_tokens_is_marked_cut_off(text):
     reply = assemble(
         start(0, CALL), delta(0, "input_json_delta", partial_json=text), end("max_tokens")
     ).reply()
-    assert (reply.cut_off_call, reply.calls[0]["input"]) == ("a", {})
+    assert (reply.problems, reply.calls[0]["input"]) == ({0: CUT_OFF}, {})
 
 
 def test_thinking_that_was_cut_before_its_signature_is_dropped():

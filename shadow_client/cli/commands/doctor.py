@@ -1,11 +1,8 @@
 """`shadow doctor`, with the checks that no daemon can make."""
 
-import os
-
 from shadow_client import Json, ShadowError, connect, paths
 from shadow_client.cli.command import Args, Parser, show_progress, working_folder
-from shadow_client.cli.endpoint import endpoint
-from shadow_client.cli.model_flags import add_model_flags
+from shadow_client.cli.model_flags import add_model_flags, model_params
 from shadow_client.cli.terminal import DIM, RED, YELLOW, print_json, stdout
 from shadow_client.platform import listener_pid
 
@@ -28,14 +25,12 @@ def doctor(parser: Parser) -> int:
 
 def run_checks(args: Args, test_model: object) -> Json:
     """The service's `{data, text, ok}`, from a private daemon, since the shared one may be what is broken."""
-    key = next((name for name in paths.KEY_VARIABLES if os.environ.get(name, "").strip()), None)
-    own_checks = [_check_key(key), _check_daemon(args.profile)]
-    params = {"cwd": working_folder(), "test_model": test_model, "own_checks": own_checks}
-    if test_model and key:
-        params |= {
-            "model": args.model or os.environ.get("SHADOW_MODEL"),
-            "endpoint": endpoint(args.base_url, os.environ),
-        }
+    own_checks = [_check_daemon(args.profile)]
+    params = model_params(args) | {
+        "cwd": working_folder(),
+        "test_model": test_model,
+        "own_checks": own_checks,
+    }
     try:
         with connect(private=True, profile=args.profile, name="shadow doctor") as connection:
             return connection.call("project.doctor", params, on_progress=show_progress)
@@ -46,13 +41,6 @@ def run_checks(args: Args, test_model: object) -> Json:
         failure = _check("runtime", "fail", f"no daemon can run: {error}", fix)
     text = f"fail    {failure['detail']}\n        fix: {fix}"
     return {"data": {"checks": [*own_checks, failure]}, "text": text, "ok": False}
-
-
-def _check_key(variable: str | None) -> Json:
-    if variable:
-        return _check("key", "pass", f"{variable} is set")
-    fix = f"Set {' or '.join(paths.KEY_VARIABLES)}."
-    return _check("key", "warn", "none is set; only chats need one", fix)
 
 
 def _check_daemon(profile: str | None) -> Json:

@@ -18,6 +18,9 @@ COMMANDS = {
     "serve": (".daemon:serve", "Speak the protocol on stdin and stdout", "shadow serve < requests.jsonl"),
     "tools": (".daemon:tools", "Print the eight tools' definitions as JSON", "shadow tools | jq '.[].name'"),
     "daemon": (".daemon:daemon", "Start, stop or look at your daemon", "shadow daemon status --json"),
+    # Set-up
+    "models": (".models:models", "List a provider's models", "shadow models --provider ollama"),
+    "config": (".config:config", "Read or change a key of config.yaml", "shadow config set model NAME"),
     # Finding code
     "map": (".code:repo_map", "Show the project's main definitions", 'shadow map "fix Store.open"'),
     "search": (".code:search", "Search the project, best matches first", 'shadow search "parse config"'),

@@ -1,7 +1,7 @@
 """Makes what a host or a tool supplies safe to log. One bad block would be refused in every later request."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from shadowd.errors import Failure
@@ -11,6 +11,9 @@ from shadowd.model.blocks import (
     MISPLACED,
     Content,
     as_blocks,
+    as_known_kind,
+    as_reply_kind,
+    as_result_kind,
     images_in,
     is_blank,
     is_content,
@@ -34,7 +37,7 @@ _TEXT_FIELDS = ("type", "text", "citations")  # An MCP tool's text has more, whi
 def clean_input(blocks: Content, field: str, redactor: Redactor) -> list[Json]:
     """A user's blocks, or a `bad_request`."""
     try:
-        cleaned = [_checked(block, _NOT_INPUT) for block in _scrubbed(blocks, redactor)]
+        cleaned = [_checked(block, _NOT_INPUT, as_known_kind) for block in _scrubbed(blocks, redactor)]
         if not cleaned:
             raise Failure("holds only blank text")
     except Failure as error:
@@ -47,7 +50,7 @@ def clean_result(result: Result, redactor: Redactor) -> Result:
         if block["type"] == "text":
             return {name: value for name, value in block.items() if name in _TEXT_FIELDS}
         try:
-            return _checked(block, _NOT_INPUT)
+            return _checked(block, _NOT_INPUT, as_result_kind)
         except Failure as error:
             return text_block(f"[A block of this result was left out: {error}]")
 
@@ -67,8 +70,9 @@ def clean_catchup(
     open_calls: list[tuple[str, str]] = []  # The id that each was given, and the one that it has now.
     for index, message in enumerate(messages):
         try:
+            adapt = as_known_kind if message.role == "user" else as_reply_kind
             given = [
-                _checked(block, MISPLACED[message.role]) for block in _scrubbed(message.content, redactor)
+                _checked(b, MISPLACED[message.role], adapt) for b in _scrubbed(message.content, redactor)
             ]
             results = [_result_of(block, open_calls, redactor) for block in of_type(given, "tool_result")]
             if results and open_calls:
@@ -115,10 +119,10 @@ def _result_of(block: Json, open_calls: list[tuple[str, str]], redactor: Redacto
     return block | {"tool_use_id": call_id, "content": clean_result(Result(content), redactor).content}
 
 
-def _checked(block: Json, misplaced: Sequence[str]) -> Json:
-    match block:
-        case {"type": kind} if kind in misplaced:
-            raise Failure(f"a {kind} block does not belong here")
+def _checked(block: Json, misplaced: Sequence[str], adapt: Callable[[Json], Json]) -> Json:
+    if block["type"] in misplaced:
+        raise Failure(f"a {block['type']} block does not belong here")
+    match block := adapt(block):
         case {"type": "tool_use", "name": str(name), "input": dict()} if name:
             return block
         case {"type": "tool_use"}:

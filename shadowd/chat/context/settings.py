@@ -74,9 +74,7 @@ async def with_built_in_prompt(
     repository_map: str | None = ""
     if params.code_intel:
         task, edited = text_of(transcript.request), [Path(path) for path in state.edits.files]
-        repository_map = await system_prompt.repository_map(
-            caller, task, params.limits.context_tokens, edited
-        )
+        repository_map = await system_prompt.repository_map(caller, task, params.context_tokens, edited)
     made_for |= {"map_is_late": True} if repository_map is None else {}
     if warm and last.built_in == made_for:
         return unchanged

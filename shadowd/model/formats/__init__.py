@@ -1,1 +1,1 @@
-"""A file for each API that models are called through, and the interface that they share."""
+"""A file for each API that models are called through, and what they share."""

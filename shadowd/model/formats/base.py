@@ -4,8 +4,10 @@ Blocks, stream events, usage fields and stop reasons have one form throughout Sh
 protocol. A format translates between that form and one API.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 from shadowd.jsonbytes import Json
 from shadowd.model.prompt import Prompt
@@ -19,23 +21,62 @@ class ImageLimits(NamedTuple):
     small_pixels: int
 
 
-class Parser(Protocol):
+class Parser(ABC):
     """Turns one response into Shadow's stream events. Raises ValueError for what makes no sense."""
 
-    def feed(self, name: str, data: str) -> Iterable[Json]:
-        """For one server-sent event."""
+    calls_end_together = False  # The stream does not say when each call is whole.
+    extras: Json | None = None  # See `Message.extras`. Set at the end.
+    own_usage: Json | None = None  # In the endpoint's words, if the events have ours.
 
-    def whole(self, body: Json) -> Iterable[Json] | None:
-        """For a reply that came as plain JSON. None if it is no reply."""
+    @abstractmethod
+    def feed(self, event: Json) -> Iterable[Json]:
+        """For the data of one server-sent event."""
+
+    @abstractmethod
+    def whole(self, body: Json) -> Iterable[Json]:
+        """For a reply that came as plain JSON."""
+
+    def end(self, done: bool) -> Iterable[Json]:
+        """At `[DONE]`, or else at the end of the response."""
+        return ()
 
 
-class Format(Protocol):
-    """One API's requests, replies and limits."""
+@dataclass(frozen=True)
+class Format(ABC):
+    """One API's requests, replies and limits, as spoken to one model."""
 
-    name: str
-    images: ImageLimits
+    name: ClassVar[str]
+    title: ClassVar[str]
+    path: ClassVar[str]  # Follows the base URL.
+    images: ClassVar[ImageLimits]
 
-    def body(self, model: str, prompt: Prompt, fields: Json) -> bytes:
-        """A request. `fields` are the host's own, such as `max_tokens`."""
+    model: str
+    maker: str = ""  # Opaque blocks go back only if they were made under this name.
+    vendor: str | None = None  # A built-in provider's name, if the server is known to have its quirks.
+    chat: str = ""  # Keeps a chat's requests on the machine that has them cached.
 
-    def parser(self) -> Parser: ...
+    @abstractmethod
+    def tools(self, tools: list[Json]) -> tuple[list[Json], list[str]]:
+        """The definitions that the API takes, and a warning for each thing that was left out."""
+
+    @abstractmethod
+    def body(self, prompt: Prompt, fields: Json) -> bytes:
+        """A request, with tools from `tools`. `fields` are the host's own, such as `max_tokens`."""
+
+    @abstractmethod
+    def parser(self, prompt: Prompt) -> Parser: ...
+
+    def headers(self) -> dict[str, str]:
+        return {"x-session-id": self.chat} if self.vendor == "openrouter" and self.chat else {}
+
+
+def format_of(data: Json) -> str | None:
+    """The name of the format that an event or a whole reply is in."""
+    kind = str(data.get("type"))
+    if isinstance(data.get("choices"), list):
+        return "chat"
+    if kind.startswith("response.") or isinstance(data.get("output"), list):
+        return "responses"
+    if kind.startswith(("message_", "content_block_")) or isinstance(data.get("content"), list):
+        return "messages"
+    return None

@@ -1,24 +1,42 @@
 """Anthropic's Messages API. Shadow's own form was taken from it, so there is little to translate."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from shadowd.jsonbytes import Json, decode_object, encode
-from shadowd.model.blocks import THINKING, Content, as_blocks
-from shadowd.model.formats.base import ImageLimits
+from shadowd.jsonbytes import Json, encode
+from shadowd.model.blocks import THINKING, Content, as_blocks, of_type
+from shadowd.model.formats.base import Format, ImageLimits, Parser
+from shadowd.model.formats.schemas import object_schema
 from shadowd.model.prompt import MAX_CACHE_MARKS, Message, Prompt, own_marks
 
 CACHE_LOOKBACK_BLOCKS = 20
+_PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
-class Messages:
+class Messages(Format):
     """Splices a request together from logged bytes, and places its cache marks."""
 
-    name = "messages"
+    name, title, path = "messages", "Messages", "/messages"
     images = ImageLimits(most=100, most_of_any_size=20, small_pixels=2000)
 
-    def body(self, model: str, prompt: Prompt, fields: Json) -> bytes:
+    def tools(self, tools: list[Json]) -> tuple[list[Json], list[str]]:
+        usable, warnings = [], []
+        for tool in tools:
+            schema = object_schema(tool["input_schema"])
+            properties = schema.get("properties", {})
+            if refused := [name for name in properties if not _PROPERTY_NAME.fullmatch(name)]:
+                why = f"the endpoint does not take the name {refused[0]!r}"
+                if any(name in schema.get("required", ()) for name in refused):
+                    warnings.append(f"The tool {tool['name']} is left out: {why} for an argument.")
+                    continue
+                warnings.append(f"The tool {tool['name']} lacks an optional argument: {why}.")
+                schema = schema | {"properties": {n: p for n, p in properties.items() if n not in refused}}
+            usable.append(tool | {"input_schema": schema})
+        return usable, warnings
+
+    def body(self, prompt: Prompt, fields: Json) -> bytes:
         system, tools, mark = prompt.system, prompt.tools, prompt.cache_mark
-        messages = [message for message in prompt.messages if message.content]
+        messages = [message for message in map(self._returnable, prompt.messages) if message.content]
         raws = [message.raw for message in messages]
         if mark:
             theirs = own_marks(system, fields)
@@ -36,23 +54,29 @@ class Messages:
                     system = _marked(system, last)
                 else:
                     tools = _marked(tools, first)
-        head = encode({"model": model, "system": system, "tools": tools})
+        head = encode({"model": self.model, "system": system, "tools": tools})
         tail = encode({"stream": True} | fields)
         return b"".join((head[:-1], b',"messages":[', b",".join(raws), b"],", tail[1:]))
 
-    def parser(self) -> "MessagesParser":
+    def parser(self, prompt: Prompt) -> Parser:
         return MessagesParser()
 
+    def _returnable(self, message: Message) -> Message:
+        if message.role == "user" or message.maker == self.maker:
+            return message
+        # With no maker it is from a host or an old log, and only signed thinking may be this model's.
+        signed = all(block.get("signature") for block in of_type(message.content, "thinking"))
+        return message if message.maker is None and signed else message.without_thinking(opaque=True)
 
-class MessagesParser:
-    """Passes events on as they are, but for pings."""
 
-    def feed(self, name: str, data: str) -> list[Json]:
-        event = {"type": "ping"} if name == "ping" else decode_object(data)
-        return [] if event.get("type") == "ping" else [event]
+class MessagesParser(Parser):
+    """Passes events on as they are."""
 
-    def whole(self, body: Json) -> Iterator[Json] | None:
-        return _events_of(body) if isinstance(body.get("content"), list) else None
+    def feed(self, event: Json) -> list[Json]:
+        return [event]
+
+    def whole(self, body: Json) -> Iterator[Json]:
+        return _events_of(body)
 
 
 def _marked(content: Content, mark: Json) -> list[Json]:
@@ -92,7 +116,7 @@ def _events_of(message: Json) -> Iterator[Json]:
         yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": message.get("stop_reason")},
+        "delta": {name: message[name] for name in ("stop_reason", "stop_details") if name in message},
         "usage": message.get("usage"),
     }
     yield {"type": "message_stop"}

@@ -1,0 +1,123 @@
+"""The one place that decides which model is called, where, with which key and within which limits."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from shadowd.config.providers import Effort, ModelFacts, ModelSettings
+from shadowd.errors import Failure
+from shadowd.jsonbytes import Json
+from shadowd.model.catalog import Pricing, default_limits, look_up
+from shadowd.model.providers import Route, choose_route, endpoint_of, key_in, redactor_for, route_of
+from shadowd.protocol.model import Endpoint, ModelChoice, ProviderChoice
+from shadowd.redaction import Redactor
+
+MIN_THINKING_BUDGET = 1024
+# Claude from 4.6 on decides for itself how long to think. Older ones, and other models, take a budget.
+_TAKES_A_BUDGET = r"^(?!.*claude)|claude-3|claude-[a-z]+-4(?![-.][6-9]\b)"
+
+
+@dataclass(frozen=True)
+class LastUsed:
+    """What a turn's log entry keeps of its choice, so that the next turn needs no flags."""
+
+    model: str
+    route: Route
+    effort: Effort | None = None  # These three only if they were asked for.
+    max_tokens: int | None = None
+    context_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """All that is needed to call a model."""
+
+    name: str
+    route: Route
+    endpoint: Endpoint
+    fields: Json  # Go into each request.
+    reasoning: Json  # So do these, until the endpoint says that the model lacks them.
+    context_tokens: int | None
+    pricing: Pricing
+    redactor: Redactor  # Knows every provider's key, not just the one in use.
+    last_used: LastUsed
+    env: Mapping[str, str] = field(repr=False)
+
+
+def choose_endpoint(
+    wanted: ModelChoice, last: LastUsed | None, settings: ModelSettings, env: Mapping[str, str]
+) -> tuple[Route, Endpoint]:
+    if wanted.endpoint and wanted.provider is not None:
+        raise Failure("provider: cannot be given together with `endpoint`", "bad_request")
+    if wanted.endpoint:
+        return route_of(wanted.endpoint, settings, env), wanted.endpoint
+    provider = wanted.provider
+    provider = provider if isinstance(provider, ProviderChoice) else ProviderChoice(name=provider)
+    route = choose_route(provider, last.route if last else None, settings, env)
+    return route, endpoint_of(route, settings, env, provider.ca_file)
+
+
+async def choose(
+    wanted: ModelChoice, last: LastUsed | None, settings: ModelSettings, env: Mapping[str, str]
+) -> Choice:
+    """Contacts nothing. Raises `not_configured` with what to set."""
+    route, endpoint = choose_endpoint(wanted, last, settings, env)
+    name = _model_name(wanted, last, settings, env)
+    # Who names no model goes on as before. Who names one says all that they want.
+    before = last if last and not (wanted.model or key_in(env, "SHADOW_MODEL")) else LastUsed(name, route)
+    max_tokens = wanted.request.get("max_tokens")
+    asked = LastUsed(
+        name,
+        route.without_secrets(),
+        wanted.effort or before.effort,
+        max_tokens if type(max_tokens) is int else before.max_tokens,
+        wanted.context_tokens or before.context_tokens,
+    )
+    facts, listing = settings.models.get(name) or ModelFacts(), await look_up(name, route)
+    fields, window, effort = wanted.request, asked.context_tokens, asked.effort
+    if not wanted.endpoint:
+        usual_window, usual_limit = default_limits(name, listing)
+        fields = {"max_tokens": asked.max_tokens or facts.max_tokens or usual_limit} | fields
+        window, effort = window or facts.context_tokens or usual_window, effort or settings.effort
+    reasoning: Json = {}
+    if effort:
+        given = fields.get("output_config")
+        reasoning["output_config"] = (given if isinstance(given, dict) else {}) | {"effort": effort}
+    if wanted.thinking:
+        reasoning["thinking"] = _thinking(name, route, fields.get("max_tokens"))
+    pricing = Pricing(facts.price, listing, endpoint_reports=route.vendor == "openrouter")
+    return Choice(
+        name,
+        route,
+        endpoint,
+        fields,
+        reasoning,
+        window,
+        pricing,
+        redactor_for(endpoint, settings, env),
+        asked,
+        env,
+    )
+
+
+def _model_name(
+    wanted: ModelChoice, last: LastUsed | None, settings: ModelSettings, env: Mapping[str, str]
+) -> str:
+    if wanted.endpoint and not wanted.model:
+        raise Failure("model: Field required", "bad_request")
+    if name := wanted.model or key_in(env, "SHADOW_MODEL") or (last and last.model) or settings.model:
+        return name
+    raise Failure(
+        "no model: pass --model NAME, set SHADOW_MODEL, or save one with `shadow config set model NAME`. "
+        "`shadow models` lists them.",
+        "not_configured",
+    )
+
+
+def _thinking(name: str, route: Route, max_tokens: object) -> Json:
+    if route.format != "messages" or not re.search(_TAKES_A_BUDGET, name.lower()):
+        return {"type": "adaptive", "display": "summarized"}  # Some models omit the text unless asked.
+    if not isinstance(max_tokens, int) or max_tokens <= MIN_THINKING_BUDGET:
+        problem = f"--thinking needs --max-tokens above {MIN_THINKING_BUDGET} with this model"
+        raise Failure(problem, "not_configured")
+    return {"type": "enabled", "budget_tokens": max(MIN_THINKING_BUDGET, max_tokens // 2)}

@@ -1,0 +1,115 @@
+"""The methods for choosing a model, and for reading and changing `config.yaml`."""
+
+from contextlib import suppress
+
+from shadowd.chat.chat import Chat
+from shadowd.config import keys
+from shadowd.config.providers import ModelSettings
+from shadowd.errors import Failure
+from shadowd.model.choice import Choice, LastUsed, choose, choose_endpoint
+from shadowd.model.listing import list_models
+from shadowd.model.providers import all_providers, key_in, redactor_for
+from shadowd.protocol import model as m
+from shadowd.protocol.base import Empty, Session
+from shadowd.server.connection import Method, Request
+
+
+async def choose_for(
+    params: m.ModelChoice, request: Request, chat: Chat, env: dict[str, str] | None = None
+) -> Choice:
+    """For a turn or a compaction. `env` is laid over the connection's."""
+    settings = ModelSettings()
+    if params.endpoint:
+        with suppress(Failure):  # Such a host does not depend on config.yaml, which only adds prices.
+            settings = _settings(request)
+    else:
+        settings = _settings(request)
+        await chat.load()
+    last = None if params.endpoint else chat.log.transcript.last_used
+    return await choose(params, last, settings, request.connection.client.env_with_keys | (env or {}))
+
+
+async def model_choose(params: m.ModelQuery, request: Request) -> m.ChosenModel:
+    choice = await _choose(params, request)
+    route, max_tokens = choice.last_used.route, choice.fields.get("max_tokens")
+    return m.ChosenModel(
+        provider=route.provider,
+        model=choice.name,
+        url=route.url,
+        format=route.format,
+        key_env=route.key_env,
+        context_tokens=choice.context_tokens,
+        max_tokens=max_tokens if isinstance(max_tokens, int) else None,
+        effort=choice.reasoning.get("output_config", {}).get("effort"),
+        price_known=choice.pricing.known,
+    )
+
+
+async def model_test(params: m.ModelQuery, request: Request) -> m.ModelTested:
+    from shadowd.doctor.model import try_model
+
+    check = await try_model(await _choose(params, request))
+    return m.ModelTested(ok=check.status == "pass", detail=check.detail, fix=check.fix)
+
+
+async def model_list(params: m.ModelQuery, request: Request) -> m.Models:
+    settings, env = _settings(request), request.connection.client.env_with_keys
+    route, endpoint = choose_endpoint(params, await _last_used(params, request), settings, env)
+    try:
+        return m.Models(provider=route.provider, models=await list_models(route, endpoint, env))
+    except Failure as error:
+        raise Failure(redactor_for(endpoint, settings, env).text(str(error))) from None
+
+
+async def model_providers(params: Empty, request: Request) -> m.Providers:
+    env = request.connection.client.env_with_keys
+    providers = [
+        m.ProviderInfo(
+            name=name,
+            format=provider.format or "messages",
+            base_url=provider.base_url,
+            key_env=provider.key_env,
+            ready=not provider.key_env or bool(key_in(env, provider.key_env)),
+        )
+        for name, provider in all_providers(_settings(request), env).items()
+    ]
+    return m.Providers(providers=providers)
+
+
+async def config_get(params: m.ConfigKey, request: Request) -> m.ConfigValue:
+    config = request.connection.daemon.runtime.config
+    value = keys.value_at(config.load().settings, keys.path_of(params.key))
+    return m.ConfigValue(key=params.key, value=value, path=str(config.path))
+
+
+async def config_set(params: m.ConfigChange, request: Request) -> m.ConfigValue:
+    runtime = request.connection.daemon.runtime
+    await runtime.workers.run(keys.set_key, runtime.config.path, params.key, params.value)
+    return await config_get(params, request)
+
+
+async def _choose(params: m.ModelQuery, request: Request) -> Choice:
+    last = await _last_used(params, request)
+    return await choose(params, last, _settings(request), request.connection.client.env_with_keys)
+
+
+async def _last_used(params: m.ModelQuery, request: Request) -> LastUsed | None:
+    if params.session is None:
+        return None
+    with request.chat(Session(session=params.session)) as chat:
+        await chat.load()
+        return chat.log.transcript.last_used
+
+
+def _settings(request: Request) -> ModelSettings:
+    return request.connection.daemon.runtime.settings()
+
+
+METHODS = {
+    "model.choose": Method(model_choose),
+    "model.providers": Method(model_providers),
+    "model.list": Method(model_list, slow=True),
+    "model.test": Method(model_test, slow=True),
+    "config.get": Method(config_get),
+    "config.set": Method(config_set),
+}
