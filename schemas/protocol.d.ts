@@ -19,11 +19,21 @@ export interface Methods {
   "session.attach": { params: Host.SessionAttach; result: Daemon.Attached };
   "session.info": { params: Host.Session; result: Daemon.SessionInfo };
   "session.compact": { params: Host.SessionCompact; result: Daemon.Compacted };
-  "session.list": { params: Host.SessionList; result: Daemon.Sessions };
   "session.history": { params: Host.SessionHistory; result: Daemon.History };
   "session.diff": { params: Host.SessionDiff; result: Daemon.Diff };
-  "session.undo": { params: Host.Session; result: Daemon.Undone };
+  "session.undo": { params: Host.SessionUndo; result: Daemon.Undone };
+  "session.redo": { params: Host.SessionRedo; result: Daemon.Undone };
+  "session.rewind": { params: Host.SessionRewind; result: Daemon.Undone };
+  "model.choose": { params: Host.ModelQuery; result: Daemon.ChosenModel };
+  "model.providers": { params: Host.Empty; result: Daemon.Providers };
+  "model.list": { params: Host.ModelQuery; result: Daemon.Models };
+  "model.test": { params: Host.ModelQuery; result: Daemon.ModelTested };
+  "config.get": { params: Host.ConfigKey; result: Daemon.ConfigValue };
+  "config.set": { params: Host.ConfigChange; result: Daemon.ConfigValue };
+  "session.list": { params: Host.SessionList; result: Daemon.Sessions };
+  "session.fork": { params: Host.SessionFork; result: Daemon.Forked };
   "session.delete": { params: Host.Session; result: Daemon.Empty };
+  "session.prune": { params: Host.SessionPrune; result: Daemon.Pruned };
   "session.watch": { params: Host.Session; result: Daemon.Watching };
   "session.unwatch": { params: Host.Session; result: Daemon.Empty };
   "task.list": { params: Host.Session; result: Daemon.Tasks };
@@ -290,11 +300,17 @@ export declare namespace Host {
   };
   /** What to check beyond the usual. */
   export type CheckupRequest = {
-    /** Also send the model one tiny prompt. */
-    test_model?: boolean;
     model?: string | null;
     endpoint?: Host.Endpoint | null;
-    /** What only the client can see, such as its key. Reported first. */
+    provider?: string | Host.ProviderChoice | null;
+    effort?: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" | null;
+    /** Ask for thinking, in the form that the model takes. */
+    thinking?: boolean;
+    context_tokens?: number | null;
+    request?: Record<string, unknown>;
+    /** Also send the model one tiny prompt. */
+    test_model?: boolean;
+    /** What only the client can see, such as its daemon. Reported first. */
     own_checks?: Array<Host.Check>;
   };
   /** The host program. */
@@ -305,6 +321,16 @@ export declare namespace Host {
   /** What to install or remove. */
   export type Component = {
     name: string;
+  };
+  /** A new value for a key. */
+  export type ConfigChange = {
+    key: string;
+    /** Text is read as YAML if the key needs that. Null unsets. */
+    value?: unknown;
+  };
+  /** A key of `config.yaml`, with dots between its sections. */
+  export type ConfigKey = {
+    key: string;
   };
   /** The parameters of `job.decide`. */
   export type DecideParams = {
@@ -329,6 +355,7 @@ export declare namespace Host {
   /** Where model calls are posted. */
   export type Endpoint = {
     url: string;
+    format?: "messages" | "chat" | "responses";
     headers?: Record<string, string>;
     proxy?: string | null;
     ca_file?: string | null;
@@ -395,6 +422,7 @@ export declare namespace Host {
     retry_max?: number;
     context_tokens?: number | null;
     max_seconds?: number | null;
+    max_cost_usd?: number | null;
     question_wait_ms?: number | null;
   };
   /** The parameters of `job.list`. */
@@ -413,6 +441,19 @@ export declare namespace Host {
     paths?: Array<string> | null;
     max_tokens?: number | null;
   };
+  /** A choice to resolve as `turn.start` would. */
+  export type ModelQuery = {
+    model?: string | null;
+    endpoint?: Host.Endpoint | null;
+    provider?: string | Host.ProviderChoice | null;
+    effort?: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" | null;
+    /** Ask for thinking, in the form that the model takes. */
+    thinking?: boolean;
+    context_tokens?: number | null;
+    request?: Record<string, unknown>;
+    /** The chat whose last choice counts. */
+    session?: string | null;
+  };
   /** The parameters of `job.run` and `job.submit`. */
   export type NewJob = {
     /** A shell command; by default the project's one likely test command. */
@@ -430,6 +471,13 @@ export declare namespace Host {
     grants?: Array<"edit" | "shell"> | null;
     /** If false, what needs a person is refused. */
     can_ask?: boolean;
+  };
+  /** What `--provider`, `--base-url` and `--format` say. The daemon chooses whatever is left out. */
+  export type ProviderChoice = {
+    name?: string | null;
+    base_url?: string | null;
+    format?: "messages" | "chat" | "responses" | null;
+    ca_file?: string | null;
   };
   /** What to search for, and where. */
   export type SearchArguments = {
@@ -453,10 +501,15 @@ export declare namespace Host {
   };
   /** Asks for a compaction now. */
   export type SessionCompact = {
-    session: string;
-    model: string;
-    endpoint: Host.Endpoint;
+    model?: string | null;
+    endpoint?: Host.Endpoint | null;
+    provider?: string | Host.ProviderChoice | null;
+    effort?: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" | null;
+    /** Ask for thinking, in the form that the model takes. */
+    thinking?: boolean;
+    context_tokens?: number | null;
     request?: Record<string, unknown>;
+    session: string;
     system?: Array<Record<string, unknown>> | null;
     prompt?: string | null;
   };
@@ -465,6 +518,17 @@ export declare namespace Host {
     session: string;
     /** By default, the turn that `session.undo` would take back. */
     turn?: string | null;
+    /** All turns that are not undone, as one change. */
+    all?: boolean;
+    /** Also give each file's `patch`. */
+    patch?: boolean;
+  };
+  /** Asks for a copy of a chat. No file of the project changes. */
+  export type SessionFork = {
+    session: string;
+    name: string;
+    /** How many of the last turns to leave out. */
+    back?: number;
   };
   /** Asks for a page of a chat's messages. */
   export type SessionHistory = {
@@ -473,11 +537,53 @@ export declare namespace Host {
     after?: number;
     limit?: number;
   };
-  /** Asks for the stored chats. */
+  /** Asks for a page of the stored chats. */
   export type SessionList = {
     /** Only chats whose latest turn ran in this folder. */
     cwd?: string | null;
     limit?: number;
+    /** The `next` of the page before. */
+    after?: string | null;
+    /** Also give each chat's `bytes`. */
+    sizes?: boolean;
+  };
+  /** Asks to delete the chats that have not been written to for some time. */
+  export type SessionPrune = {
+    older_than_days: number;
+    dry_run?: boolean;
+  };
+  /** Asks to take back the latest undo or rewind. Undo and rewind have the same options. */
+  export type SessionRedo = {
+    session: string;
+    /** Change nothing, and list any conflicts. */
+    dry_run?: boolean;
+    /** `force` also takes back the changes that overlapped others. */
+    on_conflict?: "refuse" | "force" | "skip";
+    /** The ids in a dry run's `turns`. If they are others now, it is a conflict. */
+    expect?: Array<string> | null;
+  };
+  /** Asks to take back the latest turns, in the files and in the conversation. */
+  export type SessionRewind = {
+    session: string;
+    /** Change nothing, and list any conflicts. */
+    dry_run?: boolean;
+    /** `force` also takes back the changes that overlapped others. */
+    on_conflict?: "refuse" | "force" | "skip";
+    /** The ids in a dry run's `turns`. If they are others now, it is a conflict. */
+    expect?: Array<string> | null;
+    turns?: number;
+    /** Leave the files as they are. */
+    chat_only?: boolean;
+  };
+  /** Asks to take back the latest turn that changed files. */
+  export type SessionUndo = {
+    session: string;
+    /** Change nothing, and list any conflicts. */
+    dry_run?: boolean;
+    /** `force` also takes back the changes that overlapped others. */
+    on_conflict?: "refuse" | "force" | "skip";
+    /** The ids in a dry run's `turns`. If they are others now, it is a conflict. */
+    expect?: Array<string> | null;
   };
   /** A whole name. */
   export type SignatureArguments = {
@@ -513,10 +619,15 @@ export declare namespace Host {
   };
   /** A turn's input, and all that it runs with. */
   export type TurnStart = {
-    session: string;
-    model: string;
-    endpoint: Host.Endpoint;
+    model?: string | null;
+    endpoint?: Host.Endpoint | null;
+    provider?: string | Host.ProviderChoice | null;
+    effort?: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" | null;
+    /** Ask for thinking, in the form that the model takes. */
+    thinking?: boolean;
+    context_tokens?: number | null;
     request?: Record<string, unknown>;
+    session: string;
     system?: Array<Record<string, unknown>> | null;
     cwd: string;
     /** Required, unless `resume` is set. */
@@ -592,6 +703,18 @@ export declare namespace Daemon {
   export type Checkup = {
     checks: Array<Daemon.Check>;
   };
+  /** What a choice comes to. */
+  export type ChosenModel = {
+    provider: string | null;
+    model: string;
+    url: string;
+    format: "messages" | "chat" | "responses";
+    key_env: string | null;
+    context_tokens: number | null;
+    max_tokens: number | null;
+    effort: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" | null;
+    price_known: boolean;
+  };
   /** How a job's command ended, and both ends of its output. */
   export type CommandResult = {
     command: string;
@@ -627,6 +750,12 @@ export declare namespace Daemon {
   export type ComponentResult = {
     id: string;
     message: string;
+  };
+  /** The value that a key has now, which may be its default. */
+  export type ConfigValue = {
+    key: string;
+    value: unknown;
+    path: string;
   };
   /** How full the context is, in tokens. */
   export type ContextUse = {
@@ -664,6 +793,10 @@ export declare namespace Daemon {
   export type Diff = {
     turn: string | null;
     files: Array<Daemon.FileDiff>;
+    /** Those that it is about. */
+    turns?: Array<Daemon.TurnSummary>;
+    /** As in `session.undo`. */
+    passed_over?: Array<Daemon.TurnSummary>;
   };
   /** The state of llama-server. */
   export type EmbeddingStatus = {
@@ -692,7 +825,11 @@ export declare namespace Daemon {
   export type FileDiff = {
     path: string;
     created: boolean;
+    deleted?: boolean;
+    /** For reading: decoded, with absolute paths, and cut if it is very long. */
     diff: string;
+    /** Exact, in git's format, with paths from the project's root. A renamed file's is under its new path. */
+    patch?: string | null;
   };
   /** The files that Glob would see, shallow ones first. */
   export type FileList = {
@@ -715,6 +852,11 @@ export declare namespace Daemon {
     branch?: string;
     path: string;
     text: string;
+  };
+  /** The new chat. */
+  export type Forked = {
+    session: string;
+    turns: number;
   };
   /** A page of a chat's messages. */
   export type History = {
@@ -804,6 +946,11 @@ export declare namespace Daemon {
     command: string;
     cwd: string;
   };
+  /** A model that a provider offers. */
+  export type ListedModel = {
+    id: string;
+    context_tokens: number | null;
+  };
   /** A file that describes a package, such as pyproject.toml. */
   export type Manifest = {
     path: string;
@@ -837,6 +984,9 @@ export declare namespace Daemon {
     usage: Record<string, unknown>;
     stop_reason: string | null;
     context?: Daemon.ContextUse;
+    /** Of the turn so far. Null if unknown. */
+    cost_usd?: number | null;
+    stop_details?: Record<string, unknown>;
   };
   /** One event of the model's stream. */
   export type ModelEvent = {
@@ -854,6 +1004,26 @@ export declare namespace Daemon {
     size_bytes: number;
     chosen: boolean;
     vectors?: number | null;
+  };
+  /** Whether a model answered one tiny prompt. */
+  export type ModelTested = {
+    ok: boolean;
+    detail: string;
+    fix: string | null;
+  };
+  /** What a provider offers, sorted by id. */
+  export type Models = {
+    provider: string | null;
+    models: Array<Daemon.ListedModel>;
+  };
+  /** Changes by commands that undo does not take back, for one reason. */
+  export type NotCovered = {
+    /** `ignored`, `secret`, `large`, `unreadable`, `overlap`, `background`, `interrupted`, `head`, `off` or `outside`. There may be more in future. */
+    reason: string;
+    /** The reason in words, to be followed by the paths. */
+    message: string;
+    /** Empty if they are not known. */
+    paths: Array<string>;
   };
   /** Something that the person should know. */
   export type Notice = {
@@ -912,6 +1082,25 @@ export declare namespace Daemon {
     partial: boolean;
     saved?: string | null;
   };
+  /** A built-in or configured provider. */
+  export type ProviderInfo = {
+    name: string;
+    format: "messages" | "chat" | "responses";
+    base_url: string | null;
+    key_env: string | null;
+    /** Its key is set, or it needs none. */
+    ready: boolean;
+  };
+  /** The configured ones first. */
+  export type Providers = {
+    providers: Array<Daemon.ProviderInfo>;
+  };
+  /** The chats that were deleted, or would be. */
+  export type Pruned = {
+    removed: Array<Daemon.SessionSummary>;
+    /** Old enough, but in use, and so left. */
+    busy: Array<string>;
+  };
   /** Why a call needs a person, and what the answer "always" would allow. */
   export type Question = {
     /** The question, unless it is about a command or an edit. */
@@ -943,6 +1132,13 @@ export declare namespace Daemon {
     id: number;
     call_id: string;
     reason: "answered" | "expired" | "stopped";
+  };
+  /** What is done to one path. A folder is listed only if nothing in it is. */
+  export type RestoredFile = {
+    path: string;
+    action: "restore" | "remove";
+    /** A command changed it, so it may hold a save made while that ran. */
+    by_command: boolean;
   };
   /** A model call has failed, and will be tried again. */
   export type Retry = {
@@ -1017,11 +1213,15 @@ export declare namespace Daemon {
     title: string;
     updated_at: number;
     running: boolean;
+    /** Its files, with those that other chats share. */
+    bytes?: number | null;
   };
   /** The stored chats. */
   export type Sessions = {
     /** Newest first. */
     sessions: Array<Daemon.SessionSummary>;
+    /** Null on the last page, which may be empty. */
+    next?: string | null;
   };
   /** The state of a project's code intelligence. */
   export type Status = {
@@ -1213,6 +1413,7 @@ export declare namespace Daemon {
     error?: Daemon.TurnError;
     steps: number;
     usage: Record<string, unknown>;
+    cost_usd?: number | null;
     undelivered: Array<string | number>;
     cursor: unknown;
     /** With `output_schema`: the parsed answer. */
@@ -1231,16 +1432,33 @@ export declare namespace Daemon {
     /** The chat had no log before this turn. */
     new: boolean;
   };
+  /** A turn, and what undo does not cover of it. */
+  export type TurnSummary = {
+    turn: string;
+    /** The start of the user's request. */
+    title: string;
+    not_covered: Array<Daemon.NotCovered>;
+  };
   /** A file that may have more errors. */
   export type Unchecked = {
     path: string;
     reason: string;
   };
-  /** The turn that was undone, and its files. */
+  /** What an undo, a redo or a rewind did, or would do. */
   export type Undone = {
-    /** Null if there was nothing to undo. */
+    /** The earliest of `turns`. Null if there was nothing to do. */
     turn: string | null;
     files: Array<string>;
+    /** For each of `files`. */
+    changes?: Array<Daemon.RestoredFile>;
+    /** Oldest first. */
+    turns?: Array<Daemon.TurnSummary>;
+    /** Changed since by something else. With `force`, also in `files`. */
+    conflicts?: Array<string>;
+    /** Later turns that ran commands, but have no recorded change. */
+    passed_over?: Array<Daemon.TurnSummary>;
+    /** Whether the conversation changes too. */
+    conversation?: boolean;
   };
   /** A turn's input or a steer, once it is in the log. */
   export type UserInput = {

@@ -23,6 +23,7 @@ def add_turn_flags(parser: Parser) -> None:
     add("--append-system", metavar="TEXT", help="add this to the built-in system prompt")
     add("--mcp", metavar="FILE", help="also offer, and allow, the tools of this file's MCP servers")
     add("--no-code-intel", action="store_true", help="no repository map, code search or diagnostics")
+    add("--no-checkpoints", action="store_true", help="do not record what commands change, for undo")
     add_data_dir_flag(parser)
 
 
@@ -33,6 +34,7 @@ def turn_settings(args: Args, can_ask: bool) -> Json:
         "limits": {"max_steps": args.max_steps},
         "append_system": args.append_system,
         "auto_compact": True,
+        "checkpoints": not args.no_checkpoints,
         "code_intel": not args.no_code_intel,
         "code_tools": not args.no_code_intel,
     }

@@ -8,7 +8,7 @@ other call alone.
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import partial
@@ -43,6 +43,7 @@ from shadowd.protocol.permissions import Decision, Question
 from shadowd.store.transcript import Transcript
 from shadowd.tools.base import Preview, Result, Tool, ToolContext
 from shadowd.tools.output import capped
+from shadowd.undo.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,7 @@ class Toolbox:
     context: ToolContext  # Each call gets a copy, with what is its own filled in.
     policy: Policy
     host: HostOptions
+    checkpoints: Checkpoints
     # Runs a branch from a context, for a call's id and its task. None inside a branch.
     run_branch: Callable[[AgentRun, Transcript, str, str], Awaitable[Result]] | None = None
 
@@ -196,7 +198,9 @@ class Calls:
         try:
             if failure:
                 raise Failure(failure)
-            result = await tool.run(tool.parse(call["input"]), context)
+            arguments = tool.parse(call["input"])
+            async with self._toolbox.checkpoints.command() if tool.name == "Bash" else nullcontext():
+                result = await tool.run(arguments, context)
         except Exception as error:
             result = _failed(error)
         finally:  # After a stop too: `tool.end` goes out, and only the wait for its answer is cut short.

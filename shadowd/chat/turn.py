@@ -40,6 +40,7 @@ from shadowd.store.catalog import note_folder
 from shadowd.store.entries import FORMAT, CursorEntry, MessageEntry, TurnEntry, user_message
 from shadowd.store.log import ChatLog
 from shadowd.tools.base import ToolContext
+from shadowd.undo.checkpoints import Checkpoints, open_checkpoints
 from shadowd.workspace.checks.observer import Observer, PendingChecks
 
 GO_ON = "Your last message was interrupted. Go on from where it ended."
@@ -113,12 +114,19 @@ class Turn:
         chat_log, error = self._chat.log, None
         chat_log.redactor = self._model.redactor
         try:
-            await self._log_input()
-            async with self._model, chat_log.syncing(), anyio.create_task_group() as timer:
-                if seconds := self._params.limits.max_seconds:
-                    timer.start_soon(self._stop_after, seconds)
-                reason = await self._converse()
-                timer.cancel_scope.cancel()
+            async with open_checkpoints(
+                self._caller,
+                chat_log,
+                enabled=self._params.checkpoints,
+                tasks=self._chat.tasks.running,
+                warn=self.events.notice,
+            ) as checkpoints:
+                await self._log_input()
+                async with self._model, chat_log.syncing(), anyio.create_task_group() as timer:
+                    if seconds := self._params.limits.max_seconds:
+                        timer.start_soon(self._stop_after, seconds)
+                    reason = await self._converse(checkpoints)
+                    timer.cancel_scope.cancel()
         except Exception as failure:
             reason, error = "error", self._model.redactor.json(_describe(innermost(failure)))
         with suppress(OSError):  # It is derived from the log, and only for others to read.
@@ -195,7 +203,12 @@ class Turn:
         await chat_log.commit(
             *transcript.interruption(),
             TurnEntry(
-                self.id, str(params.cwd), FORMAT, resumes=not self._input, used=self._model.choice.last_used
+                self.id,
+                str(params.cwd),
+                FORMAT,
+                resumes=not self._input,
+                used=self._model.choice.last_used,
+                checkpoints=params.checkpoints,
             ),
             *clean_catchup(params.catchup, transcript.call_ids, redactor),
             *([opening] if opening.message.content else []),
@@ -206,7 +219,7 @@ class Turn:
         if self._input:
             self.events.notify("user.input", UserInput(input=self._input), Detail.ALL)
 
-    async def _converse(self) -> Reason:
+    async def _converse(self, checkpoints: Checkpoints) -> Reason:
         chat_log, limits = self._chat.log, self._params.limits
         if chat_log.transcript.ends_with_reply:
             return "done"
@@ -221,7 +234,7 @@ class Turn:
         )
         if cold:
             window.fade(fading.at_cold_start(chat_log.transcript))
-        ending = await run_loop(self._run, self._toolbox(), window, limits.max_steps)
+        ending = await run_loop(self._run, self._toolbox(checkpoints), window, limits.max_steps)
         # A note that found no step left, such as one about a wrong answer, leaves the turn unfinished.
         return "max_steps" if ending.reason == "done" and self._run.inbox.peek().notes else ending.reason
 
@@ -244,7 +257,7 @@ class Turn:
             if settings != chat_log.transcript.settings or chat_log.transcript.compacted_since_settings:
                 chat_log.append(settings)
 
-    def _toolbox(self) -> Toolbox:
+    def _toolbox(self, checkpoints: Checkpoints) -> Toolbox:
         chat, params = self._chat, self._params
         context = ToolContext(
             caller=self._caller,
@@ -254,7 +267,7 @@ class Turn:
             bash_wait_ms=params.limits.bash_wait_ms,
             redactor=self._model.redactor,
             versions=chat.log.transcript.versions,
-            journal=chat.log.append,
+            journal=checkpoints.journal,
             tasks=chat.tasks,
             steered=anyio.Event(),
             observer=self._observer,
@@ -264,7 +277,7 @@ class Turn:
             host_files=EditorFiles(self.events) if params.host_files else None,
         )
         host = HostOptions(params.previews, params.tool_end)
-        in_branch = Toolbox(self._offered, context, self._policy, host)
+        in_branch = Toolbox(self._offered, context, self._policy, host, checkpoints)
         return replace(in_branch, run_branch=partial(run_branch, in_branch, params.limits.max_steps))
 
 

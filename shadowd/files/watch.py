@@ -56,18 +56,23 @@ class Watcher:
         self._watches: dict[str, int] = {}
         self._unwatched: set[str] = set()
 
-    def watch(self, folder: str) -> None:
-        """Call it before each listing of the folder. One that cannot be watched always counts as changed."""
+    def watch(self, folder: str) -> bool:
+        """Call it before each listing of the folder. One that cannot be watched always counts as changed.
+
+        Returns whether the watch is new, so that a listing made before it may be out of date.
+        """
         path, watch = (self._root + folder).rstrip("/") or "/", -1
         has_room = folder in self._watches or len(self._watches) < self._allowance
         if _libc and self._fd >= 0 and has_room and _file_system(path) not in _UNWATCHABLE:
             watch = _libc.inotify_add_watch(self._fd, os.fsencode(path), _CHANGES | _DONT_FOLLOW)
-        if watch != self._watches.get(folder):
+        is_new = watch != self._watches.get(folder)
+        if is_new:
             self.forget(folder)
         if watch < 0:
             self._unwatched.add(folder)
         else:
             self._folders[watch], self._watches[folder] = folder, watch
+        return is_new and watch >= 0
 
     def forget(self, folder: str) -> None:
         self._unwatched.discard(folder)

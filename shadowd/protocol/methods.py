@@ -171,31 +171,6 @@ class Compacted(Schema):
     messages_after: int
 
 
-class SessionList(Params):
-    """Asks for the stored chats."""
-
-    cwd: AbsolutePath | None = Field(
-        default=None, description="Only chats whose latest turn ran in this folder."
-    )
-    limit: int = Field(default=100, ge=1, le=10_000)
-
-
-class SessionSummary(Schema):
-    """One chat in a list."""
-
-    session: str
-    cwd: OsText | None
-    title: str
-    updated_at: int
-    running: bool
-
-
-class Sessions(Schema):
-    """The stored chats."""
-
-    sessions: list[SessionSummary] = Field(description="Newest first.")
-
-
 class SessionHistory(Session):
     """Asks for a page of a chat's messages."""
 

@@ -1,9 +1,30 @@
-"""The parameters and results of diff and undo."""
+"""The parameters and results of diff, undo, redo and rewind."""
+
+from typing import Literal
 
 from pydantic import Field
 
 from shadowd.protocol.base import Session
 from shadowd.validation import OsText, Schema
+
+
+class NotCovered(Schema):
+    """Changes by commands that undo does not take back, for one reason."""
+
+    reason: str = Field(
+        description="`ignored`, `secret`, `large`, `unreadable`, `overlap`, `background`, `interrupted`, "
+        "`head`, `off` or `outside`. There may be more in future."
+    )
+    message: str = Field(description="The reason in words, to be followed by the paths.")
+    paths: list[OsText] = Field(description="Empty if they are not known.")
+
+
+class TurnSummary(Schema):
+    """A turn, and what undo does not cover of it."""
+
+    turn: str
+    title: OsText = Field(description="The start of the user's request.")
+    not_covered: list[NotCovered]
 
 
 class SessionDiff(Session):
@@ -12,6 +33,8 @@ class SessionDiff(Session):
     turn: str | None = Field(
         default=None, description="By default, the turn that `session.undo` would take back."
     )
+    all: bool = Field(default=False, description="All turns that are not undone, as one change.")
+    patch: bool = Field(default=False, description="Also give each file's `patch`.")
 
 
 class FileDiff(Schema):
@@ -19,7 +42,13 @@ class FileDiff(Schema):
 
     path: OsText
     created: bool
-    diff: str
+    deleted: bool = False
+    diff: str = Field(description="For reading: decoded, with absolute paths, and cut if it is very long.")
+    patch: OsText | None = Field(
+        default=None,
+        description="Exact, in git's format, with paths from the project's root. A renamed file's is "
+        "under its new path.",
+    )
 
 
 class Diff(Schema):
@@ -27,10 +56,52 @@ class Diff(Schema):
 
     turn: str | None
     files: list[FileDiff]
+    turns: list[TurnSummary] = Field(default_factory=list, description="Those that it is about.")
+    passed_over: list[TurnSummary] = Field(default_factory=list, description="As in `session.undo`.")
+
+
+class SessionRedo(Session):
+    """Asks to take back the latest undo or rewind. Undo and rewind have the same options."""
+
+    dry_run: bool = Field(default=False, description="Change nothing, and list any conflicts.")
+    on_conflict: Literal["refuse", "force", "skip"] = Field(
+        default="refuse", description="`force` also takes back the changes that overlapped others."
+    )
+    expect: list[str] | None = Field(
+        default=None, description="The ids in a dry run's `turns`. If they are others now, it is a conflict."
+    )
+
+
+class SessionUndo(SessionRedo):
+    """Asks to take back the latest turn that changed files."""
+
+
+class SessionRewind(SessionRedo):
+    """Asks to take back the latest turns, in the files and in the conversation."""
+
+    turns: int = Field(default=1, ge=1)
+    chat_only: bool = Field(default=False, description="Leave the files as they are.")
+
+
+class RestoredFile(Schema):
+    """What is done to one path. A folder is listed only if nothing in it is."""
+
+    path: OsText
+    action: Literal["restore", "remove"]
+    by_command: bool = Field(description="A command changed it, so it may hold a save made while that ran.")
 
 
 class Undone(Schema):
-    """The turn that was undone, and its files."""
+    """What an undo, a redo or a rewind did, or would do."""
 
-    turn: str | None = Field(description="Null if there was nothing to undo.")
+    turn: str | None = Field(description="The earliest of `turns`. Null if there was nothing to do.")
     files: list[OsText]
+    changes: list[RestoredFile] = Field(default_factory=list, description="For each of `files`.")
+    turns: list[TurnSummary] = Field(default_factory=list, description="Oldest first.")
+    conflicts: list[OsText] = Field(
+        default_factory=list, description="Changed since by something else. With `force`, also in `files`."
+    )
+    passed_over: list[TurnSummary] = Field(
+        default_factory=list, description="Later turns that ran commands, but have no recorded change."
+    )
+    conversation: bool = Field(default=False, description="Whether the conversation changes too.")

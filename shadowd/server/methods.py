@@ -15,7 +15,7 @@ from shadowd.project.understand import UNDERSTAND
 from shadowd.project.why import WHY
 from shadowd.protocol import methods as m
 from shadowd.protocol.base import Empty
-from shadowd.server import models, sessions, undo
+from shadowd.server import models, sessions, storage, undo
 from shadowd.server.connection import Method, Request
 from shadowd.service import Caller, Service
 from shadowd.tools.mentions import LIST_FILES, READ_FILE
@@ -130,11 +130,10 @@ METHODS: dict[str, Method] = {
     "session.attach": Method(sessions.attach),
     "session.info": Method(sessions.info),
     "session.compact": Method(sessions.compact_now, slow=True, failed="compaction_failed"),
-    "session.list": Method(sessions.list_all),
     "session.history": Method(sessions.history),
     **undo.METHODS,
     **models.METHODS,
-    "session.delete": Method(sessions.delete),
+    **storage.METHODS,
     "session.watch": Method(sessions.watch),
     "session.unwatch": Method(sessions.unwatch),
     "task.list": Method(sessions.task_list),

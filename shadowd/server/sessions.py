@@ -1,6 +1,5 @@
 """The methods that concern a chat."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +16,6 @@ from shadowd.protocol.base import Empty, Session
 from shadowd.server.connection import Request
 from shadowd.server.models import choose_for
 from shadowd.service import Caller
-from shadowd.store import catalog
 from shadowd.store.history import history_page
 
 
@@ -98,32 +96,8 @@ async def compact_now(params: m.SessionCompact, request: Request) -> m.Compacted
             return await compact(run, chat.log, chat.tasks, None, params.prompt, system)
 
 
-async def list_all(params: m.SessionList, request: Request) -> m.Sessions:
-    sessions, chats = request.connection.sessions, request.connection.daemon.chats
-    found = await anyio.to_thread.run_sync(catalog.list_chats, sessions, params.cwd, params.limit)
-    running = [chats.turn_in(sessions / chat["session"]) is not None for chat in found]
-    return m.Sessions(
-        sessions=[m.SessionSummary(**c, running=r) for c, r in zip(found, running, strict=True)]
-    )
-
-
 async def history(params: m.SessionHistory, request: Request) -> m.History:
     return await anyio.to_thread.run_sync(history_page, request.stored_folder(params), params)
-
-
-async def delete(params: Session, request: Request) -> Empty:
-    connection = request.connection
-    request.stored_folder(params)
-    with request.chat(params) as chat:
-        if chat.tasks.busy:
-            raise Failure(f"The chat {params.session} has commands running. Stop them first.", "busy")
-        async with chat.writing(connection.link, load=False):  # A damaged chat can be deleted too.
-            # Moved aside first, so that it is gone at once, and a new chat of its name is safe.
-            doomed = chat.log.folder.rename(
-                connection.sessions / f".deleted-{connection.client.id}-{id(request)}"
-            )
-    await anyio.to_thread.run_sync(shutil.rmtree, doomed)
-    return Empty()
 
 
 async def watch(params: Session, request: Request) -> m.Watching:

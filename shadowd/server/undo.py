@@ -1,28 +1,47 @@
 """The methods that show and take back a chat's changes."""
 
-from shadowd.protocol.base import Session
-from shadowd.protocol.undo import Diff, SessionDiff, Undone
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from shadowd.protocol.undo import Diff, SessionDiff, SessionRedo, SessionRewind, SessionUndo, Undone
 from shadowd.server.connection import Method, Request
-from shadowd.undo import commands
+from shadowd.undo.commands import History
 
 
 async def diff(params: SessionDiff, request: Request) -> Diff:
-    folder, runtime = request.stored_folder(params), request.connection.daemon.runtime
+    request.stored_folder(params)
     with request.chat(params) as chat:
         await chat.load()
-        return await commands.diff(runtime, folder, chat.log.state.edits, params.turn)
+        return await History(request.connection.daemon.runtime, chat.log).diff(params)
 
 
-async def undo(params: Session, request: Request) -> Undone:
-    folder, runtime = request.stored_folder(params), request.connection.daemon.runtime
+async def undo(params: SessionUndo, request: Request) -> Undone:
+    async with _history(params, request) as history:
+        return await history.undo(params)
+
+
+async def redo(params: SessionRedo, request: Request) -> Undone:
+    async with _history(params, request) as history:
+        return await history.redo(params)
+
+
+async def rewind(params: SessionRewind, request: Request) -> Undone:
+    async with _history(params, request) as history:
+        return await history.rewind(params)
+
+
+@asynccontextmanager
+async def _history(params: SessionRedo, request: Request) -> AsyncIterator[History]:
+    connection = request.connection
+    request.stored_folder(params)
     with request.chat(params) as chat:
-        async with chat.writing(request.connection.link):
-            undone = await commands.undo(runtime, folder, chat.log.state.edits, chat.log.append)
-            await chat.log.commit()
-            return undone
+        async with chat.writing(connection.link):
+            yield History(connection.daemon.runtime, chat.log, connection.client.umask)
 
 
-METHODS: dict[str, Method] = {
+METHODS = {
     "session.diff": Method(diff, slow=True),
     "session.undo": Method(undo),
+    "session.redo": Method(redo),
+    "session.rewind": Method(rewind),
 }

@@ -1,64 +1,223 @@
-"""What Write and Edit changed in each turn: a pure fold over the log.
+"""What each turn changed in files, and what has been taken back: a pure fold over the log.
 
-`change` is logged before a write and `change_end` after it. `undo` follows the last file restored.
+An edit is `change`, the write, `change_end`. A command is `command`, any `command_changes`, `command_end`.
+An undo is `restore`, the writes, an `undo` for each turn; a redo ends with `redo`. So a crash always leaves
+a first entry without its last.
 """
 
 from dataclasses import dataclass, field, replace
 
-from shadowd.store.entries import ChangeEndEntry, ChangeEntry, Entry, TurnEntry, UndoEntry
+from shadowd.model.blocks import as_blocks, of_type, text_of
+from shadowd.store.entries import (
+    ChangeEndEntry,
+    ChangeEntry,
+    CompactionEntry,
+    Entry,
+    MessageEntry,
+    TurnEntry,
+    UndoEntry,
+)
+from shadowd.store.file_states import Change, Changes, FileState, Gaps, net
+from shadowd.store.rewind import RewindEntry
+
+MAX_TITLE_CHARS = 100
+_MAY_RUN_COMMANDS = ("Bash", "Branch")
 
 
 @dataclass(frozen=True)
-class Change:
-    """One write of a file, as the versions of its content."""
+class CommandEntry(Entry, kind="command"):
+    """A command is about to run, and this baseline holds what the project's files are now."""
 
-    path: str
-    before: str | None  # None if there was no such file.
-    after: str
-    replaced: str | None  # `before` too, unless this stands for several writes: then the last one's.
-    folders: tuple[str, ...]  # Made for it.
-    confirmed: bool = False  # If not, a crash came in between, and only the file can tell if it was written.
+    root: str
+    baseline: str
+
+
+@dataclass(frozen=True)
+class CommandChangesEntry(Entry, kind="command_changes"):
+    """What commands changed, and which of their changes are not covered."""
+
+    number: int  # How many of these the log held before.
+    changes: dict[str, Change] = field(default_factory=dict)
+    gaps: Gaps = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CommandEndEntry(Entry, kind="command_end"):
+    """All that was changed since the latest `command` has been logged."""
+
+
+@dataclass(frozen=True)
+class RestoreEntry(Entry, kind="restore"):
+    """An undo or a redo is about to make these changes. What they overwrite has been kept."""
+
+    turns: tuple[str, ...]
+    changes: dict[str, Change]
+    redo: bool = False
+
+
+@dataclass(frozen=True)
+class RedoEntry(Entry, kind="redo"):
+    """The latest undo has been taken back."""
 
 
 @dataclass
 class TurnEdits:
-    """The writes of one turn."""
+    """What one turn changed."""
 
     turn: str
-    changes: list[Change] = field(default_factory=list)
-    undone: bool = False
+    cwd: str
+    checkpoints: bool
+    title: str = ""
+    changes: Changes = field(default_factory=dict)
+    gaps: Gaps = field(default_factory=dict)
+    ran_commands: bool = False
+
+
+@dataclass
+class Undo:
+    """An undo or a rewind that can be redone."""
+
+    turns: tuple[str, ...]
+    changes: dict[str, Change]
+    rewound: tuple[str, ...] = ()  # The turns that it hid, until the conversation goes on without them.
 
 
 @dataclass
 class Edits:
-    """The writes of a whole chat."""
+    """What a whole chat changed."""
 
-    turns: list[TurnEdits] = field(default_factory=list)  # Only those that set out to change something.
+    turns: dict[str, TurnEdits] = field(default_factory=dict)
+    applied: dict[str, TurnEdits] = field(default_factory=dict)  # Not undone. A redone one comes last.
+    hidden: tuple[str, ...] = ()  # The turns that are rewound.
+    undos: list[Undo] = field(default_factory=list)
     restored: dict[str, str | None] = field(default_factory=dict)  # The version that an undo left, by path.
-    _turn: str = ""
+    open_command: CommandEntry | None = None
+    open_restore: RestoreEntry | None = None
+    records: int = 0  # The number of `command_changes`.
+    _edited: dict[str, None] = field(default_factory=dict)
+    _writing: tuple[str, ...] = ()  # The paths of the latest `change`: its new folders, then its file.
+    _turn: TurnEdits = field(default_factory=lambda: TurnEdits("", "/", checkpoints=False))
 
     @property
     def files(self) -> list[str]:
-        """Every path changed, the most recent last."""
-        paths = [change.path for turn in self.turns for change in turn.changes]
-        return list(dict.fromkeys(reversed(paths)))[::-1]
+        """Every path that Write or Edit changed, the most recent last."""
+        return list(self._edited)
+
+    @property
+    def conversation(self) -> list[TurnEdits]:
+        hidden = set(self.hidden)
+        return [each for each in self.turns.values() if each.turn not in hidden]
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case TurnEntry():
-                self._turn = entry.turn
+                self._start_turn(entry)
+            case CompactionEntry():
+                self._forget_rewinds()
+            case MessageEntry():
+                self._note_message(entry)
             case ChangeEntry():
-                if not self.turns or self.turns[-1].turn != self._turn:
-                    self.turns.append(TurnEdits(self._turn))
-                change = Change(entry.path, entry.before, entry.after, entry.before, entry.folders)
-                self.turns[-1].changes.append(change)
-            case ChangeEndEntry() if self.turns and self.turns[-1].changes:
-                change = self.turns[-1].changes.pop()
-                if entry.written:
-                    self.turns[-1].changes.append(replace(change, confirmed=True))
-                    self.restored.pop(change.path, None)
-            case UndoEntry():
-                for turn in self.turns:
-                    if turn.turn == entry.turn:
-                        turn.undone = True
-                        self.restored |= {change.path: change.before for change in reversed(turn.changes)}
+                self._start_write(entry)
+            case ChangeEndEntry() if self._writing:
+                self._end_write(entry.written)
+            case CommandEntry():
+                self.open_command, self._turn.ran_commands = entry, True
+            case CommandChangesEntry():
+                self._add_record(entry)
+            case CommandEndEntry():
+                self.open_command = None
+            case RestoreEntry():
+                self._start_restore(entry)
+            case UndoEntry() if entry.turn in self.turns:
+                self._end_undo(self.turns[entry.turn])
+            case RedoEntry() if self.undos:
+                self._end_redo()
+            case RewindEntry():
+                if self.undos and (rewound := tuple(t for t in entry.hidden if t not in self.hidden)):
+                    self.undos[-1].rewound = rewound
+                self.hidden, self.open_restore = entry.hidden, None
+
+    def _start_turn(self, entry: TurnEntry) -> None:
+        if self.open_command:
+            self._turn.gaps.setdefault("interrupted", [])
+        self.open_command = self.open_restore = None
+        self._forget_rewinds()
+        title = self._turn.title if entry.resumes else ""
+        self._turn, self._writing = TurnEdits(entry.turn, entry.cwd, entry.checkpoints, title), ()
+        self.turns[entry.turn] = self.applied[entry.turn] = self._turn
+
+    def _forget_rewinds(self) -> None:
+        self.undos = [replace(each, rewound=()) for each in self.undos if each.turns]
+
+    def _note_message(self, entry: MessageEntry) -> None:
+        turn = self._turn
+        if entry.from_user and not turn.title:
+            turn.title = title_of(entry)
+        calls = () if turn.checkpoints else of_type(entry.message.content, "tool_use")
+        if any(call["name"] in _MAY_RUN_COMMANDS for call in calls):
+            turn.ran_commands, turn.gaps["off"] = True, []
+
+    def _start_write(self, entry: ChangeEntry) -> None:
+        changes = dict.fromkeys(entry.folders, Change(None, FileState("")))
+        changes[entry.path] = Change(
+            FileState(entry.before) if entry.before else None, FileState(entry.after)
+        )
+        for path, change in changes.items():
+            self._turn.changes.setdefault(path, []).append(replace(change, unconfirmed=change))
+        self._writing = tuple(changes)
+
+    def _end_write(self, written: bool) -> None:
+        for path in self._writing:
+            change = self._turn.changes[path].pop()
+            if written:
+                self._turn.changes[path].append(replace(change, unconfirmed=None))
+        if written:
+            self.restored.pop(path, None)
+            self._edited[path] = self._edited.pop(path, None)
+        self._writing = ()
+
+    def _add_record(self, entry: CommandChangesEntry) -> None:
+        self.records, self._turn.ran_commands = self.records + 1, True
+        for path, change in entry.changes.items():
+            self._turn.changes.setdefault(path, []).append(change)
+            self.restored.pop(path, None)
+        for reason, paths in entry.gaps.items():
+            self._turn.gaps.setdefault(reason, []).extend(paths)
+
+    def _start_restore(self, entry: RestoreEntry) -> None:
+        earlier = self.open_restore
+        if earlier and (earlier.turns, earlier.redo) == (entry.turns, entry.redo):  # A second try.
+            entry = replace(entry, changes=earlier.changes | entry.changes)
+            if not entry.redo:
+                self.undos.pop()
+        if not entry.redo:
+            self.undos.append(Undo(entry.turns, entry.changes))
+        self.open_restore = entry
+
+    def _end_undo(self, turn: TurnEdits) -> None:
+        if not (self.undos and turn.turn in self.undos[-1].turns):  # The first release logged no `restore`.
+            runs = net([turn.changes]).items()
+            changes = {path: Change(each[-1].after, each[0].before) for path, each in runs}
+            self.undos.append(Undo((turn.turn,), changes))
+        self.applied.pop(turn.turn, None)
+        self.open_restore = None
+        for path, change in self.undos[-1].changes.items():
+            self.restored[path] = change.after.version if change.after else None
+
+    def _end_redo(self) -> None:
+        undo = self.undos.pop()
+        turns = [self.turns[turn] for turn in undo.turns if turn in self.turns]
+        for turn in turns:
+            self.applied.setdefault(turn.turn, turn)
+        for path, change in self.open_restore.changes.items() if self.open_restore else ():
+            self.restored.pop(path, None)
+            first = next((turn.changes[path] for turn in turns if turn.changes.get(path)), None)
+            if first:  # If the redo was forced, the next undo gives back what it overwrote.
+                first.insert(0, Change(change.before, first[0].before, uncertain=first[0].uncertain))
+        self.open_restore = None
+
+
+def title_of(entry: MessageEntry) -> str:
+    """The start of what the user wrote, on one line."""
+    text = text_of(as_blocks(entry.message.content)[-entry.from_user :])
+    return " ".join(text[: 2 * MAX_TITLE_CHARS].split())[:MAX_TITLE_CHARS]

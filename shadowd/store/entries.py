@@ -61,6 +61,7 @@ class TurnEntry(Entry, kind="turn"):
     format: Number
     resumes: bool = False  # It goes on with the request of the turn before.
     used: LastUsed | None = None
+    checkpoints: bool = False
 
 
 @dataclass(frozen=True)

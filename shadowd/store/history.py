@@ -1,4 +1,4 @@
-"""A chat's messages as they were logged, a page at a time. It blocks."""
+"""A chat's messages as they were logged, a page at a time, without rewound turns. It blocks."""
 
 import mmap
 from pathlib import Path
@@ -8,6 +8,7 @@ from shadowd.model.blocks import as_blocks, of_type
 from shadowd.protocol.methods import History, HistoryMessage, SessionHistory
 from shadowd.store.entries import CompactionEntry, MessageEntry, TurnEntry
 from shadowd.store.log import LOG_NAME
+from shadowd.store.rewind import Conversation
 from shadowd.store.wire import read_entries
 
 MAX_PAGE_BYTES = 8 * 1024 * 1024
@@ -18,11 +19,14 @@ _TURN_START = b'{"kind":"turn",'
 def history_page(folder: Path, asked: SessionHistory) -> History:
     """`after` and `next` are byte offsets into the log."""
     messages: list[HistoryMessage] = []
+    conversation = Conversation(folder / LOG_NAME)
     with open(folder / LOG_NAME, "rb") as file:
         turn = _turn_before(file.fileno(), asked.after) if asked.after else None
         file.seek(asked.after)
         name, taken = file.name + (f" (counting from byte {asked.after})" if asked.after else ""), 0
         for end, entry in read_entries(file, name):
+            if not conversation.includes(entry):
+                continue
             if isinstance(entry, TurnEntry):
                 turn = entry.turn
             elif isinstance(entry, MessageEntry):

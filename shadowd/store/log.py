@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -17,11 +18,13 @@ from shadowd.files.stamp import Stamp
 from shadowd.redaction import Redactor
 from shadowd.store.changes import Edits
 from shadowd.store.entries import Entry, MessageEntry
+from shadowd.store.rewind import Conversation, RewindEntry
 from shadowd.store.tasks import TaskHistory
 from shadowd.store.transcript import Transcript
 from shadowd.store.wire import encode_entry, read_entries
 
 LOG_NAME = "wire.jsonl"
+_WRITE = os.O_RDWR | os.O_APPEND | os.O_CREAT
 _sync_data = getattr(os, "fdatasync", os.fsync)
 
 
@@ -33,8 +36,9 @@ class State:
     edits: Edits = field(default_factory=Edits)
     tasks: TaskHistory = field(default_factory=TaskHistory)
 
-    def apply(self, entry: Entry) -> None:
-        self.transcript.apply(entry)
+    def apply(self, entry: Entry, rewound: bool = False) -> None:
+        if not rewound:
+            self.transcript.apply(entry)
         self.edits.apply(entry)
         self.tasks.apply(entry)
 
@@ -69,7 +73,7 @@ class ChatLog:
     def lock(self) -> None:
         """Makes this the chat's one writer, among all processes. Call `refresh` next."""
         new_folders = [each for each in (self.folder, *self.folder.parents) if not each.exists()]
-        fd = os.open(make_private(self.folder) / LOG_NAME, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        fd = os.open(make_private(self.folder) / LOG_NAME, _WRITE, 0o600)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not os.path.samestat(os.fstat(fd), os.stat(self.path)):  # Deleted and made anew just now.
@@ -111,6 +115,7 @@ class ChatLog:
         entries = tuple(map(self._redacted, entries))
         data = b"".join(map(encode_entry, entries))
         try:
+            self._put_back_if_deleted(self._fd)
             if not self._tidy:
                 os.ftruncate(self._fd, self._size)
                 if self._size and os.pread(self._fd, 1, self._size - 1) != b"\n":
@@ -127,10 +132,32 @@ class ChatLog:
         for entry in entries:
             self.state.apply(entry)
 
+    def _put_back_if_deleted(self, fd: int) -> None:
+        """Writing on to a file without a name would lose the chat in silence."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self.path), os.fstat(fd)):
+                return
+        new = os.open(make_private(self.folder) / LOG_NAME, _WRITE | os.O_EXCL, 0o600)
+        try:
+            fcntl.flock(new, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with open(fd, "rb", closefd=False) as source, open(new, "wb", closefd=False) as target:
+                source.seek(0)
+                shutil.copyfileobj(source, target)
+            os.dup2(new, fd, inheritable=False)  # A sync in another thread may be about to use `fd`.
+        except OSError:
+            self.path.unlink()
+            raise
+        finally:
+            os.close(new)
+        self._unsynced_folders += [self.folder, self.folder.parent]
+
     async def commit(self, *entries: Entry) -> None:
         """Appends, and returns once the disk has it. It cannot be cancelled."""
         self.append(*entries)
         await self._synced()
+        if any(isinstance(entry, RewindEntry) for entry in entries):
+            with anyio.CancelScope(shield=True):
+                self.state.transcript = (await anyio.to_thread.run_sync(_load, self.path))[0].transcript
 
     def commit_soon(self, *entries: Entry) -> None:
         """Appends, and lets the caller go on while the disk takes it. Only within `syncing`."""
@@ -162,10 +189,10 @@ class ChatLog:
 
 
 def _load(path: Path) -> tuple[State, int]:
-    state, size = State(), 0
+    state, size, conversation = State(), 0, Conversation(path)
     with open(path, "rb") as file:
         for end, entry in read_entries(file, str(path)):
             if entry:
-                state.apply(entry)
+                state.apply(entry, rewound=not conversation.includes(entry))
             size = end
     return state, size

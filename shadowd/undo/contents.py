@@ -1,5 +1,9 @@
 """The versions of files that a chat has seen or changed, kept by content hash.
 
+Each is a compressed file in the chat's folder, and a hard link to it is in a pool beside the chats. So chats
+share equal contents, a chat's folder is complete in itself, and the link count tells when one can be freed.
+The first release's files are not compressed, and have no suffix.
+
 The endpoint's credential is never written. A marker with its hash takes its place, and it is put back from
 the user's file, which still holds it.
 """
@@ -8,9 +12,10 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterable
+import zlib
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -26,6 +31,10 @@ from shadowd.redaction import REDACTED, Redactor
 MAX_HASHED_BYTES = 128 << 20  # Also the largest file that can be changed.
 MAX_COMPARED_BYTES = 32 << 20
 
+POOL = ".contents"
+COMPRESSION = 1  # A third of the default's time, for a fifth more bytes.
+
+_SUFFIX = ".z"
 _SECRET_CODECS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 _MARKER = re.compile(rb"\0secret:(utf-[-\w]+):(\d+):(\d+):([0-9a-f]{64})\0")
 
@@ -68,13 +77,38 @@ class Contents:
         for codec, secret in self._secrets_in(data):
             marker = f"\0secret:{codec}:{secret[0]}:{len(secret)}:{version_of(secret)}\0"
             data = data.replace(secret, marker.encode())
+        path, pooled = self.folder / (version + _SUFFIX), self._pool / (version + _SUFFIX)
+        make_private(self.folder)
+        with suppress(OSError):
+            os.link(pooled, path)
         if self._stored(version) != data:
-            write_atomic(make_private(self.folder) / version, data, sync=False)
+            write_atomic(path, zlib.compress(data, COMPRESSION), sync=False)
+            with suppress(OSError):  # Without hard links, each chat has its own copy.
+                os.link(path, make_private(self._pool) / path.name)
         return version
 
-    def sync(self, version: str) -> None:
-        sync_path(self.folder / version)
+    def keep_overwritten(self, data: bytes, successor: str | None) -> None:
+        """Without a redactor. A credential is cut out if it was cut out of the version that comes next."""
+        if self._stored(version_of(data)) is None:
+            markers = _MARKER.finditer(self._stored(successor) or b"") if successor else ()
+            secrets = {
+                secret.decode(each[1].decode()) for each in markers if (secret := _find_secret(each, [data]))
+            }
+            replace(self, redactor=Redactor(tuple(secrets))).keep(data)
+
+    def sync(self, *versions: str) -> None:
+        for version in versions:
+            sync_path(self._path(version))
         sync_path(self.folder)
+
+    def trim(self, needed: Collection[str]) -> None:
+        """Lets go of all other versions."""
+        with suppress(FileNotFoundError):
+            names = [name for name in os.listdir(self.folder) if name.endswith(_SUFFIX)]
+            names = [name for name in names if name.removesuffix(_SUFFIX) not in needed]
+            for name in names:
+                (self.folder / name).unlink()
+            free_unshared(self._pool, names)
 
     def count_secrets(self, data: bytes) -> int:
         # In wide text the other byte order can match too, one byte off, so the forms are not added up.
@@ -96,12 +130,19 @@ class Contents:
             raise Failure(f"The kept copy {self.folder / version} is missing or damaged.", "io_error")
         return data
 
+    def is_whole(self, version: str) -> bool:
+        """Whether it is kept, and no credential was cut out of it."""
+        return version_of(self._stored(version) or b"") == version
+
+    def redacted(self, version: str) -> bytes | None:
+        """None if that version was not kept."""
+        data = self._stored(version)
+        return data and _MARKER.sub(lambda marker: REDACTED.encode(marker[1].decode()), data)
+
     def text(self, version: str) -> str | None:
         """Decoded and redacted, or None if that version was not kept."""
-        data = self._stored(version)
-        if data is None:
-            return None
-        return self.redactor.text(decode(_MARKER.sub(lambda m: REDACTED.encode(m[1].decode()), data)))
+        data = self.redacted(version)
+        return None if data is None else self.redactor.text(decode(data))
 
     def line_counts(self, versions: dict[str, str]) -> dict[str, str]:
         """Lines added and removed since each path's version, for those that can be compared."""
@@ -114,13 +155,30 @@ class Contents:
         return counts
 
     def _stored(self, version: str) -> bytes | None:
-        with suppress(FileNotFoundError):
-            return (self.folder / version).read_bytes()
+        path = self._path(version)
+        with suppress(FileNotFoundError, zlib.error):
+            return zlib.decompress(path.read_bytes()) if path.suffix else path.read_bytes()
         return None
+
+    def _path(self, version: str) -> Path:
+        compressed = self.folder / (version + _SUFFIX)
+        return compressed if compressed.exists() else self.folder / version
+
+    @property
+    def _pool(self) -> Path:
+        return self.chat_folder.with_name(POOL)
 
     def _secrets_in(self, data: bytes) -> list[tuple[str, bytes]]:
         forms = [(codec, text.encode(codec)) for text in self.redactor.secrets for codec in _SECRET_CODECS]
         return [(codec, secret) for codec, secret in forms if secret in data]
+
+
+def free_unshared(pool: Path, names: Iterable[str]) -> None:
+    """Deletes those of the pool's files that no chat links to."""
+    for name in names:
+        with suppress(OSError):
+            if (pool / name).stat().st_nlink == 1:
+                (pool / name).unlink()
 
 
 def _find_secret(marker: re.Match[bytes], sources: Iterable[bytes]) -> bytes | None:

@@ -1,100 +1,236 @@
-"""Showing and taking back one turn's changes. This runs in a worker."""
+"""Taking changes back: `plan` checks every path and touches none, and `carry_out` does just that.
+
+Undo and redo are the same work, since a redo takes back the changes that an undo made. All that is about to
+be overwritten is kept first. A path that is already as wanted is passed over, so an interrupted restore can
+be run again. This runs in a worker.
+"""
 
 import os
-from dataclasses import replace
+import stat
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from shadowd.errors import Failure
 from shadowd.files import swap
-from shadowd.files.diffs import LineDiff
-from shadowd.files.reader import require_writable
-from shadowd.store.changes import Change, TurnEdits
-from shadowd.undo.contents import Contents, current_version, version_of
+from shadowd.files.reader import open_regular, require_writable
+from shadowd.store.file_states import Change, Changes, FileState, is_file, is_folder, same
+from shadowd.undo.contents import MAX_HASHED_BYTES, Contents, current_version, version_of
 
-MAX_DIFF_CHARS = 1 << 20
-
-
-def latest_changing(turns: list[TurnEdits]) -> tuple[str | None, list[Change]]:
-    """The last of these turns that changed anything, and what it changed."""
-    for turn in reversed(turns):
-        if changes := _net(turn.changes):
-            return turn.turn, changes
-    return None, []
+OnConflict = Literal["refuse", "force", "skip"]
 
 
-def _net(changes: list[Change]) -> list[Change]:
-    """One change for each file, or several where something else changed it in between."""
-    by_path: dict[str, list[Change]] = {}
-    for change in changes:
-        runs = by_path.setdefault(change.path, [])
-        if not change.confirmed and current_version(Path(change.path)) == change.before:
-            continue
-        if runs and runs[-1].after == change.before:
-            earlier = runs.pop()
-            change = replace(change, before=earlier.before, folders=earlier.folders)
-        if change.before != change.after:
-            runs.append(change)
-    return [change for runs in by_path.values() for change in runs]
+@dataclass
+class Plan:
+    """What restoring would do."""
+
+    steps: dict[str, Change] = field(default_factory=dict)  # Parents first.
+    found: dict[str, FileState | None] = field(default_factory=dict)  # Not `before` if a crash came between.
+    conflicts: list[str] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)  # The conflicts that cannot be forced.
 
 
-def diffs(contents: Contents, changes: list[Change]) -> list[str]:
-    def text(version: str) -> str:
-        kept = contents.text(version)
-        if kept is None:
-            raise Failure(f"The kept copy {contents.folder / version} is missing.", "io_error")
-        return kept
-
-    return [file_diff(c.path, c.before and text(c.before), text(c.after)) for c in changes]
-
-
-def file_diff(path: str, old: str | None, new: str) -> str:
-    """A unified diff for a person, with line endings as they are in the file."""
-    diff = "".join(LineDiff(old or "", new).unified("/dev/null" if old is None else path, path))
-    if len(diff) <= MAX_DIFF_CHARS:
-        return diff
-    cut = diff.rfind("\n", 0, MAX_DIFF_CHARS) + 1
-    # With the hash, two diffs that differ only in what is left out are still not equal.
-    digest = version_of(diff.encode(errors="surrogatepass"))[:16]
-    return f"{diff[:cut]}[… {len(diff) - cut:,} more characters not shown; the diff's hash is {digest}]\n"
+def state_at(path: str) -> FileState | None:
+    try:
+        mode = os.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISDIR(mode):
+        return FileState("", mode)
+    version = (
+        version_of(os.readlink(os.fsencode(path))) if stat.S_ISLNK(mode) else current_version(Path(path))
+    )
+    return None if version is None else FileState(version, mode)
 
 
-def restore(contents: Contents, changes: list[Change]) -> None:
-    """Checks every file before it touches one. A file already restored is passed over, so it can be rerun."""
-    runs: dict[Path, list[Change]] = {}
-    for change in changes:
-        runs.setdefault(Path(change.path), []).append(change)
-    now = {path: current_version(path) for path in runs}
-    due = {path: runs[path][0].before for path in runs if now[path] != runs[path][0].before}
-    if conflicts := [str(path) for path in due if not _as_left(contents, runs[path], now[path])]:
-        raise Failure(
-            f"Nothing was undone, because something else has since changed {', '.join(conflicts)}. "
-            "Take that change back first, or revert by hand from the turn's diff.",
-            "conflict",
-        )
-    for path, before in due.items():
-        if before is not None:
-            require_writable(path)
-            contents.exact(before, path.read_bytes())
-    for path, before in due.items():
-        data = path.read_bytes()
-        if version_of(data) != now[path]:
-            raise Failure(f"{path} changed during the undo, which stopped there.", "conflict")
-        if before is None:
-            swap.remove(path, data)
-        else:
-            swap.replace(path, data, contents.exact(before, data))
-    swap.remove_empty([Path(folder) for change in changes for folder in change.folders])
+def plan(
+    contents: Contents, wanted: Changes, on_conflict: OnConflict, interrupted: dict[str, Change]
+) -> Plan:
+    """`interrupted` has the steps of an earlier try that did not finish."""
+    planner = _Planner(contents, wanted, on_conflict, interrupted)
+    for path in sorted(wanted):
+        planner.consider(path)
+    planner.spare_full_folders()
+    return planner.plan
 
 
-def _as_left(contents: Contents, runs: list[Change], now: str | None) -> bool:
-    change, path = runs[0], Path(runs[0].path)
-    # With several runs, the earliest bytes would also wipe out the other change that came between them.
-    if len(runs) > 1 or os.path.realpath(path) != change.path:
-        return False
-    if now == change.after:
+@dataclass
+class _Planner:
+    """Works out a plan, parents first."""
+
+    contents: Contents
+    wanted: Changes
+    on_conflict: OnConflict
+    interrupted: dict[str, Change]
+    plan: Plan = field(default_factory=Plan)
+
+    def consider(self, path: str) -> None:
+        runs, parents = self.wanted[path], [str(parent) for parent in Path(path).parents]
+        target, is_behind_link = runs[0].before, os.path.realpath(parents[0]) != parents[0]
+        if is_behind_link and not any(parent in self.wanted for parent in parents):
+            return self._block(path)
+        now = None if is_behind_link else state_at(path)
+        if same(now, target):
+            return None
+        missing = self._missing_folders(parents) if target else []
+        if missing is None or not _can_be_kept(path, now):
+            return self._block(path)
+        before, as_left = self._as_left(path, now)
+        if missing or not as_left:
+            self.plan.conflicts.append(path)
+            if self.on_conflict != "force":
+                return None
+        if target and target.version and not self._can_restore(path, now, target):
+            return self.plan.conflicts.append(path)
+        if before and target and target.mode is None and before.kind == target.kind:
+            before = replace(before, mode=None)
+        for folder in missing:
+            self.plan.steps[folder], self.plan.found[folder] = Change(None, FileState("")), None
+        self.plan.steps[path] = Change(before, target, any(change.by_command for change in runs))
+        self.plan.found[path] = now
+        return None
+
+    def spare_full_folders(self) -> None:
+        """A folder stays if something else has been put in it."""
+        steps = self.plan.steps
+        for path, step in reversed(list(steps.items())):
+            if is_folder(self.plan.found[path]) and not is_folder(step.after):
+                entries = (steps.get(os.path.join(path, name)) for name in os.listdir(path))
+                if not all(entry and entry.after is None for entry in entries):
+                    del steps[path]
+                    if step.after:
+                        self._block(path)
+
+    def _block(self, path: str) -> None:
+        self.plan.conflicts += [] if path in self.plan.conflicts else [path]
+        self.plan.blocked.append(path)
+
+    def _missing_folders(self, parents: list[str]) -> list[str] | None:
+        """Those that no step makes, outermost first. None if something else is in the place of one."""
+        for depth, parent in enumerate(parents):
+            step = self.plan.steps.get(parent)
+            is_behind_link = os.path.realpath(os.path.dirname(parent)) != os.path.dirname(parent)
+            if state := step.after if step else None if is_behind_link else state_at(parent):
+                return parents[:depth][::-1] if is_folder(state) else None
+        return None
+
+    def _as_left(self, path: str, now: FileState | None) -> tuple[FileState | None, bool]:
+        """What a redo should bring back, and whether nobody else has changed the path."""
+        runs = self.wanted[path]
+        if (step := self.interrupted.get(path)) and self._is_on_the_way(path, now, step):
+            return step.before if same(step.after, runs[0].before) else step.after, True
+        # With several runs, the earliest state would also wipe out the other change that came between them.
+        if len(runs) > 1:
+            return now, False
+        if same(now, runs[0].after) or (is_folder(now) and is_folder(runs[0].after) and not runs[0].before):
+            return now, True
+        if runs[0].unconfirmed and self._is_half_rewritten(path, now, runs[0].unconfirmed):
+            return runs[0].after, True
+        return now, False
+
+    def _is_on_the_way(self, path: str, now: FileState | None, step: Change) -> bool:
+        if now is None:
+            return not (is_file(step.before) and is_file(step.after))
+        ends = [(end.version, end.kind) for end in (step.before, step.after) if end]
+        return (now.version, now.kind) in ends or self._is_half_rewritten(path, now, step)
+
+    def _is_half_rewritten(self, path: str, now: FileState | None, write: Change) -> bool:
+        if not (write.before and write.after and all(map(is_file, (now, write.before, write.after)))):
+            return False
+        data = _read(path, now)
+        old, new = (self.contents.exact(state.version, data) for state in (write.before, write.after))
+        return swap.is_half_rewritten(data, old, new)
+
+    def _can_restore(self, path: str, now: FileState | None, target: FileState) -> bool:
+        try:
+            if is_file(now) and target.mode is None:
+                require_writable(Path(path))
+            self.contents.exact(target.version, _read(path, now))
+        except Failure:
+            if self.on_conflict != "skip":
+                raise
+            return False
         return True
-    if change.confirmed or change.replaced is None or not path.is_file():
-        return False
-    data = path.read_bytes()
-    old, new = contents.exact(change.replaced, data), contents.exact(change.after, data)
-    return swap.is_half_rewritten(data, old, new)
+
+
+def keep_overwritten(contents: Contents, plan: Plan) -> None:
+    versions = set()
+    for path, step in plan.steps.items():
+        if step.before and step.before.version and same(step.before, plan.found[path]):
+            contents.keep_overwritten(
+                _read(path, plan.found[path]), step.after.version if step.after else None
+            )
+            versions.add(step.before.version)
+    if versions:
+        contents.sync(*versions)
+
+
+def carry_out(contents: Contents, plan: Plan, umask: int) -> None:
+    now = dict(plan.found)
+    for path in plan.steps:
+        if (state := now[path]) and state.mode and is_folder(state) and ~state.mode & stat.S_IRWXU:
+            os.chmod(path, state.mode | stat.S_IRWXU)
+    for path, step in reversed(plan.steps.items()):
+        state = now[path]
+        if state and not (step.after and step.after.kind == state.kind != stat.S_IFLNK):
+            _remove(path, state)
+            now[path] = None
+    for path, step in plan.steps.items():
+        if step.after:
+            _put(contents, path, now[path], step.after, umask)
+    for path, step in reversed(
+        plan.steps.items()
+    ):  # Last, since a folder's mode may forbid all of the above.
+        if step.after and step.after.mode and is_folder(step.after):
+            os.chmod(path, step.after.mode)
+
+
+def _remove(path: str, state: FileState) -> None:
+    if is_folder(state):
+        swap.remove_empty([Path(path)])
+    elif is_file(state):
+        swap.remove(Path(path), _read(path, state))
+    else:
+        _read(path, state)
+        os.unlink(path)
+
+
+def _put(contents: Contents, path: str, now: FileState | None, target: FileState, umask: int) -> None:
+    if is_folder(target):
+        if now is None:
+            os.mkdir(path, 0o700)
+            os.chmod(path, 0o777 & ~umask if target.mode is None else target.mode | stat.S_IRWXU)
+        return
+    if not is_file(target):
+        os.symlink(contents.exact(target.version), path)
+        return
+    if now is None:
+        swap.create(Path(path), contents.exact(target.version), umask if target.mode is None else 0o177)
+    elif current_version(Path(path)) != target.version:  # It may be a hard link to one that is done.
+        old = _read(path, now)
+        if target.mode and now.mode != target.mode | stat.S_IWUSR:
+            os.chmod(path, target.mode | stat.S_IWUSR)
+        new = contents.exact(target.version, old)
+        swap.replace(Path(path), old, new, contents.folder if contents.is_whole(target.version) else None)
+    if target.mode and os.lstat(path).st_mode != target.mode:
+        os.chmod(path, target.mode)
+
+
+def _can_be_kept(path: str, state: FileState | None) -> bool:
+    if is_file(state):
+        return os.lstat(path).st_size <= MAX_HASHED_BYTES
+    return state is None or state.kind in (stat.S_IFDIR, stat.S_IFLNK)
+
+
+def _read(path: str, state: FileState | None) -> bytes:
+    """The content of a file or symlink, which must still be that of `state`."""
+    if state is None or is_folder(state):
+        return b""
+    if is_file(state):
+        with open_regular(Path(path)) as file:
+            data = file.read()
+    else:
+        data = os.readlink(os.fsencode(path))
+    if version_of(data) != state.version:
+        raise Failure(f"{path} changed a moment ago, so the work stopped there. Try again.", "conflict")
+    return data

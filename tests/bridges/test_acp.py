@@ -7,7 +7,7 @@ import pytest
 from acp import RequestError, schema
 
 from shadow_client.acp.content import diffs_of, first_changed_line
-from shadowd.undo.restore import file_diff
+from shadowd.undo.patch import file_diff
 from tests.support import mcp_server
 from tests.support.cli import KEY
 from tests.support.model_replies import Gate, Reply, Status, call, error, thinking

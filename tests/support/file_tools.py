@@ -4,16 +4,18 @@ import resource
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 from shadowd.chat.context.reminders import changed_files
 from shadowd.errors import Failure, explain
+from shadowd.protocol.undo import SessionDiff, SessionUndo
 from shadowd.service import Caller
 from shadowd.shell.tasks import TaskHistory, Tasks
 from shadowd.store.changes import Edits
 from shadowd.store.entries import Entry, TurnEntry
 from shadowd.tools import edit, read, write
 from shadowd.tools.base import Preview, Result, Tool
-from shadowd.undo import commands
+from shadowd.undo.commands import History
 from tests.support.commands import tool_context
 
 
@@ -74,10 +76,20 @@ class FileChat:
         return await tool.preview(tool.parse(arguments), self.context, with_diff)
 
     async def diff(self, turn: str | None = None):
-        return await commands.diff(self.context.caller.runtime, self.context.folder, self.edits, turn)
+        return await self._history().diff(SessionDiff(session="chat", turn=turn))
 
     async def undo(self):
-        return await commands.undo(self.context.caller.runtime, self.context.folder, self.edits, self.journal)
+        return await self._history().undo(SessionUndo(session="chat"))
+
+    def _history(self) -> History:
+        async def commit(*entries: Entry) -> None:
+            for entry in entries:
+                self.journal(entry)
+
+        log = SimpleNamespace(
+            folder=self.context.folder, state=SimpleNamespace(edits=self.edits), commit=commit
+        )
+        return History(self.context.caller.runtime, log)
 
     async def changes_meanwhile(self) -> list[str]:
         context = self.context

@@ -1,0 +1,87 @@
+"""What a path held, and how that changed. Workers import this, so it needs only the standard library."""
+
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+# Why a change is not covered by undo.
+Reason = Literal[
+    "ignored", "secret", "large", "unreadable", "overlap", "background", "interrupted", "head", "off"
+]
+Gaps = dict[Reason, list[str]]  # With the paths concerned, if they are known.
+
+
+@dataclass(frozen=True)
+class FileState:
+    """A file, a symlink or a folder. Where there is none of these, the state is None."""
+
+    version: str  # Of a file's content, or of a symlink's target. A folder has "".
+    mode: int | None = None  # With the type's bits. Write and Edit leave it alone, and do not log it.
+
+    @property
+    def kind(self) -> int:
+        return stat.S_IFMT(self.mode or (stat.S_IFREG if self.version else stat.S_IFDIR))
+
+
+def is_file(state: FileState | None) -> bool:
+    return state is not None and state.kind == stat.S_IFREG
+
+
+def is_folder(state: FileState | None) -> bool:
+    return state is not None and state.kind == stat.S_IFDIR
+
+
+def same(one: FileState | None, other: FileState | None) -> bool:
+    """A mode that is not known matches any."""
+    if one is None or other is None:
+        return one is other
+    modes_match = one.mode == other.mode or None in (one.mode, other.mode)
+    return one.version == other.version and one.kind == other.kind and modes_match
+
+
+@dataclass(frozen=True)
+class Change:
+    """What became of one path."""
+
+    before: FileState | None
+    after: FileState | None
+    by_command: bool = False
+    uncertain: bool = False  # Something else was at work meanwhile, and may have made it.
+    # Set if a crash came before the write was confirmed: only the file can tell how far it got.
+    unconfirmed: "Change | None" = None
+
+
+Changes = dict[str, list[Change]]  # By absolute path, oldest first.
+
+
+def net(histories: Iterable[Changes]) -> Changes:
+    """One change for each path, or several where something else changed it in between."""
+    merged: Changes = {}
+    for history in histories:
+        for path, changes in history.items():
+            runs = merged.setdefault(path, [])
+            for change in changes:
+                if runs and same(runs[-1].after, change.before) and runs[-1].uncertain == change.uncertain:
+                    change = _joined(runs.pop(), change)
+                if not same(change.before, change.after):
+                    runs.append(change)
+    return {path: runs for path, runs in merged.items() if runs}
+
+
+def _joined(first: Change, second: Change) -> Change:
+    """An edit keeps a file's mode, so it takes that from a command on its other side."""
+    return replace(
+        second,
+        before=_with_mode_of(second.before, first.before),
+        after=_with_mode_of(first.after, second.after),
+        by_command=first.by_command or second.by_command,
+    )
+
+
+def _with_mode_of(other: FileState | None, state: FileState | None) -> FileState | None:
+    return replace(state, mode=other.mode) if state and other and state.mode is None else state
+
+
+def versions_in(changes: Iterable[Change]) -> set[str]:
+    return {state.version for each in changes for state in (each.before, each.after) if state} - {""}

@@ -1,0 +1,386 @@
+"""A project's baseline: a copy of its files as they were last seen. This runs in a worker.
+
+An event comes when the old bytes are already gone, so they must be at hand. A scan compares some paths with
+the baseline and brings it up to date, in one transaction. If it is made for a chat, it also keeps both sides
+of each difference there.
+
+What is not covered, such as an ignored file, has a row too, with the reason in place of a content. So a path
+counts as created only if its folder was listed without it, and never because a rule has changed.
+"""
+
+import json
+import os
+import sqlite3
+import stat
+import zlib
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from shadowd.errors import Failure
+from shadowd.files.atomic import write_atomic
+from shadowd.files.ignore import Ignores
+from shadowd.files.reader import open_regular, read_up_to
+from shadowd.files.secret import is_secret
+from shadowd.files.skip import INSTALLED_FOLDERS, VERSION_CONTROL_FOLDERS
+from shadowd.files.stamp import Stamp
+from shadowd.redaction import Redactor
+from shadowd.store.file_states import Change, FileState, Gaps, Reason, same
+from shadowd.undo.contents import COMPRESSION, Contents, version_of
+
+MAX_FILE_BYTES = 8 << 20
+MAX_ENTRIES = 100_000
+MAX_TREE_BYTES = 512 << 20
+MAX_PATHS_IN_A_GAP = 100
+UNLOGGED = "unlogged.jsonl"  # In a chat's folder, between a scan and its entry in the log.
+
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}  # Nobody wants to hear of these.
+_IGNORE_FILES = {".gitignore", ".ignore", ".rgignore"}
+_SCHEMA = """
+    PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF; PRAGMA secure_delete = ON;
+    CREATE TABLE IF NOT EXISTS entries (
+        folder, name, stamp, settled, identity, links, mode, version, reason, PRIMARY KEY (folder, name)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS identities ON entries (identity);
+    CREATE INDEX IF NOT EXISTS linked ON entries (identity) WHERE links > 1;
+    CREATE TABLE IF NOT EXISTS contents (path PRIMARY KEY, data);
+    CREATE TABLE IF NOT EXISTS complete (secrets);  -- Has a row after the first scan.
+"""
+
+Touched = dict[str, set[str] | None]  # As `Watcher.changed` gives it.
+
+
+class TooLarge(Failure):
+    """The tree is past what checkpoints cover."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Where a baseline is, and what it leaves out."""
+
+    file: Path
+    root: str
+    redactor: Redactor = field(default_factory=Redactor)
+    own_folders: frozenset[str] = frozenset()  # Shadow's, should they be inside the project.
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The chat that a scan's differences are put down to."""
+
+    contents: Contents
+    number: int
+    doubt: Reason | None = None  # Why they may be someone else's.
+    foreign: frozenset[str] = frozenset()  # Paths that another chat has written meanwhile.
+
+
+@dataclass
+class Findings:
+    """What a scan found. Folders are named as the watcher names them."""
+
+    changes: dict[str, Change] = field(default_factory=dict)
+    gaps: Gaps = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)
+    has_links: bool = False  # A write through a file's other name makes no event here.
+
+
+class _Row(NamedTuple):
+    """A file, symlink or folder in the baseline."""
+
+    stamp: str
+    settled: bool
+    identity: str  # The same under each of its names, and after a rename.
+    links: int
+    mode: int
+    version: str
+    reason: Reason | None
+
+    @classmethod
+    def of(cls, status: os.stat_result, reason: Reason | None) -> "_Row":
+        stamp, links = Stamp.of(status), status.st_nlink if stat.S_ISREG(status.st_mode) and not reason else 1
+        return cls(str(stamp), stamp.settled, str(status.st_ino), links, status.st_mode, "", reason)
+
+    @property
+    def is_listed(self) -> bool:
+        return stat.S_ISDIR(self.mode) and not self.reason
+
+    @property
+    def fingerprint(self) -> str:
+        """The stamp without its last part, the time of the inode's change, which a rename sets."""
+        return self.stamp.rpartition("-")[0]
+
+
+class _Difference(NamedTuple):
+    """A path whose row may be out of date. `new` has no version yet."""
+
+    path: str
+    old: _Row | None
+    new: _Row | None
+    comparable: bool  # Its folder was listed then, and is now.
+
+
+def scan(baseline: Baseline, touched: Touched, recording: Recording | None, update: bool = True) -> Findings:
+    try:
+        with closing(sqlite3.connect(baseline.file)) as database:
+            database.executescript(_SCHEMA)
+            with database:
+                return _scan(database, baseline, touched, recording, update)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            os.truncate(baseline.file, 0)  # The next scan starts afresh.
+        raise Failure(f"{baseline.file}: {error}", "io_error") from None
+
+
+def _scan(
+    database: sqlite3.Connection,
+    baseline: Baseline,
+    touched: Touched,
+    recording: Recording | None,
+    update: bool,
+) -> Findings:
+    secrets = version_of("\0".join(sorted(baseline.redactor.secrets)).encode())
+    last = database.execute("SELECT secrets FROM complete").fetchone()
+    reread = update and last != (secrets,)  # To find the files that hold a new key.
+    walk = _Walk(database, baseline, touched, reread)
+    walk.run(touched if last and not reread else {"": None}, comparable=last is not None)
+    comparison = _Comparison(database, baseline, recording, update, walk.findings)
+    comparison.run(walk.differences)
+    if reread:
+        database.execute("DELETE FROM complete")
+        database.execute("INSERT INTO complete VALUES (?)", (secrets,))
+    findings = walk.findings
+    findings.has_links = any(database.execute("SELECT 1 FROM entries WHERE links > 1 LIMIT 1"))
+    if recording and findings.changes and update:  # After the commit, nothing else would know of them.
+        changes = {path: asdict(change) for path, change in findings.changes.items()}
+        entry = {
+            "kind": "command_changes",
+            "number": recording.number,
+            "changes": changes,
+            "gaps": findings.gaps,
+        }
+        write_atomic(recording.contents.chat_folder / UNLOGGED, json.dumps(entry).encode(), sync=False)
+    return findings
+
+
+class _Walk:
+    """The first half of a scan: finds the differences in status, and reads no file."""
+
+    def __init__(
+        self, database: sqlite3.Connection, baseline: Baseline, touched: Touched, reread: bool
+    ) -> None:
+        self.findings, self.differences = Findings(), list[_Difference]()
+        self._database, self._own_folders, self._reread = database, baseline.own_folders, reread
+        self._root = os.path.join(baseline.root, "")
+        self._named = {folder + name for folder, names in touched.items() for name in names or ()}
+        self._visited: set[str] = set()
+        self._ignores = {"": Ignores.above(self._root).entering(self._root)}
+        self._bytes = 0
+
+    def run(self, touched: Touched, comparable: bool) -> None:
+        whole = {folder for folder, names in touched.items() if names is None or names & _IGNORE_FILES}
+        if "" in whole:
+            self.findings.folders.append("")
+            self._visit_folder("", self._names_in("") or [], comparable)
+        for path in sorted({folder[:-1] for folder in whole - {""}} | self._named):
+            self._reach(path)
+        linked = {each.new.identity for each in self.differences if each.new and each.new.links > 1}
+        linked |= {
+            identity for (identity,) in self._database.execute("SELECT identity FROM entries WHERE links > 1")
+        }
+        for identity in linked:
+            for folder, name in self._database.execute(
+                "SELECT folder, name FROM entries WHERE identity = ?", (identity,)
+            ):
+                self._reach(os.fsdecode(folder + name))
+
+    def _reach(self, path: str) -> None:
+        """Visits the path, or else the first folder on the way to it that is not as the baseline has it."""
+        folder = ""
+        for name in path.split("/"):
+            here = folder + name
+            if here + "/" not in self._ignores or here == path:
+                row = self._rows(folder, name).get(name)
+                as_listed = row and row.is_listed and _is_folder(self._root + here)
+                if here == path or here in self._visited or not as_listed:
+                    self._visit(folder, name, row, comparable=True)
+                    if here != path and row and row.reason and path in self._named:
+                        _note_gap(self.findings.gaps, row.reason, self._root + here)
+                    return
+                self._ignores[here + "/"] = self._ignores[folder].entering(f"{self._root}{here}/")
+            folder = here + "/"
+
+    def _visit_folder(self, folder: str, names: list[str], comparable: bool) -> None:
+        rows = self._rows(folder)
+        for name in sorted(names):
+            self._visit(folder, name, rows.pop(name, None), comparable)
+        for name, row in rows.items():
+            self._visit(folder, name, row, comparable, exists=False)
+
+    def _visit(self, folder: str, name: str, old: _Row | None, comparable: bool, exists: bool = True) -> None:
+        path, status = folder + name, None
+        if path in self._visited or name in VERSION_CONTROL_FOLDERS or self._root + path in self._own_folders:
+            return
+        self._visited.add(path)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = os.lstat(self._root + path) if exists else None
+        new = status and _Row.of(status, self._reason(folder, name, status))
+        names = self._names_in(path) if new and new.is_listed else []
+        if new and names is None:
+            new = new._replace(reason="unreadable")
+        if status and new and not new.reason:
+            self._bytes += status.st_size
+        if len(self._visited) > MAX_ENTRIES or self._bytes > MAX_TREE_BYTES:
+            raise TooLarge(
+                f"it has over {MAX_ENTRIES:,} files or {MAX_TREE_BYTES >> 20} MB that are not ignored"
+            )
+        if (old or new) and not (old and new and self._is_current(path, old, new)):
+            self.differences.append(_Difference(path, old, new, comparable))
+        if new and stat.S_ISDIR(new.mode):
+            self.findings.folders.append(path + "/")  # An ignored one too, to be able to say that it changed.
+        elif old and stat.S_ISDIR(old.mode):
+            self.findings.gone.append(path + "/")
+        if new and new.is_listed:
+            self._ignores[path + "/"] = self._ignores[folder].entering(f"{self._root}{path}/")
+        if any(row and row.is_listed for row in (old, new)):
+            unlisted = any(row and row.reason and stat.S_ISDIR(row.mode) for row in (old, new))
+            self._visit_folder(path + "/", names or [], comparable and not unlisted)
+
+    def _is_current(self, path: str, old: _Row, new: _Row) -> bool:
+        if old.stamp != new.stamp or new.reason not in (None, old.reason):
+            return False
+        if old.reason:  # A file that holds a key stays out, also when that key is no longer known.
+            return new.reason is not None or old.reason == "secret"
+        return stat.S_ISDIR(new.mode) or (old.settled and not self._reread and path not in self._named)
+
+    def _reason(self, folder: str, name: str, status: os.stat_result) -> Reason | None:
+        path, is_folder = self._root + folder + name, stat.S_ISDIR(status.st_mode)
+        if stat.S_ISREG(status.st_mode) and is_secret(folder + name):
+            return "secret"
+        if self._ignores[folder].hides(path, is_folder):
+            return "ignored"
+        if is_folder:
+            installed = name in INSTALLED_FOLDERS or name in _CACHES or os.path.lexists(f"{path}/pyvenv.cfg")
+            return "ignored" if installed else None
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+            return "unreadable"
+        return "large" if status.st_size > MAX_FILE_BYTES else None
+
+    def _names_in(self, path: str) -> list[str] | None:
+        """None if they cannot be known, which must not look like an empty folder."""
+        try:
+            os.lstat(f"{self._root}{path}/.")  # One may be allowed to list a folder, but not to enter it.
+            return os.listdir(self._root + path)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError:
+            if not path:
+                raise
+            return None
+
+    def _rows(self, folder: str, name: str | None = None) -> dict[str, _Row]:
+        key = [os.fsencode(part) for part in (folder, name) if part is not None]
+        query = "SELECT * FROM entries WHERE folder = ?" + " AND name = ?" * (name is not None)
+        return {os.fsdecode(row[1]): _Row(*row[2:]) for row in self._database.execute(query, key)}
+
+
+@dataclass
+class _Comparison:
+    """The second half of a scan: reads the files that may differ, records them, and updates their rows."""
+
+    database: sqlite3.Connection
+    baseline: Baseline
+    recording: Recording | None
+    update: bool
+    findings: Findings
+
+    def run(self, differences: list[_Difference]) -> None:
+        # What was not covered under its old name cannot be put back, and so must not be removed either.
+        uncovered = {old.fingerprint: old.reason for _, old, _, _ in differences if old and old.reason}
+        moved_in: tuple[str, ...] = ()
+        for path, old, new, comparable in differences:
+            new, data = self._read(path, new)
+            if self.recording and comparable and not path.startswith(moved_in):
+                formerly = new and uncovered.get(new.fingerprint)
+                moved_in += (path + "/",) if formerly else ()
+                self._record(self.recording, path, old, new, data, formerly)
+            if self.update:
+                self._store(path, old, new, data)
+
+    def _read(self, path: str, row: _Row | None) -> tuple[_Row | None, bytes]:
+        if row is None or row.reason or stat.S_ISDIR(row.mode):
+            return row, b""
+        absolute = Path(self.baseline.root, path)
+        try:
+            if stat.S_ISLNK(row.mode):
+                data: bytes | None = os.fsencode(os.readlink(absolute))
+            else:
+                with open_regular(absolute) as file:
+                    data = read_up_to(file, MAX_FILE_BYTES)
+        except (OSError, Failure):
+            return row._replace(reason="unreadable"), b""
+        if data is None or Contents(absolute, self.baseline.redactor).count_secrets(data):
+            return row._replace(reason="large" if data is None else "secret"), b""
+        return row._replace(version=version_of(data)), data
+
+    def _record(
+        self,
+        recording: Recording,
+        path: str,
+        old: _Row | None,
+        new: _Row | None,
+        data: bytes,
+        reason: Reason | None,
+    ) -> None:
+        absolute, gaps = os.path.join(self.baseline.root, path), self.findings.gaps
+        before, after = (row and FileState(row.version, row.mode) for row in (old, new))
+        if reason := reason or (new and new.reason) or (old and old.reason):
+            # A folder's stamp says nothing of what is deep inside, which was watched on one side at most.
+            if not (old and new and old.stamp == new.stamp) or stat.S_ISDIR(old.mode):
+                _note_gap(gaps, reason, absolute)
+        elif same(before, after):
+            pass
+        elif absolute in recording.foreign:
+            _note_gap(gaps, "overlap", absolute)
+        else:
+            if before and before.version and (stored := self._stored(path)) is not None:
+                recording.contents.keep(stored)
+            if recording.doubt:
+                _note_gap(gaps, recording.doubt, absolute)
+            elif after and after.version:
+                recording.contents.keep(data)
+            self.findings.changes[absolute] = Change(
+                before, after, by_command=True, uncertain=bool(recording.doubt)
+            )
+
+    def _stored(self, path: str) -> bytes | None:
+        for (data,) in self.database.execute(
+            "SELECT data FROM contents WHERE path = ?", (os.fsencode(path),)
+        ):
+            with suppress(zlib.error):  # Undo then says that the copy is missing.
+                return zlib.decompress(data)
+        return None
+
+    def _store(self, path: str, old: _Row | None, new: _Row | None, data: bytes) -> None:
+        execute, encoded = self.database.execute, os.fsencode(path)
+        folder, slash, name = encoded.rpartition(b"/")
+        if new is None:
+            execute("DELETE FROM entries WHERE folder = ? AND name = ?", (folder + slash, name))
+        elif new != old:
+            execute("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (folder + slash, name, *new))
+        if not (new and new.version):
+            execute("DELETE FROM contents WHERE path = ?", (encoded,))
+        elif not old or old.version != new.version:
+            execute("REPLACE INTO contents VALUES (?, ?)", (encoded, zlib.compress(data, COMPRESSION)))
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _note_gap(gaps: Gaps, reason: Reason, path: str) -> None:
+    if os.path.basename(path) not in _CACHES:
+        paths = gaps.setdefault(reason, [])
+        if len(paths) < MAX_PATHS_IN_A_GAP and path not in paths:
+            paths.append(path)

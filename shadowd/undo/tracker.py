@@ -1,0 +1,252 @@
+"""Keeps each project's baseline up to date, and decides whose its changes are.
+
+inotify does not say who made a change, so time decides. Whenever a command starts or ends, what has changed
+since the last such moment is put down to the chats whose commands ran meanwhile, or to nobody. If anything
+else was at work then, the changes are logged as uncertain.
+"""
+
+import fcntl
+import itertools
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Sized
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import anyio.to_thread
+
+from shadowd.config.folders import make_private
+from shadowd.files.watch import Watcher
+from shadowd.redaction import Redactor
+from shadowd.runtime import Runtime
+from shadowd.store.changes import CommandChangesEntry
+from shadowd.store.file_states import Change, Gaps, Reason
+from shadowd.store.log import ChatLog
+from shadowd.undo.baseline import UNLOGGED, Baseline, Findings, Recording, Touched, scan
+from shadowd.undo.contents import Contents, version_of
+
+SCAN_SECONDS = 120
+MAX_ROUNDS = 4  # Each watches the new folders of the one before, and lists them again.
+WALK_EVERY_SECONDS = 60
+IDLE_SECONDS = 600
+MAX_IDLE_TRACKERS = 4  # Their watches are the user's, who has only so many.
+UNUSED_BASELINE_SECONDS = 30 * 86_400
+
+
+@dataclass(eq=False)
+class Writer:
+    """A turn or an undo, as something that changes files."""
+
+    log: ChatLog
+    root: Path
+    tasks: Callable[[], Sized] = tuple  # Its chat's running background tasks.
+    active: bool = True
+    commands: int = 0  # Running now.
+    writing: Collection[str] = ()  # The paths of an edit or an undo that is under way.
+    # Since the last scan:
+    doubt: Reason | None = None
+    foreign: set[str] = field(default_factory=set)
+    changed: list[list[Path]] = field(default_factory=list)  # A list to fill for each running command.
+
+    def recording(self, doubt: Reason | None = None) -> Recording:
+        contents, number = Contents(self.log.folder), self.log.state.edits.records
+        return Recording(contents, number, doubt or self.doubt, frozenset(self.foreign))
+
+    def record(self, changes: dict[str, Change], gaps: Gaps) -> None:
+        if changes or gaps:
+            self.log.append(CommandChangesEntry(self.log.state.edits.records, changes, gaps))
+            (self.log.folder / UNLOGGED).unlink(missing_ok=True)
+        for paths in self.changed:
+            paths += [
+                Path(path)
+                for path, each in changes.items()
+                if any(s and s.version for s in (each.before, each.after))
+            ]
+
+
+class Tracker:
+    """One project's watcher and baseline. Only one daemon at a time uses a baseline."""
+
+    def __init__(self, trackers: "Trackers", root: Path) -> None:
+        self.users = 0
+        self.recorders: list[Writer] = []
+        self._trackers = trackers
+        file, self._lock_fd = _claim_baseline(trackers.folder, root)
+        self.baseline = Baseline(file, str(root))
+        self._watcher = Watcher(os.path.join(root, ""))
+        self._touched: Touched = {}
+        self._has_links = False
+        self._walked_at = -float("inf")
+        self._scanning = anyio.Lock(fast_acquire=True)
+
+    def prepare(self, redactor: Redactor, own_folders: Collection[str]) -> None:
+        """At a turn's start. A walk now and then finds what made no event."""
+        known = self.baseline
+        secrets = tuple(sorted({*known.redactor.secrets, *redactor.secrets}))
+        self.baseline = replace(
+            known, redactor=Redactor(secrets), own_folders=known.own_folders | {*own_folders}
+        )
+        if self.baseline != known or time.monotonic() - self._walked_at > WALK_EVERY_SECONDS:
+            self._walked_at = time.monotonic()
+            self._add({"": None})
+
+    async def catch_up(self) -> None:
+        """Deals with all that has changed so far. After an error, the next call tries the same again."""
+        async with self._scanning:
+            self._add(self._watcher.changed())
+            for _ in range(MAX_ROUNDS if self._touched or self._has_links else 0):
+                touched, self._touched = self._touched, {}
+                try:
+                    findings = await self._scan(touched)
+                except BaseException:
+                    self._add(touched | {"": None})
+                    raise
+                self._has_links = findings.has_links
+                if findings.folders or findings.gone:
+                    self._add(dict.fromkeys(await anyio.to_thread.run_sync(self._watch, findings)))
+                if not self._touched:
+                    break
+            for writer in self.recorders:
+                writer.doubt, writer.foreign = None, set()
+            self._trackers.note_overlaps()
+
+    def close(self) -> None:
+        self._watcher.close()
+        os.close(self._lock_fd)
+
+    async def _scan(self, touched: Touched) -> Findings:
+        run, recorders = self._trackers.runtime.workers.run, list(self.recorders)
+        if not recorders:
+            return await run(scan, self.baseline, touched, None, timeout=SCAN_SECONDS)
+        with anyio.CancelScope(shield=True):  # What a scan has committed must reach the log.
+            for writer in recorders:
+                update = writer is recorders[-1]
+                findings = await run(
+                    scan, self.baseline, touched, writer.recording(), update, timeout=SCAN_SECONDS
+                )
+                writer.record(findings.changes, findings.gaps)
+        return findings
+
+    def _watch(self, findings: Findings) -> list[str]:
+        """Returns the folders that were listed before they were watched."""
+        for folder in findings.gone:
+            self._watcher.forget(folder)
+        return [folder for folder in findings.folders if self._watcher.watch(folder)]
+
+    def _add(self, touched: Touched) -> None:
+        for folder, names in touched.items():
+            known = self._touched.get(folder, set())
+            self._touched[folder] = None if names is None or known is None else known | names
+
+
+class Trackers:
+    """The daemon's trackers, and all in it that may be changing files."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.folder = runtime, runtime.folders.cache / "checkpoints"
+        self.writers: list[Writer] = []
+        self._open: dict[Path, Tracker] = {}
+        self._idle: dict[Path, anyio.CancelScope] = {}  # Oldest first, each with its wait to be closed.
+
+    def note_overlaps(self) -> None:
+        """Call it whenever a command, an edit or an undo starts."""
+        self.writers = [each for each in self.writers if each.active or each.tasks()]
+        for writer in (each for tracker in self._open.values() for each in tracker.recorders):
+            for other in self.writers:
+                if other is not writer:
+                    writer.foreign.update(other.writing)
+                if other.root.is_relative_to(writer.root) or writer.root.is_relative_to(other.root):
+                    if other is not writer and other.commands:
+                        writer.doubt = "overlap"
+                    elif other.tasks():
+                        writer.doubt = writer.doubt or "background"
+
+    def acquire(self, root: Path) -> Tracker:
+        if root not in self._open:
+            self._open[root] = Tracker(self, root)
+        if wait := self._idle.pop(root, None):
+            wait.cancel()
+        self._open[root].users += 1
+        return self._open[root]
+
+    def release(self, root: Path) -> None:
+        self._open[root].users -= 1
+        if not self._open[root].users:
+            self._idle[root] = anyio.CancelScope()
+            self.runtime.start_soon(self._close_later, root, self._idle[root])
+            if len(self._idle) > MAX_IDLE_TRACKERS:
+                self._close(next(iter(self._idle)))
+
+    async def free(self, in_use: Collection[Path]) -> None:
+        """Deletes the baselines of all other projects, unless a turn has them open."""
+        for root in self._idle.keys() - in_use:
+            self._close(root)
+        names = {_name_of(root) for root in in_use}
+        await anyio.to_thread.run_sync(
+            _delete_baselines, self.folder, lambda file: file.name.partition("-")[0] not in names
+        )
+
+    def close(self) -> None:
+        for tracker in self._open.values():
+            tracker.close()
+
+    async def _close_later(self, root: Path, wait: anyio.CancelScope) -> None:
+        with wait:
+            await anyio.sleep(IDLE_SECONDS)
+        if self._idle.get(root) is wait:
+            self._close(root)
+
+    def _close(self, root: Path) -> None:
+        self._idle.pop(root).cancel()
+        self._open.pop(root).close()
+
+
+@asynccontextmanager
+async def open_trackers(runtime: Runtime) -> AsyncIterator[Trackers]:
+    trackers = Trackers(runtime)
+
+    def is_stale(file: Path) -> bool:
+        return time.time() - file.stat().st_mtime > UNUSED_BASELINE_SECONDS
+
+    runtime.start_soon(anyio.to_thread.run_sync, _delete_baselines, trackers.folder, is_stale)
+    try:
+        yield trackers
+    finally:
+        trackers.close()
+
+
+def _name_of(root: Path) -> str:
+    return version_of(os.fsencode(root))[:24]
+
+
+def _claim_baseline(folder: Path, root: Path) -> tuple[Path, int]:
+    """The first of the project's baselines that no other daemon has, and the descriptor that locks it."""
+    for slot in itertools.count():
+        file = make_private(folder) / f"{_name_of(root)}-{slot}.db"
+        if (fd := _try_lock(file)) is not None:
+            os.close(os.open(file, os.O_CREAT, 0o600))
+            os.utime(file)
+            return file, fd
+    raise AssertionError
+
+
+def _try_lock(baseline: Path) -> int | None:
+    # A file of its own: on some file systems, flock would get in the way of SQLite's locks.
+    lock = baseline.with_suffix(".lock")
+    fd = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
+    with suppress(BlockingIOError, FileNotFoundError):
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(fd), lock.stat()):
+            return fd
+    os.close(fd)
+    return None
+
+
+def _delete_baselines(folder: Path, unwanted: Callable[[Path], bool]) -> None:
+    for file in folder.glob("*.db"):
+        with suppress(OSError):
+            if unwanted(file) and (fd := _try_lock(file)) is not None:
+                with open(fd):
+                    for suffix in ".db-journal", ".db", ".lock":
+                        file.with_suffix(suffix).unlink(missing_ok=True)
