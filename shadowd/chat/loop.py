@@ -7,6 +7,8 @@ is fit to be sent at whatever point the loop ends.
 
 from dataclasses import dataclass, replace
 
+import anyio
+
 from shadowd.chat.calls import Calls, Toolbox
 from shadowd.chat.context.fading import Repeats
 from shadowd.chat.context.window import ContextWindow
@@ -18,6 +20,8 @@ from shadowd.model.blocks import with_usable_ids
 from shadowd.model.reply import Reply
 from shadowd.protocol.events import ContextUse, InStep, MessageEnd, Reason
 from shadowd.store.entries import MessageEntry, ModelCallEntry
+
+LARGE_STEP_CALLS = 200
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ async def run_loop(run: AgentRun, toolbox: Toolbox, window: ContextWindow, max_s
 
         results = await Calls(run, toolbox, before).run(reply)
         results = repeats.shorten(reply.calls, results, run.transcript)
+        await _give_way(len(results))
 
         paused = reply.stop_reason == "pause_turn" and not results
         if run.on_answer and not (results or paused or run.inbox.peek()):
@@ -56,6 +61,7 @@ async def run_loop(run: AgentRun, toolbox: Toolbox, window: ContextWindow, max_s
         pending = run.inbox.peek() if goes_on and not paused else PendingInput()
         if results or pending:
             await window.close_step(results, pending, goes_on)
+            await _give_way(len(results))
         if run.stop.requested:
             return Ending("stopped")
         if any(result.content == UPGRADED for result in results.values()):
@@ -63,6 +69,12 @@ async def run_loop(run: AgentRun, toolbox: Toolbox, window: ContextWindow, max_s
         if not (results or pending or paused):
             return Ending("done", reply)
     return Ending("max_steps")
+
+
+async def _give_way(calls: int) -> None:
+    """Each part of a very large step keeps the event loop busy, so other chats get it between two."""
+    if calls > LARGE_STEP_CALLS:
+        await anyio.sleep(0.005)
 
 
 async def _next_reply(run: AgentRun, window: ContextWindow) -> Reply | None:

@@ -52,13 +52,14 @@ class Versions:
         seen = self.files.get(view["path"])
         if seen is None or seen.version != view["version"]:
             seen = SeenFile(view["version"])
+        ranges, in_context = seen.ranges, seen.in_context
         if "lines" in view:
             first, last = view["lines"]
-            seen = replace(seen, in_context=(*seen.in_context, Shown(call_id, step, first, last)))
+            in_context = (*in_context, Shown(call_id, step, first, last))
             if not view.get("cut"):
-                seen = replace(seen, ranges=_merged([*seen.ranges, (first, last)]))
-        whole = seen.whole or view.get("whole", False) or seen.ranges == ((1, view.get("total")),)
-        self.files[view["path"]] = replace(seen, whole=whole, told=None)
+                ranges = _merged([*ranges, (first, last)])
+        whole = seen.whole or view.get("whole", False) or ranges == ((1, view.get("total")),)
+        self.files[view["path"]] = SeenFile(seen.version, whole, ranges, in_context)
 
     def tell(self, versions: Mapping[str, str]) -> None:
         for path in versions.keys() & self.files.keys():

@@ -13,8 +13,8 @@ def test_a_branch_shares_the_prefix_and_leaves_only_its_answer(host, model, proj
         call("Write", file_path="b", content=""),
         call("Branch", task="deeper"),
     ]
-    edit = call("Edit", file_path="a", old_string="secret", new_string="x")
-    model.script(call("Branch", id="side", task="What is in a?"), attempts, "A secret.", edit, "ok")
+    write = call("Write", file_path="a", content="x")
+    model.script(call("Branch", id="side", task="What is in a?"), attempts, "A secret.", write, "ok")
     turn = host.turn()
     main, opening, second, resumed, last = model.requests
     assert extends(main, opening) and len(opening.body["messages"]) == 2
@@ -23,7 +23,7 @@ def test_a_branch_shares_the_prefix_and_leaves_only_its_answer(host, model, proj
     assert [(p["call"]["name"], p.get("branch")) for p in turn.all("tool.check")] == [
         ("Branch", None),
         ("Read", "side"),
-        ("Edit", None),
+        ("Write", None),
     ]
     assert resumed.result_texts == ["A secret."] and "secret of a" not in json.dumps(entries(chat_folder))
     assert last.results[0]["is_error"], "what a branch has read, the turn has not"

@@ -15,7 +15,7 @@ async def test_each_version_is_told_once_and_telling_is_not_seeing(file_chat):
     touched.touch()
     assert await file_chat.changes_meanwhile() == ["changed changed (+2 -1 lines).", "deleted was deleted."]
     assert await file_chat.changes_meanwhile() == []
-    assert "changed since" in error(await file_chat.edit("changed", "one", "1"))
+    assert "changed since" in error(await file_chat.write("changed", "1"))
 
     deleted.write_bytes(b"x\n")
     assert await file_chat.changes_meanwhile() == ["deleted is again as you last saw it."]
