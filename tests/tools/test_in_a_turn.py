@@ -10,7 +10,12 @@ def test_a_write_counts_only_reads_of_earlier_messages(host, model, project):
     own = [call("Write", file_path="new", content=text) for text in ("draft", "final")]
     model.script([call("Read", file_path="notes"), write, *own], write, "ok")
     host.turn()
-    assert [bool(result.get("is_error")) for result in model.requests[1].results] == [False, True, False, False]
+    assert [bool(result.get("is_error")) for result in model.requests[1].results] == [
+        False,
+        True,
+        False,
+        False,
+    ]
     assert [(project / name).read_text() for name in ("notes", "new")] == ["theirs\n", "final"]
 
 
