@@ -30,8 +30,8 @@ from shadowd.store.file_states import Change, FileState, Gaps, Reason, same
 from shadowd.undo.contents import COMPRESSION, Contents, version_of
 
 MAX_FILE_BYTES = 8 << 20
-MAX_ENTRIES = 100_000
-MAX_TREE_BYTES = 512 << 20
+MAX_ENTRIES = 150_000
+MAX_TREE_BYTES = 1 << 30
 MAX_PATHS_IN_A_GAP = 100
 UNLOGGED = "unlogged.jsonl"  # In a chat's folder, between a scan and its entry in the log.
 
@@ -233,7 +233,7 @@ class _Walk:
             self._bytes += status.st_size
         if len(self._visited) > MAX_ENTRIES or self._bytes > MAX_TREE_BYTES:
             raise TooLarge(
-                f"it has over {MAX_ENTRIES:,} files or {MAX_TREE_BYTES >> 20} MB that are not ignored"
+                f"it has over {MAX_ENTRIES:,} files or {MAX_TREE_BYTES >> 30} GB that are not ignored"
             )
         if (old or new) and not (old and new and self._is_current(path, old, new)):
             self.differences.append(_Difference(path, old, new, comparable))

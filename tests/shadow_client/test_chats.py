@@ -83,3 +83,41 @@ def test_watchers_follow_a_turn_and_leave_it_alone(warm, run, model):
 
 def test_watching_a_mistyped_name_says_that_there_is_no_such_chat_yet(warm):
     assert b"not started yet" in warm.start("watch", "--session", "typo").stderr.readline()
+
+
+def test_undo_asks_on_a_terminal_before_it_takes_back_a_commands_changes(warm, run, model, project, terminal):
+    (project / "menu.txt").write_text("tea\n")
+    model.script(call("Bash", command="mv menu.txt card.txt"), "Done.")
+    warm(*run, "--yes", "rename the menu")
+    assert warm("undo", "--dry-run").out.startswith("Would remove card.txt")
+    for answer, code, left in ("\n", 1, "card.txt"), ("y\n", 0, "menu.txt"):
+        process = warm.start("undo", **terminal.streams)
+        shown = terminal.read_until("[y]es")
+        assert "rename the menu" in shown and "Would restore menu.txt" in shown
+        terminal.type(answer)
+        assert (process.wait(60), [path.name for path in project.iterdir()]) == (code, [left])
+    for flag in "--yes", "--json":
+        warm("redo", **terminal.streams)
+        assert (project / "card.txt").exists()
+        warm("undo", flag, **terminal.streams)
+        assert (project / "menu.txt").exists()
+
+
+def test_no_checkpoints_is_said_by_diff_and_undo(warm, run, model, project):
+    model.script(call("Bash", command="touch made"), "Done.")
+    warm(*run, "--yes", "--no-checkpoints", "go")
+    assert all("checkpoints were off" in warm(command).err for command in ("diff", "undo"))
+    assert (project / "made").exists()
+
+
+def test_a_chat_is_forked_rewound_and_pruned(warm, run, model, project):
+    for word in "one", "two":
+        model.script(call("Bash", command=f"echo {word} >> a"), "Done.")
+        warm(*run, "--yes", "--session", "first", word)
+    assert "+one\n+two\n" in warm("diff", "--all").out
+    assert "1 turn" in warm("fork", "copy", "--back", 1).out and "two" not in warm("show").out
+    assert "has 2 turns" in warm("rewind", 3, "--session", "first", code=1).err
+    assert warm("rewind", 2, "--session", "first").out == "Removed a\n"
+    assert warm("show", "--session", "first").out == "" and " KB " in warm("sessions").out
+    assert "Removed 0 chats" in warm("prune", "--older-than", 1).out
+    assert "Removed 2 chats" in warm("prune", "--older-than", 0).out

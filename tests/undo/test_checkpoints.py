@@ -254,7 +254,7 @@ def test_a_watcher_that_overflows_falls_back_to_a_walk(host, turn, tree, project
 
 @pytest.mark.parametrize("where", ["home", "too large"])
 def test_where_checkpoints_are_off_the_user_is_told_once(serve, turn, project, where):
-    for number in range(65 if where == "too large" else 0):
+    for number in range(129 if where == "too large" else 0):
         with open(project / f"sparse{number}", "wb") as file:
             file.truncate(MAX_FILE_BYTES)
     host = serve()
