@@ -17,7 +17,7 @@ from tests.support.model_replies import call
 
 DJANGO = COMPONENTS / "indexed-projects/django"
 REWRITTEN = 800
-REWRITE = f"find django -name '*.py' -size +0 | sort | head -{REWRITTEN} | xargs sed -i '1i# rewritten'"
+REWRITE = f"find . -name '*.py' -size +0 | sort | head -{REWRITTEN} | xargs sed -i '1i# rewritten'"
 SETTLE_SECONDS = 2.1  # Until then, a new file's stamp is not trusted.
 
 

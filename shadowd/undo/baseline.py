@@ -27,7 +27,7 @@ from shadowd.files.skip import INSTALLED_FOLDERS, VERSION_CONTROL_FOLDERS
 from shadowd.files.stamp import Stamp
 from shadowd.redaction import Redactor
 from shadowd.store.file_states import Change, FileState, Gaps, Reason, same
-from shadowd.undo.contents import COMPRESSION, Contents, version_of
+from shadowd.undo.contents import COMPRESSION, Contents, secrets_in, version_of
 
 MAX_FILE_BYTES = 8 << 20
 MAX_ENTRIES = 150_000
@@ -320,7 +320,7 @@ class _Comparison:
                     data = read_up_to(file, MAX_FILE_BYTES)
         except (OSError, Failure):
             return row._replace(reason="unreadable"), b""
-        if data is None or Contents(absolute, self.baseline.redactor).count_secrets(data):
+        if data is None or secrets_in(data, self.baseline.redactor):
             return row._replace(reason="large" if data is None else "secret"), b""
         return row._replace(version=version_of(data)), data
 

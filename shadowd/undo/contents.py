@@ -74,7 +74,7 @@ class Contents:
 
     def keep(self, data: bytes) -> str:
         version = version_of(data)
-        for codec, secret in self._secrets_in(data):
+        for codec, secret in secrets_in(data, self.redactor):
             marker = f"\0secret:{codec}:{secret[0]}:{len(secret)}:{version_of(secret)}\0"
             data = data.replace(secret, marker.encode())
         path, pooled = self.folder / (version + _SUFFIX), self._pool / (version + _SUFFIX)
@@ -168,9 +168,11 @@ class Contents:
     def _pool(self) -> Path:
         return self.chat_folder.with_name(POOL)
 
-    def _secrets_in(self, data: bytes) -> list[tuple[str, bytes]]:
-        forms = [(codec, text.encode(codec)) for text in self.redactor.secrets for codec in _SECRET_CODECS]
-        return [(codec, secret) for codec, secret in forms if secret in data]
+
+def secrets_in(data: bytes, redactor: Redactor) -> list[tuple[str, bytes]]:
+    """Each credential that it holds, with the encoding that it has there."""
+    forms = [(codec, text.encode(codec)) for text in redactor.secrets for codec in _SECRET_CODECS]
+    return [(codec, secret) for codec, secret in forms if secret in data]
 
 
 def free_unshared(pool: Path, names: Iterable[str]) -> None:

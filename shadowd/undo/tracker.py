@@ -27,7 +27,7 @@ from shadowd.undo.baseline import UNLOGGED, Baseline, Findings, Recording, Touch
 from shadowd.undo.contents import Contents, version_of
 
 SCAN_SECONDS = 120
-MAX_ROUNDS = 4  # Each watches the new folders of the one before, and lists them again.
+MAX_ROUNDS = 4  # Each deals with the new folders of the one before, and what changed while it ran.
 WALK_EVERY_SECONDS = 60
 IDLE_SECONDS = 600
 MAX_IDLE_TRACKERS = 4  # Their watches are the user's, who has only so many.
@@ -105,7 +105,10 @@ class Tracker:
                 self._has_links = findings.has_links
                 if findings.folders or findings.gone:
                     self._add(dict.fromkeys(await anyio.to_thread.run_sync(self._watch, findings)))
-                if not self._touched:
+                meanwhile = {} if self.recorders else self._watcher.changed()  # Not the next command's.
+                is_quiet = not self._touched and not any(meanwhile.values())
+                self._add(meanwhile)
+                if is_quiet:
                     break
             for writer in self.recorders:
                 writer.doubt, writer.foreign = None, set()

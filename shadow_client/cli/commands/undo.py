@@ -66,17 +66,17 @@ def rewind(parser: Parser) -> int:
 
 
 def fork(parser: Parser) -> int:
-    parser.add_argument("name", type=session_name, metavar="NAME", help="of the new chat")
+    parser.add_argument("target", type=session_name, metavar="NAME", help="of the new chat")
     parser.add_argument(
         "--back", type=whole_number(0), default=0, metavar="N", help="leave out the last N turns"
     )
     with open_chat(parser) as (args, connection, chat):
-        result = connection.call("session.fork", chat | {"name": args.name, "back": args.back})
+        result = connection.call("session.fork", chat | {"name": args.target, "back": args.back})
     if args.json:
         print_json(result)
     else:
-        stdout.line(f"Copied {counted(result['turns'], 'turn')} of {chat['session']} to {args.name}.")
-        stderr.line(f"No file was changed. Go on with `shadow run --session {args.name}`.", DIM)
+        stdout.line(f"Copied {counted(result['turns'], 'turn')} of {chat['session']} to {args.target}.")
+        stderr.line(f"No file was changed. Go on with `shadow run --session {args.target}`.", DIM)
     return 0
 
 
