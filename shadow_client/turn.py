@@ -35,6 +35,7 @@ class Turn:
         self.text = ""  # Of the model's last message.
         self.steps = 0
         self.usage: Json = {}
+        self.cost_usd: float | None = None  # None if the model's price is not known.
         self.context: wire.ContextUse | None = None
         self.has_text = False  # In any of the model's messages.
         self.output: Any = None  # With `output_schema`, the parsed answer, if `has_output`.
@@ -69,6 +70,10 @@ class Turn:
                 yield self._tool_check(params, event)
             case "tool.call":
                 yield updates.HostCall(call=self._call_in(params), request=event)
+            case "file.read":
+                yield self._file_read(params, event)
+            case "file.write":
+                yield self._file_write(params, event)
             case "tool.start":
                 yield updates.CallStarted(call=self._previewed(params))
             case "tool.output":
@@ -151,6 +156,7 @@ class Turn:
         for name, tokens in params["usage"].items():  # For a turn whose end never arrives.
             if isinstance(tokens, int):
                 self.usage[name] = self.usage.get(name, 0) + tokens
+        self.cost_usd = params.get("cost_usd")
         blocks, branch = params["message"]["content"], params.get("branch")
         if not branch:
             self.steps, self.stop_reason = params["step"], params["stop_reason"]
@@ -171,8 +177,18 @@ class Turn:
             request=request,
             effect=params["effect"],
             reason=question.get("reason"),
+            title=question.get("title"),
+            detail=question.get("detail"),
+            always=question.get("always"),
+            rules=question.get("rules", []),
             grants=question.get("grants", []),
         )
+
+    def _file_read(self, params: wire.FileRead, request: Event) -> Update:
+        return updates.FileWanted(path=params["path"], request=request)
+
+    def _file_write(self, params: wire.FileWrite, request: Event) -> Update:
+        return updates.FileSaved(path=params["path"], text=params["text"], request=request)
 
     def _tool_output(self, params: wire.ToolOutput) -> Iterator[Update]:
         if call := self._calls.get((params.get("branch"), params["call_id"])):
@@ -220,7 +236,7 @@ class Turn:
 
     def _turn_end(self, params: wire.TurnEnd) -> Iterator[Update]:
         self.ended, self.reason, self.error = True, params["reason"], params.get("error")
-        self.steps, self.usage = params["steps"], params["usage"]
+        self.steps, self.usage, self.cost_usd = params["steps"], params["usage"], params.get("cost_usd")
         self.undelivered, self.stopped_tasks = params["undelivered"], params.get("stopped_tasks", [])
         self.has_output, self.output = "output" in params, params.get("output")
         return self.drop_calls()
@@ -235,5 +251,5 @@ class Turn:
     def _previewed(self, params: wire.ToolCheck | wire.ToolStart) -> Call:
         call = self._call_in(params)
         call.path, call.diff = params.get("path", call.path), params.get("diff", call.diff)
-        call.effect = params.get("effect")
+        call.effect = params.get("effect", call.effect)
         return call

@@ -103,7 +103,11 @@ class Question(Record):
     request: Event
     effect: str
     reason: str | None  # A sentence on why this call needs more than its kind usually does.
-    grants: list[str]  # What "always" allows.
+    title: str | None  # The question, unless it is about a command or an edit.
+    detail: str | None  # With `title`: what is to be approved, in full.
+    always: str | None  # What the answer "always" allows, in words. Without it, do not offer that answer.
+    grants: list[str]  # What that answer adds to this turn.
+    rules: list[str]  # What it saves for the project.
 
     def allow(self, always: bool = False) -> Json:
         return {"decision": "allow", "always": always}
@@ -125,6 +129,21 @@ class HostCall(Record):
     """The model calls one of the host's tools. Reply to `request` with `{content, is_error}`."""
 
     call: Call
+    request: Event
+
+
+class FileWanted(Record):
+    """With `host_files`: reply to `request` with `{text}` as the editor has it, or `{}` for the disk's."""
+
+    path: str
+    request: Event
+
+
+class FileSaved(Record):
+    """With `host_files`: a file that had unsaved changes now has this text. Reply to `request` with `{}`."""
+
+    path: str
+    text: str
     request: Event
 
 
@@ -176,6 +195,8 @@ Update = (
     | Question
     | Resolved
     | HostCall
+    | FileWanted
+    | FileSaved
     | Retry
     | Compaction
     | Notice

@@ -48,6 +48,7 @@ await call("turn.start", {
   cwd: process.cwd(),
   input: [{ type: "text", text: process.argv[2] }],
   host_tools: [{ name: "node_version", input_schema: { type: "object" } }],
+  provider: {}, // The user's own: from the environment or config.yaml.
   deltas: true,
   check_reads: false,
   tool_end: false,

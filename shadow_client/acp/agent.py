@@ -13,6 +13,7 @@ from anyio.abc import TaskGroup
 
 from shadow_client import Json, ShadowError
 from shadow_client.acp.content import user_block
+from shadow_client.acp.options import Options
 from shadow_client.acp.session import Session
 from shadow_client.cli.chats import new_session_name
 from shadow_client.cli.command import Args, open_connection
@@ -21,6 +22,7 @@ from shadow_client.cli.sdk import encodable, in_thread, innermost
 from shadow_client.protocol import VERSION
 
 MAX_SESSIONS = 256
+PAGE_SESSIONS = 100
 _ERROR_CODES = {"bad_request": -32602, "not_found": -32002}
 _INTERNAL_ERROR = -32603
 
@@ -36,6 +38,7 @@ class Agent:
     """The ACP agent, which holds the editor's open chats."""
 
     _editor: acp.Client
+    _fs: schema.FileSystemCapabilities | None = None
 
     def __init__(self, args: Args, settings: Json, servers: list[McpServer], tasks: TaskGroup) -> None:
         self._args, self._settings, self._own_servers, self._tasks = args, settings, servers, tasks
@@ -44,7 +47,10 @@ class Agent:
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
 
-    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        self._fs = client_capabilities.fs if client_capabilities else None
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="shadow", title="Shadow", version=VERSION),
@@ -60,7 +66,7 @@ class Agent:
     async def new_session(self, cwd: str, mcp_servers: list[Any], **_: Any) -> schema.NewSessionResponse:
         with _as_request_errors():
             session = await self._open(new_session_name(), cwd, mcp_servers)
-        return schema.NewSessionResponse(session_id=session.name)
+        return schema.NewSessionResponse(session_id=session.name, **_choices(session))
 
     async def load_session(
         self, session_id: str, cwd: str, mcp_servers: list[Any], **_: Any
@@ -73,16 +79,19 @@ class Agent:
             except ShadowError:
                 await self.close_session(session_id)
                 raise
-        return schema.LoadSessionResponse()
+        return schema.LoadSessionResponse(**_choices(session))
 
-    async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
-        def fetch() -> list[Json]:
+    async def list_sessions(
+        self, cwd: str | None = None, cursor: str | None = None, **_: Any
+    ) -> schema.ListSessionsResponse:
+        def fetch() -> Json:
             with open_connection(self._args) as connection:
-                return list(connection.call("session.list", {"cwd": cwd})["sessions"])
+                return connection.call("session.list", {"cwd": cwd, "after": cursor, "limit": PAGE_SESSIONS})
 
         with _as_request_errors():
-            chats = encodable(await in_thread(fetch))
-        return schema.ListSessionsResponse(sessions=[_summary(chat) for chat in chats if chat["cwd"]])
+            page = encodable(await in_thread(fetch))
+        chats = [_summary(chat) for chat in page["sessions"] if chat["cwd"]]
+        return schema.ListSessionsResponse(sessions=chats, next_cursor=page.get("next"))
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
         if session := self._sessions.pop(session_id, None):
@@ -91,14 +100,33 @@ class Agent:
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
         with _as_request_errors():
-            turn = self._settings | {"input": [user_block(block) for block in prompt]}
-            if session_id not in self._sessions:
-                raise ShadowError(f"The chat {session_id} is not open. Load it, or start one.", "not_found")
-            return schema.PromptResponse(stop_reason=await self._sessions[session_id].prompt(turn))
+            return await self._session(session_id).prompt([user_block(block) for block in prompt])
+
+    async def set_session_mode(
+        self, session_id: str, mode_id: str, **_: Any
+    ) -> schema.SetSessionModeResponse:
+        with _as_request_errors():
+            await self._session(session_id).choose("mode", mode_id)
+        return schema.SetSessionModeResponse()
+
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        with _as_request_errors():
+            session = self._session(session_id)
+            await session.choose(config_id, value)
+            if config_id == "mode":
+                await session.view.send(schema.CurrentModeUpdate(current_mode_id=session.options.mode))
+        return schema.SetSessionConfigOptionResponse(config_options=[*session.options.config_options()])
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if session := self._sessions.get(session_id):
             session.cancel()
+
+    def _session(self, name: str) -> Session:
+        if name not in self._sessions:
+            raise ShadowError(f"The chat {name} is not open. Load it, or start one.", "not_found")
+        return self._sessions[name]
 
     async def _open(self, name: str, cwd: str, named_servers: list[Any]) -> Session:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
@@ -106,9 +134,16 @@ class Agent:
         if len(self._sessions) >= MAX_SESSIONS:
             raise ShadowError(f"{MAX_SESSIONS} chats are open already. Close one first.")
         servers = [*self._own_servers, *map(_stdio_server, named_servers)]
-        session = self._sessions[name] = Session(self._editor, self._args, name, cwd)
+        session = self._sessions[name] = Session(
+            self._editor, self._args, Options(self._settings), name, cwd, self._fs
+        )
         await self._tasks.start(session.live, servers)
+        await session.find_models()
         return session
+
+
+def _choices(session: Session) -> Json:
+    return {"modes": session.options.modes(), "config_options": session.options.config_options()}
 
 
 def _stdio_server(server: Any) -> McpServer:

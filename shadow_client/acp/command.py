@@ -3,18 +3,20 @@
 import os
 import stat
 
-from shadow_client import paths
-from shadow_client.cli.command import Parser
+from shadow_client import ShadowError, paths
+from shadow_client.cli.command import Args, Parser, open_connection
 from shadow_client.cli.mcp_config import read_servers
+from shadow_client.cli.model_flags import model_params
 from shadow_client.cli.turn_flags import add_turn_flags, turn_settings
 
 
 def acp(parser: Parser) -> int:
     add_turn_flags(parser)
     args = parser.parse()
-    settings = turn_settings(args, can_ask=True) | {"previews": True}  # An editor shows every diff.
+    settings = turn_settings(args, can_ask=True)
     if not (_is_stream(0) and _is_stream(1)):
         parser.error("this command is for an editor to start: its input and output must be pipes")
+    _require_model(args)
     servers = read_servers(args.mcp, paths.environment()) if args.mcp else []
 
     from shadow_client.acp.agent import serve
@@ -22,6 +24,16 @@ def acp(parser: Parser) -> int:
 
     serve_aside(lambda: serve(args, settings, servers))
     return 0
+
+
+def _require_model(args: Args) -> None:
+    """Any other fault can be mended while the editor is open, so it is left for the first prompt."""
+    try:
+        with open_connection(args) as connection:
+            connection.call("model.choose", model_params(args))
+    except ShadowError as error:
+        if error.code == "not_configured":
+            raise
 
 
 def _is_stream(descriptor: int) -> bool:

@@ -19,18 +19,19 @@ Update = (
     | schema.AgentThoughtChunk
     | schema.ToolCallStart
     | schema.ToolCallProgress
+    | schema.UsageUpdate
+    | schema.CurrentModeUpdate
 )
 Shown = list[Any]  # A tool call's content.
 
 _KINDS: dict[str, schema.ToolKind] = {
     **dict.fromkeys(("Read", "get_diagnostics", "get_type_signature"), "read"),
-    **dict.fromkeys(("Write", "Edit"), "edit"),
-    **dict.fromkeys(("Bash", "TaskStop"), "execute"),
+    **dict.fromkeys(("Write", "Edit", "rename_symbol"), "edit"),
+    **dict.fromkeys(("Bash", "TaskStop", "TaskWait"), "execute"),
     **dict.fromkeys(("Grep", "Glob", "search_code", "repo_map", "workspace_symbols"), "search"),
     **dict.fromkeys(("goto_definition", "find_references"), "search"),
     "Branch": "think",
 }
-_HUNK = re.compile(r"^@@ -\S+ \+(\d+).*\n((?:[-+ \\].*\n)*)", re.MULTILINE)
 
 
 def user_block(block: Any) -> Json:
@@ -91,20 +92,11 @@ def call_fields(call: Call, cwd: str) -> Json:
     }
 
 
-def ended(call: Call, result: Content, failed: bool) -> Update:
-    shown = [*([] if failed else diffs_in(call)), fenced(text_of(result))]
+def ended(call: Call, result: Content, failed: bool, diffs: Shown) -> schema.ToolCallProgress:
+    shown = [*diffs, fenced(text_of(result))]
     return schema.ToolCallProgress(
         tool_call_id=call.key, status="failed" if failed else "completed", content=shown
     )
-
-
-def preview(call: Call) -> Update:
-    place = schema.ToolCallLocation(path=str(call.path), line=first_changed_line(str(call.diff)))
-    return schema.ToolCallProgress(tool_call_id=call.key, content=diffs_in(call), locations=[place])
-
-
-def diffs_in(call: Call) -> Shown:
-    return diffs_of(call.path, call.diff) if call.path and call.diff else []
 
 
 def note(text: str) -> schema.ContentToolCallContent:
@@ -117,29 +109,18 @@ def fenced(text: str) -> schema.ContentToolCallContent:
     return note(f"{fence}\n{text}\n{fence}")
 
 
-def diffs_of(path: str, unified: str) -> Shown:
-    """ACP shows a change as the text before and after, so each hunk becomes one such pair."""
-
-    def side(hunk: str, mark: str) -> str:
-        lines = re.findall(rf"^[ {mark}](.*)(\n\\)?", hunk, re.MULTILINE)
-        return "".join(line if lacks_newline else line + "\n" for line, lacks_newline in lines)
-
-    created = unified.startswith("--- /dev/null\n")
-    shown: Shown = [
-        schema.FileEditToolCallContent(
-            path=path, old_text=None if created else side(hunk, "-"), new_text=side(hunk, "+")
-        )
-        for _, hunk in _HUNK.findall(unified)
-    ]
-    last_line = unified.removesuffix("\n").rpartition("\n")[2]
-    return [*shown, note(last_line)] if last_line.startswith("[") else shown  # It says what was left out.
-
-
-def first_changed_line(unified: str) -> int | None:
-    if not (hunk := _HUNK.search(unified)):
-        return None
-    context = re.split(r"^[-+]", hunk[2], maxsplit=1, flags=re.MULTILINE)[0]
-    return max(1, int(hunk[1]) + context.count("\n"))
+def usage_of(usage: Json) -> schema.Usage:
+    fresh, out, read, written = (
+        usage.get(f"{kind}_tokens") or 0
+        for kind in ("input", "output", "cache_read_input", "cache_creation_input")
+    )
+    return schema.Usage(
+        total_tokens=fresh + out + read + written,
+        input_tokens=fresh,
+        output_tokens=out,
+        cached_read_tokens=read,
+        cached_write_tokens=written,
+    )
 
 
 def user_chunks(blocks: list[Json]) -> Iterator[Update]:

@@ -1,22 +1,31 @@
 """An editor's chat. Each has its own connection, so that closing one ends its commands and no other's."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import anyio
 from acp import Client, schema
 from anyio.abc import TaskStatus
 
-from shadow_client import Connection, Event, Json, ShadowError, updates
+from shadow_client import Event, Json, ShadowError, updates
+from shadow_client.acp.content import usage_of
+from shadow_client.acp.files import EditorFiles
+from shadow_client.acp.options import AS_STARTED, Options
 from shadow_client.acp.view import EditorView
-from shadow_client.cli.chats import history
+from shadow_client.aio import Connection
+from shadow_client.cli.chats import is_generated_name
 from shadow_client.cli.command import Args, connect_for_turns
 from shadow_client.cli.mcp_config import McpServer
 from shadow_client.cli.mcp_tools import McpTools, hold_tools
-from shadow_client.cli.sdk import encodable, in_thread
+from shadow_client.cli.sdk import encodable
 from shadow_client.cli.summary import problem_of
 from shadow_client.turn import Turn
 
+Request = updates.Question | updates.HostCall | updates.FileWanted | updates.FileSaved
+
+MODEL_LIST_SECONDS = 3
 _REFUSED = "The user refused this call. Do not try to get the same done in another way."
 _CUT_SHORT: dict[str | None, schema.StopReason] = {
     "max_tokens": "max_tokens",
@@ -28,12 +37,22 @@ _CUT_SHORT: dict[str | None, schema.StopReason] = {
 class Session:
     """An open chat, with its connection and its MCP servers."""
 
-    def __init__(self, editor: Client, args: Args, name: str, cwd: str) -> None:
-        self._args, self.name, self._cwd = args, name, cwd
-        self._view = EditorView(editor, name, cwd)
-        self._granted = set(args.allow)
+    def __init__(
+        self,
+        editor: Client,
+        args: Args,
+        options: Options,
+        name: str,
+        cwd: str,
+        fs: schema.FileSystemCapabilities | None,
+    ) -> None:
+        self.name, self.options, self._args, self._cwd = name, options, args, cwd
+        self._files = EditorFiles(editor, name, fs)
+        self.view = EditorView(editor, name, cwd, self._files)
         self._tools = McpTools()
         self._connection: Connection | None = None
+        self._cost_usd = 0.0  # Of the turns that have ended since the chat was opened.
+        self._connecting = anyio.Lock()
         self._stop: anyio.Event | None = None  # Only during a prompt.
         self._life, self._gone = anyio.CancelScope(), anyio.Event()
 
@@ -54,85 +73,145 @@ class Session:
         await self._gone.wait()
 
     async def replay(self) -> None:
-        messages, turn = history(await self._connected(), {"session": self.name}), Turn(self.name)
-        for message in encodable(await in_thread(lambda: list(messages))):
-            for update in () if message["compaction"] else turn.replay(message):
-                await self._view.show(update)
+        connection, turn, after = await self._connected(), Turn(self.name), 0
+        if is_generated_name(self.name) and not (await connection.call("session.info", self._chat))["exists"]:
+            return  # A chat is stored only with its first prompt.
+        while after is not None:
+            page = await connection.call("session.history", self._chat | {"after": after})
+            after = page["next"]
+            for message in encodable(page["messages"]):
+                for update in () if message["compaction"] else turn.replay(message):
+                    await self.view.show(update)
+        for update in turn.drop_calls():
+            await self.view.show(update)
 
-    async def prompt(self, settings: Json) -> schema.StopReason:
+    async def find_models(self) -> None:
+        """A fault here only leaves less to choose from. The first prompt names it."""
+        query = self.options.turn_settings() | self._chat
+        with suppress(ShadowError):
+            connection = await self._connected()
+            with anyio.move_on_after(MODEL_LIST_SECONDS):
+                self.options.model = (
+                    self.options.model or (await connection.call("model.choose", query))["model"]
+                )
+                self.options.models = [
+                    each["id"] for each in (await connection.call("model.list", query))["models"]
+                ]
+
+    async def choose(self, option: str, value: object) -> None:
+        """A new model counts from the next prompt, and a new mode at once."""
+        before = self.options.mode
+        self.options.choose(option, value)
+        if self._stop and self._connection and self.options.mode != before:
+            mode = "ask" if self.options.mode == AS_STARTED else self.options.mode
+            try:
+                await self._connection.call("turn.mode", self._chat | {"mode": mode})
+            except ShadowError as error:
+                if error.code != "not_running":
+                    self.options.mode = before
+                    raise
+
+    async def prompt(self, blocks: list[Json]) -> schema.PromptResponse:
         if self._stop:
             raise ShadowError("This chat is still answering. Wait for it, or cancel it.", "busy")
         stop = self._stop = anyio.Event()
         try:
             await self._report_failed_servers()
-            turn = await self._follow(await self._start(settings), stop)
+            turn = await self._follow(await self._start(blocks), stop)
         finally:
             self._stop = None
+        self._cost_usd += turn.cost_usd or 0
+        reason = _CUT_SHORT.get(turn.stop_reason, "end_turn")
         if stop.is_set() or turn.reason == "stopped":
-            return "cancelled"
-        if turn.error:
+            reason = "cancelled"
+        elif turn.error:
             raise ShadowError(str(problem_of(turn)))
-        if turn.reason == "max_steps":
-            return "max_turn_requests"
-        return _CUT_SHORT.get(turn.stop_reason, "end_turn")
+        elif turn.reason == "max_steps":
+            reason = "max_turn_requests"
+        return schema.PromptResponse(stop_reason=reason, usage=usage_of(turn.usage))
 
     def cancel(self) -> None:
         if self._stop:
             self._stop.set()
 
-    async def _start(self, settings: Json) -> Connection:
+    @property
+    def _chat(self) -> Json:
+        return {"session": self.name}
+
+    async def _start(self, blocks: list[Json]) -> Connection:
         ours = {
-            "session": self.name,
             "cwd": self._cwd,
-            "permissions": settings["permissions"] | {"grants": sorted(self._granted)},
+            "input": blocks,
             "host_tools": self._tools.definitions,
+            "host_files": self._files.can_read,
         }
         connection = await self._connected()
         try:
-            await in_thread(connection.call, "turn.start", settings | ours)
-        except BaseException as error:
-            if not isinstance(error, ShadowError):  # Cancelled, with the turn perhaps under way.
-                await self._disconnect()
+            await connection.call("turn.start", self.options.turn_settings() | self._chat | ours)
+        except asyncio.CancelledError:  # The turn may be under way.
+            await self._disconnect()
             raise
         return connection
 
     async def _follow(self, connection: Connection, stop: anyio.Event) -> Turn:
         async def stop_when_asked() -> None:
             await stop.wait()
-            with suppress(ShadowError):  # It has ended by itself.
-                await in_thread(connection.call, "turn.stop", {"session": self.name})
+            connection.send("turn.stop", self._chat)
 
         turn = Turn(self.name)
-        pending = turn.follow(
-            Event(each.method, encodable(each.params), each.id) for each in connection.events()
-        )
+        answering: dict[int | None, anyio.CancelScope] = {}
         try:
             # Requests are answered beside the events, so that a turn can end while a question is open.
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(stop_when_asked)
-                while update := await in_thread(lambda: next(pending, None)):
-                    if not isinstance(update, updates.UserInput):
-                        await self._view.show(update)
-                    if isinstance(update, updates.Question | updates.HostCall):
-                        tasks.start_soon(self._answer, connection, update)
+                async for event in connection.events():
+                    for update in turn.feed(Event(event.method, encodable(event.params), event.id)):
+                        if isinstance(update, Request):
+                            scope = answering[event.id] = anyio.CancelScope()
+                            tasks.start_soon(self._reply, connection, update, scope)
+                        elif isinstance(update, updates.Resolved) and update.request_id in answering:
+                            answering.pop(update.request_id).cancel()
+                        elif isinstance(update, updates.MessageEnded):
+                            await self._report_usage(turn)
+                        elif not isinstance(update, updates.UserInput):
+                            await self.view.show(update)
+                    if turn.ended:
+                        break
                 tasks.cancel_scope.cancel()
         except BaseException:
             await self._disconnect()  # That stops the turn, and no event of it can reach the next.
             raise
         return turn
 
-    async def _answer(self, connection: Connection, request: updates.Question | updates.HostCall) -> None:
-        call = request.call
-        if isinstance(request, updates.Question):
-            reply = await self._view.decide(request)
-            if reply.get("always"):
-                self._granted.update(request.grants)
-        elif call.name in self._tools.allowed or await self._view.allows_host_call(call):
-            reply = await self._tools.call(call.name, call.input)
-        else:
-            reply = {"content": _REFUSED, "is_error": True}
-        with suppress(ShadowError):  # The events say so if the daemon has gone.
-            await in_thread(connection.reply, request.request, reply)
+    async def _reply(self, connection: Connection, request: Request, scope: anyio.CancelScope) -> None:
+        with scope:
+            connection.reply(request.request, await self._answer(request))
+
+    async def _answer(self, request: Request) -> Json:
+        match request:
+            case updates.FileWanted():
+                return {"text": await self._files.read(request.path)}
+            case updates.FileSaved():
+                await self._files.write(request.path, request.text)
+                return {}
+            case updates.Question():
+                reply = await self.view.decide(request)
+                if reply.get("always"):
+                    self.options.granted.update(request.grants)
+                return reply
+            case updates.HostCall(call=call):
+                # In a mode, or by a rule, the daemon has decided about it already.
+                decided = self.options.mode != AS_STARTED or call.effect or call.name in self._tools.allowed
+                if decided or await self.view.allows_host_call(call):
+                    return await self._tools.call(call.name, call.input)
+                return {"content": _REFUSED, "is_error": True}
+
+    async def _report_usage(self, turn: Turn) -> None:
+        if turn.context and turn.context["limit"]:
+            usage = schema.UsageUpdate(used=turn.context["used"], size=turn.context["limit"])
+            if turn.cost_usd is not None:
+                usage.cost = schema.Cost(amount=self._cost_usd + turn.cost_usd, currency="USD")
+            await self.view.send(usage)
 
     async def _report_failed_servers(self) -> None:
         """Once, at the first prompt: before that an editor does not know the chat, and drops its updates."""
@@ -140,21 +219,21 @@ class Session:
             notice = schema.ToolCallStart(
                 tool_call_id=f"mcp-{number}", title=encodable(failure), status="failed"
             )
-            await self._view.send(notice)
+            await self.view.send(notice)
         self._tools.failures.clear()
 
     async def _connected(self) -> Connection:
         """An editor stays open for days, so it may outlast a daemon."""
-        if self._connection:
-            with suppress(ShadowError):
-                await in_thread(self._connection.call, "daemon.status")
-                return self._connection
-            await self._disconnect()
-        connection = self._connection = await in_thread(connect_for_turns, self._args)
-        return connection
+        async with self._connecting:
+            if self._connection and not self._connection.is_open:
+                await self._disconnect()
+            self._connection = self._connection or await Connection.open(
+                partial(connect_for_turns, self._args)
+            )
+            return self._connection
 
     async def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             with anyio.CancelScope(shield=True):
-                await in_thread(connection.close)
+                await connection.close()

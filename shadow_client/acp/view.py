@@ -7,9 +7,12 @@ from acp import Client, RequestError, schema
 
 from shadow_client import Json, updates
 from shadow_client.acp import content as content
-from shadow_client.cli.permissions import in_words
-from shadow_client.updates import Call, Question, Update
+from shadow_client.acp.diffs import parse_diff
+from shadow_client.acp.files import EditorFiles
+from shadow_client.cli.terminal import visible
+from shadow_client.updates import Call, Content, Question, Update
 
+MAX_OUTPUT_CHARS = 4000
 _ONCE = schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once")
 _REFUSE = schema.PermissionOption(option_id="refuse", name="Refuse", kind="reject_once")
 
@@ -17,39 +20,46 @@ _REFUSE = schema.PermissionOption(option_id="refuse", name="Refuse", kind="rejec
 class EditorView:
     """One chat, as the editor shows it."""
 
-    def __init__(self, editor: Client, session: str, cwd: str) -> None:
-        self._editor, self._session, self._cwd = editor, session, cwd
+    def __init__(self, editor: Client, session: str, cwd: str, files: EditorFiles) -> None:
+        self._editor, self._session, self._cwd, self._files = editor, session, cwd, files
         self._streamed = False
+        self._output: dict[str, str] = {}  # The end of each running command's output.
 
     async def show(self, update: Update) -> None:
-        for translated in self._translate(update):
-            await self.send(translated)
+        if isinstance(update, updates.CallEnded) and update.call.diff and not update.is_error:
+            await self.send(await self._preview(update.call, applied=True, result=update.content))
+        else:
+            for translated in self._translate(update):
+                await self.send(translated)
 
     async def send(self, update: content.Update) -> None:
         await self._editor.session_update(session_id=self._session, update=update)
 
     async def decide(self, question: Question) -> Json:
         """The reply for the daemon."""
-        call = question.call
-        if question.effect == "edit":
-            shown = content.diffs_in(call)
+        call, fields = question.call, {"title": question.title} if question.title else {}
+        if question.title:
+            shown: content.Shown = [content.fenced(visible(question.detail))] if question.detail else []
+        elif question.effect == "edit":
+            await self.send(preview := await self._preview(call, applied=False))
+            shown = [*(preview.content or ())]
         else:
-            shown = [content.fenced(str(call.input.get("command")))]
+            shown = [content.fenced(visible(str(call.input.get("command", call.input))))]
         shown += [content.note(question.reason)] if question.reason else []
-        name = f"Allow all {in_words(question.grants)} in this chat"
-        always = schema.PermissionOption(option_id="always", name=name, kind="allow_always")
-        choice = await self._ask(call, shown, [_ONCE, always, _REFUSE])
+        options = [_ONCE, _REFUSE]
+        if question.always:
+            name = f"Always allow {question.always}" + ("" if question.rules else " in this chat")
+            options.insert(1, schema.PermissionOption(option_id="always", name=name, kind="allow_always"))
+        choice = await self._ask(call, fields | {"content": shown}, options)
         return question.allow(choice == "always") if choice in ("allow", "always") else question.refuse()
 
     async def allows_host_call(self, call: Call) -> bool:
-        call.refused = await self._ask(call, [], [_ONCE, _REFUSE]) != "allow"
+        call.refused = await self._ask(call, {}, [_ONCE, _REFUSE]) != "allow"
         return not call.refused
 
-    async def _ask(
-        self, call: Call, shown: content.Shown, options: list[schema.PermissionOption]
-    ) -> str | None:
+    async def _ask(self, call: Call, fields: Json, options: list[schema.PermissionOption]) -> str | None:
         """The chosen option's id. An editor that cannot ask has not allowed anything."""
-        subject = schema.ToolCallUpdate(content=shown, **content.call_fields(call, self._cwd))
+        subject = schema.ToolCallUpdate(**content.call_fields(call, self._cwd) | fields)
         with suppress(RequestError, ValueError):
             answer = await self._editor.request_permission(
                 session_id=self._session, tool_call=subject, options=options
@@ -57,6 +67,18 @@ class EditorView:
             if isinstance(answer.outcome, schema.AllowedOutcome):
                 return answer.outcome.option_id
         return None
+
+    async def _preview(self, call: Call, applied: bool, result: Content = "") -> schema.ToolCallProgress:
+        """An edit's diffs and places: before it is made, or with its result."""
+        diffs = parse_diff(call.diff or "")
+        shown: content.Shown = [await self._files.shown(diff, applied) for diff in diffs]
+        update = (
+            content.ended(call, result, False, shown)
+            if applied
+            else schema.ToolCallProgress(tool_call_id=call.key, content=shown)
+        )
+        update.locations = [schema.ToolCallLocation(path=d.path, line=d.first_line) for d in diffs if d.hunks]
+        return update
 
     def _translate(self, update: Update) -> Iterator[content.Update]:
         match update:
@@ -71,16 +93,18 @@ class EditorView:
                 self._streamed = False
             case updates.CallRequested(call=call):
                 yield schema.ToolCallStart(status="pending", **content.call_fields(call, self._cwd))
-            case updates.Question(call=call) if call.diff:
-                yield content.preview(call)
             case updates.CallStarted(call=call):
-                if call.diff:
-                    yield content.preview(call)
                 yield schema.ToolCallProgress(tool_call_id=call.key, status="in_progress")
+            case updates.Output(call=call, text=text):
+                tail = self._output[call.key] = (self._output.get(call.key, "") + text)[-MAX_OUTPUT_CHARS:]
+                yield schema.ToolCallProgress(tool_call_id=call.key, content=[content.fenced(tail)])
+            case updates.Notice(message=message):
+                yield content.said(f"\n\n*Shadow: {message}*\n\n")
             case updates.CallEnded(call=call):
-                yield content.ended(call, "Refused." if call.refused else update.content, update.is_error)
+                self._output.pop(call.key, None)
+                yield content.ended(call, "Refused." if call.refused else update.content, update.is_error, [])
             case updates.CallDropped(call=call):
-                yield content.ended(call, "Not finished.", failed=True)
+                yield content.ended(call, "Not finished.", True, [])
             case updates.Retry(branch=None):
                 if self._streamed:  # ACP cannot take back what was shown.
                     yield content.said("\n\n*The answer broke off, and starts again.*\n\n")

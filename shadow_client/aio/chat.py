@@ -154,6 +154,8 @@ class Chat:
         can_ask = self.approve is not None
         params: Json = HOST_OPTIONS | {"previews": can_ask}
         params |= self._settings | overrides
+        if "endpoint" not in params:
+            params.setdefault("provider", {})  # The daemon chooses, as it does for `shadow run`.
         params["permissions"] = {"grants": [], "can_ask": can_ask} | params.get("permissions", {})
         params["host_tools"] = [tool.definition for tool in self.tools.values()]
         feed = reader.open_feed(self, "turn.start", params)

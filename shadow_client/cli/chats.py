@@ -17,8 +17,22 @@ def add_data_dir_flag(parser: Parser) -> None:
     parser.add_argument("--data-dir", metavar="DIR", help="where chats are kept")
 
 
+def add_chat_choice(parser: Parser) -> None:
+    chat = parser.add_mutually_exclusive_group()
+    chat.add_argument(
+        "--session", type=session_name, metavar="NAME", help="go on with this chat, or start it"
+    )
+    chat.add_argument(
+        "--continue", dest="latest", action="store_true", help="go on with this folder's latest chat"
+    )
+
+
 def new_session_name() -> str:
     return f"{time.strftime('%Y%m%d-%H%M')}-{os.urandom(3).hex()}"
+
+
+def is_generated_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\d{8}-\d{4}-[0-9a-f]{6}", name))
 
 
 def session_name(text: str) -> str:

@@ -122,7 +122,7 @@ class Follower:
         from shadow_client.cli.question import ask
 
         try:
-            reply = ask(question, self._cwd)
+            reply = ask(question, self._cwd, lambda: self._wait_for_keys(question))
             self._connection.reply(question.request, reply)
         except _Withdrawn as reason:
             stderr.end_line()

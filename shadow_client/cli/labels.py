@@ -34,8 +34,8 @@ def result_label(ended: CallEnded, cwd: str) -> str:
     name, lines = ended.call.name, _lines(ended, cwd) or ["(nothing)"]
     if name == "Bash":  # How a command ended is at the bottom.
         label = ": ".join(lines[:-3:-1]) if ended.meta.get("exit_code") else lines[-1]
-    elif name == "Read" and lines[0].lstrip()[0].isdigit() and not ended.is_error:
-        label = counted(sum(line.lstrip()[0].isdigit() for line in lines), "line")
+    elif name == "Read" and not ended.is_error and ("lines" in ended.meta or len(lines) > 1):
+        label = counted(ended.meta.get("lines", len(lines)), "line")  # A stored result has no count.
     elif name in ("Write", "Edit") and not ended.is_error:
         label = lines[0].rstrip(":") + (" New errors!" if "New errors:" in lines else "")
     else:

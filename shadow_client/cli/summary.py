@@ -9,24 +9,24 @@ from shadow_client.turn import Turn
 MAX_REFUSALS_NAMED = 3
 _UNFINISHED = {
     "refusal": "the model refused to answer",
-    "max_tokens": "the answer was cut short; raise --max-tokens, or go on with --continue",
+    "max_tokens": "the answer was cut short; raise --max-tokens, or {go_on}",
     "model_context_window_exceeded": "the answer was cut short by the context window; lower --context-tokens",
-    "pause_turn": "the model paused before it had finished; go on with --continue",
+    "pause_turn": "the model paused before it had finished; {go_on}",
 }
 _LIMITS = {"max_seconds": " at the time limit (--timeout)", "max_cost": " at the cost limit (--max-cost)"}
-_REMEDIES = {401: "Check the API key.", 404: "Check --model and --base-url."}
 
 
-def problem_of(turn: Turn) -> str | None:
+def problem_of(turn: Turn, go_on: str = "go on with --continue") -> str | None:
     """Why this is not a whole answer."""
     if turn.error:
-        message, remedy = redacted(turn.error["message"]), _REMEDIES.get(turn.error.get("status", 0))
-        return f"{message.rstrip('.')}. {remedy}" if remedy else message
+        return redacted(turn.error["message"])
     if turn.reason == "max_steps":
-        return f"stopped after {counted(turn.steps, 'step')}; raise --max-steps, or go on with --continue"
+        return f"stopped after {counted(turn.steps, 'step')}; raise --max-steps, or {go_on}"
     if turn.reason != "done":
-        return f"stopped{_LIMITS.get(turn.reason, '')}; go on with --continue"
-    return _UNFINISHED.get(turn.stop_reason or "") or (None if turn.has_text else "the model gave no answer")
+        return f"stopped{_LIMITS.get(turn.reason, '')}; {go_on}"
+    if turn.stop_reason in _UNFINISHED:
+        return _UNFINISHED[turn.stop_reason].format(go_on=go_on)
+    return None if turn.has_text else "the model gave no answer"
 
 
 def summary_json(turn: Turn) -> Json:
@@ -37,6 +37,7 @@ def summary_json(turn: Turn) -> Json:
         "text": turn.text,
         "steps": turn.steps,
         "usage": turn.usage,
+        "cost_usd": turn.cost_usd,
     }
     if turn.error:
         summary["error"] = turn.error
@@ -53,6 +54,8 @@ def show_summary(turn: Turn, cwd: str, problem: str | None) -> None:
     if problem:
         complain(problem)
     stderr.write(f"chat {turn.session}: {counted(turn.steps, 'step')}, {usage_label(turn.usage)}", DIM)
+    if turn.cost_usd is not None:
+        stderr.write(f", ${turn.cost_usd:,.{4 if turn.cost_usd < 1 else 2}f}", DIM)
     if turn.denied:
         named = [one_line(call_label(call, cwd), 40) for call in turn.denied[:MAX_REFUSALS_NAMED]]
         more = ", …" if len(turn.denied) > len(named) else ""

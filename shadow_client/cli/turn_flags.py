@@ -2,13 +2,13 @@
 
 from shadow_client import Json
 from shadow_client.cli.chats import add_data_dir_flag
-from shadow_client.cli.command import Args, Parser, whole_number
+from shadow_client.cli.command import MAX_NUMBER, Args, Parser, whole_number
 from shadow_client.cli.model_flags import add_model_flags, add_request_flags, model_params
 from shadow_client.cli.permissions import add_permission_flags, permission_settings
 from shadow_client.turn import HOST_OPTIONS
 
 
-def add_turn_flags(parser: Parser) -> None:
+def add_turn_flags(parser: Parser, max_steps: int = 50) -> None:
     add_model_flags(parser)
     add_permission_flags(parser)
     add_request_flags(parser)
@@ -16,9 +16,9 @@ def add_turn_flags(parser: Parser) -> None:
     add(
         "--max-steps",
         type=whole_number(1),
-        default=50,
+        default=max_steps,
         metavar="N",
-        help="the most model calls in a turn (50)",
+        help=f"the most model calls in a turn ({'no limit' if max_steps == MAX_NUMBER else max_steps})",
     )
     add("--append-system", metavar="TEXT", help="add this to the built-in system prompt")
     add("--mcp", metavar="FILE", help="also offer, and allow, the tools of this file's MCP servers")

@@ -5,8 +5,10 @@ import acp
 import anyio
 import pytest
 from acp import RequestError, schema
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
-from shadow_client.acp.content import diffs_of, first_changed_line
+from shadow_client.acp.diffs import parse_diff
 from shadowd.undo.patch import file_diff
 from tests.support import mcp_server
 from tests.support.cli import KEY
@@ -52,7 +54,8 @@ class Editor:
 
 
 @pytest.fixture
-def open_editor(shadow, model):
+def open_editor(shadow, model, tmp_path_factory):
+    shadow.env["HOME"] = str(tmp_path_factory.mktemp("home"))
     shadow("daemon", "start")  # So that the fixture knows to stop it.
 
     @asynccontextmanager
@@ -159,9 +162,9 @@ async def test_flags_and_always_spare_questions_by_the_rules_of_run(open_editor,
 
 async def test_the_editor_s_mcp_servers_are_used_after_asking_and_end_with_it(open_editor, model, project):
     command, *arguments = mcp_server.COMMAND
-    given = [schema.EnvVariable(name="GIVEN", value="yes")]
+    variables = [schema.EnvVariable(name="GIVEN", value="yes")]
     servers = [
-        schema.McpServerStdio(name="sample", command=command, args=arguments, env=given),
+        schema.McpServerStdio(name="sample", command=command, args=arguments, env=variables),
         schema.McpServerStdio(name="absent", command="/no/such/program", args=[], env=[]),
     ]
     model.script(
@@ -253,6 +256,31 @@ async def test_each_ending_and_each_mistake_is_named_and_the_agent_goes_on(
     ],
 )
 def test_a_diff_becomes_the_exact_text_before_and_after(old, new, line):
-    unified = file_diff("/file", old, new)
-    (shown,) = diffs_of("/file", unified)
-    assert (shown.old_text, shown.new_text, first_changed_line(unified)) == (old, new, line)
+    (diff,) = parse_diff(file_diff("/file", old, new))
+    assert (diff.path, diff.passages(), diff.first_line) == ("/file", (old, new), line)
+
+
+TEXTS = st.lists(
+    st.sampled_from(["a\n", "a\n", "b\r\n", "-- a\n", "[\n", "\\\n", "\n", "c"]), max_size=30
+).map("".join)
+
+
+@given(TEXTS, TEXTS)
+def test_a_diff_and_either_side_give_the_whole_other_side(old, new):
+    assume(old != new)
+    first, second = parse_diff(file_diff("/one", old, new) + file_diff("/two", new, old))
+    assert first.whole(old, applied=False) == first.whole(new, applied=True) == (old, new)
+    assert (second.path, second.whole(new, applied=False)) == ("/two", (new, old))
+
+
+def test_a_diff_that_does_not_fit_or_was_cut_is_still_one_honest_entry():
+    middle = "".join(f"{n}\n" for n in range(20))
+    (diff,) = parse_diff(file_diff("/file", f"a\n{middle}b\n", f"A\n{middle}B\n"))
+    assert diff.whole("other\n", applied=False) is None
+    assert diff.passages()[1] == "A\n0\n1\n2\n…\n17\n18\n19\nB\n"
+    (cut,) = parse_diff(file_diff("/file", "a\n", "long line\n" * 100_000))
+    assert cut.whole("a\n", applied=False) is None and "not shown" in cut.passages()[1]
+
+
+def test_without_a_model_it_exits_2(shadow, model):
+    assert "--model" in shadow("acp", "--base-url", model.base_url, input="", code=2).err

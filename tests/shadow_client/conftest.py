@@ -15,8 +15,9 @@ def warm_profile(tmp_path_factory):
 
 
 @pytest.fixture
-def warm(warm_profile, project):
+def warm(warm_profile, project, tmp_path_factory):
     command = Shadow(warm_profile, project)
+    command.env["HOME"] = str(tmp_path_factory.mktemp("home"))
     yield command
     command.end_clients()
 

@@ -48,6 +48,7 @@ def test_json_is_one_object_at_the_end(warm, run, model, project):
         "stop_reason": "end_turn",
         "text": "Done.",
         "steps": 2,
+        "cost_usd": None,
         "denied": [{"id": "b", "name": "Bash", "label": "Bash ls"}],
         "files_changed": [str(project / "new.txt")],
     }
@@ -118,14 +119,14 @@ def test_flags_reach_the_request(warm, run, model):
     assert (second.headers["authorization"], "x-api-key" in second.headers) == (f"Bearer {KEY}", False)
 
 
-def test_code_intelligence_adds_seven_tools_to_the_eight(warm, run, model):
+def test_code_intelligence_adds_its_tools_after_the_others(warm, run, model):
     model.script("ok", "ok")
     warm(*run, "go")
     warm(*run[:-1], "go")
     eight = [tool["name"] for tool in warm("tools").json]
     plain, full = ([tool["name"] for tool in request.body["tools"]] for request in model.requests)
-    assert (len(eight), len(full)) == (8, 15)
-    assert plain == eight == full[:8]
+    assert plain == [*eight, "TaskWait"] == full[:9]
+    assert len(eight) == 8 and {"search_code", "get_diagnostics"} <= {*full[9:]}
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,13 @@ import json
 import os
 import signal
 import termios
+from contextlib import closing
 
 import pytest
 
 from tests.support.model_replies import Gate, Reply, call
 from tests.support.processes import alive, wait_until
+from tests.support.terminal import Terminal
 
 SLEEPER = "echo $$ > pid; exec sleep 600"
 SCHEMA = {"type": "object", "properties": {"bugs": {"type": "integer"}}, "required": ["bugs"]}
@@ -212,3 +214,42 @@ def test_text_typed_during_a_run_does_not_reach_the_shell(warm, run, model, term
     terminal.type("next\n")
     assert termios.tcgetattr(terminal.theirs)[3] & termios.ECHO
     assert os.read(terminal.theirs, 99) == b"next\n"
+
+
+def test_a_question_answered_from_a_second_client_leaves_the_terminal(warm, run, model, project, terminal):
+    model.script(call("Bash", command="touch ran"), "Finished.")
+    process = warm.start(*run, "go", **terminal.streams)
+    terminal.read_until("[y]es")
+    with closing(Terminal()) as second:
+        attached = warm.start("attach", **second.streams)
+        second.read_until("[y]es")
+        second.type("y\n")
+        assert "Answered from another client." in terminal.read_until("Finished.")
+        assert (process.wait(60), attached.wait(60)) == (0, 0)
+    assert (project / "ran").exists()
+
+
+def test_a_stop_ends_a_run_at_its_question(warm, run, model, project, terminal):
+    model.script(call("Bash", command="touch ran"))
+    process = warm.start(*run, "go", **terminal.streams)
+    terminal.read_until("[y]es")
+    warm("stop")
+    terminal.read_until("The turn was stopped.")
+    assert process.wait(60) == 1 and not (project / "ran").exists()
+
+
+def test_the_cost_limit_counts_branches_and_needs_a_price(shadow, profile, run, model, tmp_path):
+    shadow.env["HOME"] = str(tmp_path)
+    assert "price" in shadow(*run, "--max-cost", 1, "go", code=2).err
+    assert not model.requests
+    (profile / "config.yaml").write_text("models: {fake: {price: {input: 0, output: 1000}}}")
+    usage = {"output_tokens": 400}
+    calls = call("Branch", task="look"), call("Glob", pattern="*"), call("Glob", pattern="*.py")
+    model.script(*(Reply(each, usage=usage) for each in calls))
+    done = shadow(*run, "--json", "--max-cost", 1, "go", code=1)
+    assert (done.json["reason"], done.json["cost_usd"], len(model.requests)) == (
+        "max_cost",
+        pytest.approx(1.2),
+        3,
+    )
+    assert "--max-cost" in done.err and "$1.20" in done.err

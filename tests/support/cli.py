@@ -14,7 +14,7 @@ PROGRAM = Path(sys.executable).with_name("shadow")
 KEY = "sk-dummy-0123456789abcdef"
 COMMAND_SECONDS = 120
 # The tests' own surroundings must not choose an endpoint, a key or a folder.
-_LEFT_OUT = ("ANTHROPIC_", "OPENROUTER_", "SHADOW_", "XDG_", "NO_COLOR")
+_LEFT_OUT = ("ANTHROPIC_", "OPENROUTER_", "OPENAI_", "SHADOW_", "XDG_", "NO_COLOR")
 
 # Under nohup, children would inherit the ignoring of HUP. A handler has the same effect here, but not there.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
@@ -38,7 +38,7 @@ class Shadow:
         self.env = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(_LEFT_OUT) and not name.upper().endswith("_PROXY")
+            if not name.startswith(_LEFT_OUT) and not name.upper().endswith(("_PROXY", "_API_KEY"))
         } | {"SHADOW_PROFILE": str(profile), "ANTHROPIC_API_KEY": KEY}
         self._started: list[subprocess.Popen] = []
 

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from shadow_client import Connection, Json, ShadowError, paths
-from shadow_client.cli.chats import latest_session, new_session_name, session_name
+from shadow_client.cli.chats import add_chat_choice, latest_session, new_session_name
 from shadow_client.cli.command import Args, Parser, connect_for_turns, positive_number, working_folder
 from shadow_client.cli.follow import Follower, add_output_flags, at_terminal, discard_typed_text, unread_input
 from shadow_client.cli.terminal import DIM, YELLOW, complain, print_json, stderr, stdout
@@ -42,13 +42,7 @@ def _parse(parser: Parser) -> Args:
     add = parser.add_argument
     add("prompt", nargs="*", help="what to do; with none, or with -, stdin is read")
     add_turn_flags(parser)
-    chat = parser.add_mutually_exclusive_group()
-    chat.add_argument(
-        "--session", type=session_name, metavar="NAME", help="go on with this chat, or start it"
-    )
-    chat.add_argument(
-        "--continue", dest="latest", action="store_true", help="go on with this folder's latest chat"
-    )
+    add_chat_choice(parser)
     add("--detach", action="store_true", help="print the chat's name, and leave the turn running")
     add("--timeout", type=positive_number, metavar="SECONDS", help="stop after this long, and exit 1")
     add("--max-cost", type=positive_number, metavar="USD", help="stop at this cost, and exit 1")

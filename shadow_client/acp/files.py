@@ -1,0 +1,56 @@
+"""The files as the editor has them, unsaved changes included."""
+
+import os
+from contextlib import suppress
+
+import anyio
+from acp import Client, RequestError, schema
+
+from shadow_client.acp.diffs import FileDiff
+from shadow_client.cli.sdk import in_thread
+
+MAX_SHOWN_BYTES = 1024 * 1024
+ANSWER_SECONDS = 10
+
+
+class EditorFiles:
+    """One chat's access to the editor's buffers, as far as the editor offers it."""
+
+    def __init__(self, editor: Client, session: str, offered: schema.FileSystemCapabilities | None) -> None:
+        self._editor, self._session = editor, session
+        self.can_read = bool(offered and offered.read_text_file)
+        self._can_write = bool(offered and offered.write_text_file)
+
+    async def read(self, path: str) -> str | None:
+        """None if the editor does not have the file, which is then read from the disk."""
+        if self.can_read:
+            with suppress(RequestError, ValueError), anyio.move_on_after(ANSWER_SECONDS):
+                return (await self._editor.read_text_file(session_id=self._session, path=path)).content
+        return None
+
+    async def write(self, path: str, text: str) -> None:
+        """The disk has the text already, so an editor that fails here only has to reload the file."""
+        if self._can_write:
+            with suppress(RequestError, ValueError), anyio.move_on_after(ANSWER_SECONDS):
+                await self._editor.write_text_file(session_id=self._session, path=path, content=text)
+
+    async def shown(self, diff: FileDiff, applied: bool) -> schema.FileEditToolCallContent:
+        """The whole file before and after if that can be had, else its changed passages."""
+        sides = None
+        if not diff.created:
+            text = None if applied else await self.read(diff.path)
+            sides = diff.whole(text, applied) if text and len(text) <= MAX_SHOWN_BYTES else None
+            if not sides and (text := await in_thread(_small_text, diff.path)) is not None:
+                sides = diff.whole(text, applied)
+        old, new = sides or diff.passages()
+        return schema.FileEditToolCallContent(
+            path=diff.path, old_text=None if diff.created else old, new_text=new
+        )
+
+
+def _small_text(path: str) -> str | None:
+    with suppress(OSError, UnicodeError):
+        if os.path.isfile(path) and os.path.getsize(path) <= MAX_SHOWN_BYTES:
+            with open(path, encoding="utf-8-sig", newline="") as file:
+                return file.read()
+    return None

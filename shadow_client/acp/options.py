@@ -1,0 +1,66 @@
+"""What the person can choose in the editor for a chat: the mode and the model."""
+
+from acp import schema
+
+from shadow_client import Json, ShadowError
+
+AS_STARTED = "default"
+_MODES = {
+    AS_STARTED: ("Default", "What the flags of `shadow acp` and config.yaml allow"),
+    "plan": ("Plan", "Read and plan, and change nothing"),
+    "ask": ("Ask", "Ask before each edit and command"),
+    "auto": ("Auto", "Edit the project and run sandboxed commands without asking"),
+    "full": ("Full access", "Do all without asking, and without a sandbox"),
+}
+
+
+class Options:
+    """A chat's choices, laid over the settings that the flags gave."""
+
+    def __init__(self, settings: Json) -> None:
+        self._settings = settings
+        self.mode: str = settings["permissions"].get("mode") or AS_STARTED
+        self.model: str | None = settings.get("model")
+        self.models: list[str] = []
+        self.granted: set[str] = set()  # By the answer "always".
+
+    def choose(self, option: str, value: object) -> None:
+        if option == "mode" and value in _MODES:
+            self.mode = str(value)
+            self.granted.clear()
+        elif option == "model" and isinstance(value, str) and value:
+            self.model = value
+        else:
+            raise ShadowError(f"{value!r} is no choice for {option!r}.", "bad_request")
+
+    def turn_settings(self) -> Json:
+        permissions = dict(self._settings["permissions"])
+        if self.mode not in (AS_STARTED, permissions.get("mode")):  # `--yes` must not outrank "Ask".
+            permissions |= {"mode": self.mode, "grants": []}
+        if self.granted:
+            permissions["grants"] = sorted({*(permissions.get("grants") or ()), *self.granted})
+        return self._settings | {"permissions": permissions} | ({"model": self.model} if self.model else {})
+
+    def modes(self) -> schema.SessionModeState:
+        """For editors from before `config_options`."""
+        modes = [
+            schema.SessionMode(id=key, name=name, description=text) for key, (name, text) in _MODES.items()
+        ]
+        return schema.SessionModeState(current_mode_id=self.mode, available_modes=modes)
+
+    def config_options(self) -> list[schema.SessionConfigOptionSelect]:
+        choice = schema.SessionConfigSelectOption
+        modes = [choice(value=key, name=name, description=text) for key, (name, text) in _MODES.items()]
+        options = [_select("mode", self.mode, modes)]
+        if self.model:
+            models = [choice(value=name, name=name) for name in dict.fromkeys([self.model, *self.models])]
+            options.append(_select("model", self.model, models))
+        return options
+
+
+def _select(
+    option: str, current: str, choices: list[schema.SessionConfigSelectOption]
+) -> schema.SessionConfigOptionSelect:
+    return schema.SessionConfigOptionSelect(
+        id=option, name=option.title(), category=option, type="select", current_value=current, options=choices
+    )
