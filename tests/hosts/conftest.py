@@ -22,7 +22,7 @@ def typescript(tmp_path_factory):
     options = ["--strict", "--skipLibCheck", "--module", "nodenext", "--target", "es2022"]
     for arguments in (
         [*options, *(file.name for file in sources)],
-        ["--strict", "--types", "", "protocol.d.ts"],
+        ["--strict", "--typeRoots", "none", "protocol.d.ts"],
     ):
         done = subprocess.run(
             [program("node"), modules / "typescript/bin/tsc", *arguments],
