@@ -91,9 +91,9 @@ class Client:
 
     async def _connected(self) -> "_Reader":
         async with self._connecting:
-            if self._reader and not self._reader.connection.is_open:
-                await self._reader.close()
-                self._reader = None
+            if self._reader and not self._reader.is_alive:
+                old, self._reader = self._reader, None
+                await old.close()
             self._reader = self._reader or _Reader(await Connection.open(self._connect))
             return self._reader
 
@@ -147,6 +147,8 @@ class Chat:
 
     async def _start(self, overrides: Json) -> "TurnStream":
         reader = await self._client._connected()
+        if (feed := reader.feeds.get(self.session)) and feed.is_replay:
+            await TurnStream(feed, None).wait()
         if self.session in reader.feeds:
             raise ShadowError(
                 f"The chat {self.session} has a running turn. Wait for it, or cancel it.", "busy"
@@ -225,6 +227,15 @@ class _Feed:
         self._changed = asyncio.Event()
         self._failure: ShadowError | None = None
 
+    @property
+    def is_replay(self) -> bool:
+        """Whether its turn had ended before we attached."""
+        return (
+            self.opening.done()
+            and not self.opening.exception()
+            and self.opening.result().get("running") is False
+        )
+
     async def wait_for(self, position: int) -> bool:
         """Whether there is an event at that position. False if the turn has ended before it."""
         while position >= self.dropped + len(self.events):
@@ -285,6 +296,10 @@ class _Reader:
         self.connection = connection
         self.feeds: dict[str, _Feed] = {}
         self._task = asyncio.create_task(self._read())
+
+    @property
+    def is_alive(self) -> bool:
+        return self.connection.is_open and not self._task.done()
 
     def open_feed(self, chat: Chat, method: str, params: Json) -> _Feed:
         """The feed is in place before the call goes out, as events follow its result at once."""

@@ -71,7 +71,7 @@ class Follower:
                 raise
             self._signalled = interruption.exit_code
         except ShadowError as error:
-            self.turn.reason = "error"
+            self.turn.reason = "max_seconds" if error.code == "max_seconds" else "error"
             self.turn.error = {"message": redacted(f"{error}; go on with --session {self.turn.session}")}
 
     def report(self) -> int:

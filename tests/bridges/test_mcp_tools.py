@@ -89,3 +89,12 @@ def test_a_bad_file_is_an_error_that_names_the_cause(tmp_path, content, cause):
     (tmp_path / "mcp.json").write_bytes(content)
     with pytest.raises(ShadowError, match=f"mcp.json: .*{cause}"):
         read_servers(tmp_path / "mcp.json", {})
+
+
+def test_a_stop_from_elsewhere_ends_a_run_in_mid_call(shadow, model, project, flags):
+    model.script(call("mcp__s__hang"))
+    running = shadow.start(*flags({"s": SAMPLE}))
+    wait_until((project / "called").exists, 60)
+    shadow("stop")
+    assert "stopped" in shadow.finish(running, code=1).err
+    assert not any(map(alive, mcp_server.pids(project)))

@@ -188,3 +188,11 @@ async def test_a_reader_that_falls_behind_is_told(client, settings, model, monke
     stream = await client.chat(**settings).send("go")
     await stream.wait()
     assert [event.method async for event in stream][-1] == "turn.end" and stream.missed
+
+
+async def test_a_turn_can_start_while_the_last_is_still_being_replayed(client, settings, model):
+    model.script("word " * 100_000, "Next.")
+    chat = client.chat(detach=True, **settings)
+    await chat.run("go")
+    assert await chat.attach()
+    assert (await chat.run("again")).text == "Next."
