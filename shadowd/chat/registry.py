@@ -88,6 +88,7 @@ class Chats:
     def _drop(self, folder: Path) -> None:
         self._idle.pop(folder).cancel()
         del self._users[folder]
+        self._open[folder].tasks.sandbox.close()
         audience = self._open.pop(folder).audience
         if audience.detached:  # Its host may yet come back for the end of the turn.
             self._replays[folder] = audience.replay

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from shadowd import __version__
 from shadowd.doctor.model import check_model
 from shadowd.doctor.profile import check_databases, check_profile
-from shadowd.doctor.report import Check, CheckupRequest
+from shadowd.doctor.report import Check, CheckupRequest, Status
 from shadowd.errors import Failure, explain
 from shadowd.files.project import find_program, project_root
 from shadowd.lsp.status import server_status
@@ -20,6 +20,7 @@ from shadowd.project.manifests import PYTEST
 from shadowd.project.survey import survey_manifests
 from shadowd.service import Caller, no_progress
 from shadowd.shell.launch import run_script
+from shadowd.shell.sandbox.levels import support
 
 # Imported only on first use, so a daemon can start without them.
 _LATE_IMPORTS = (
@@ -44,6 +45,7 @@ async def run_checks(request: CheckupRequest, caller: Caller) -> list[Check]:
     examinations: dict[str, Callable[[Caller], AsyncIterator[Check]]] = {
         "runtime": _check_runtime,
         "commands": _check_commands,
+        "sandbox": _check_sandbox,
         "config": _check_config,
         "profile": check_profile,
         "database": check_databases,
@@ -86,6 +88,12 @@ async def _check_commands(caller: Caller) -> AsyncIterator[Check]:
         yield Check.of("commands", "pass", "a shell ran a command")
     else:
         yield Check.of("commands", "fail", f"a shell ended with code {done.exit_code}: {done.stderr}")
+
+
+async def _check_sandbox(caller: Caller) -> AsyncIterator[Check]:
+    found = await support(caller)
+    status: Status = "pass" if found.level == "bubblewrap" else "info"  # Only the modes need one.
+    yield Check.of("sandbox", status, "; ".join([found.level, *found.gaps]), found.advice or None)
 
 
 async def _check_config(caller: Caller) -> AsyncIterator[Check]:

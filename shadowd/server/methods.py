@@ -18,6 +18,7 @@ from shadowd.protocol.base import Empty
 from shadowd.server import models, sessions, storage, undo
 from shadowd.server.connection import Method, Request
 from shadowd.service import Caller, Service
+from shadowd.shell.exec import EXEC
 from shadowd.tools.mentions import LIST_FILES, READ_FILE
 from shadowd.tools.registry import DEFAULT_TOOLS
 from shadowd.validation import compact_schema, parse
@@ -30,6 +31,7 @@ SERVICES: tuple[Service[Any, Any], ...] = (
     UNDERSTAND,
     TRUST,
     DOCTOR,
+    EXEC,
     WHY,
     RUN,
     SUBMIT,

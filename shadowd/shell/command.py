@@ -26,19 +26,19 @@ class Command:
         self.ended = anyio.Event()  # The shell has exited, and all that it wrote has been read.
         self.gone = anyio.Event()  # So has every process that it started.
         self.on_end: Callable[[], None] = lambda: None
-        self._child = child
+        self.child = child
         self._grace = anyio.CancelScope()
 
     @property
     def alive(self) -> bool:
-        return not self._child.gone
+        return not self.child.gone
 
     def stop(self, grace_seconds: float = STOP_GRACE_SECONDS) -> None:
         """TERM now, and KILL after the grace. `supervise` sees it through, so a caller need not wait."""
         self._grace.deadline = min(self._grace.deadline, anyio.current_time() + grace_seconds)
         if not self.stopped:
             self.stopped = True
-            self._child.terminate()
+            self.child.terminate()
 
     async def supervise(self) -> None:
         """Returns once every process is gone. Cancelling it stops them."""
@@ -53,14 +53,14 @@ class Command:
     async def _follow(self) -> None:
         try:
             with anyio.CancelScope(shield=True):
-                async with self._child, anyio.create_task_group() as reader:
+                async with self.child, anyio.create_task_group() as reader:
                     reader.start_soon(self._read)
                     with self._grace:
-                        await self._child.wait()
+                        await self.child.wait()
                         if not self.stopped:
                             self._end()
-                        await self._child.wait_for_all()
-                    await self._child.kill()
+                        await self.child.wait_for_all()
+                    await self.child.kill()
                     self._end()
                     reader.cancel_scope.cancel()
         finally:
@@ -70,15 +70,15 @@ class Command:
         """Goes on after the shell has exited: a server left behind would block on a full pipe."""
         with suppress(anyio.EndOfStream):
             while True:
-                self.output.feed(await self._child.stdout.receive(READ_BYTES))
+                self.output.feed(await self.child.stdout.receive(READ_BYTES))
                 if not self.output.kept:
                     await anyio.sleep(FLOOD_PAUSE_SECONDS)
 
     def _end(self) -> None:
         with suppress(anyio.EndOfStream):
-            self.output.feed(self._child.stdout.receive_nowait(MAX_PIPE_BYTES))
+            self.output.feed(self.child.stdout.receive_nowait(MAX_PIPE_BYTES))
         self.output.feed(b"", final=True)
         if not self.ended.is_set():
-            self.exit_code = KILLED if self._child.exit_code is None else self._child.exit_code
+            self.exit_code = KILLED if self.child.exit_code is None else self.child.exit_code
             self.ended.set()
             self.on_end()

@@ -1,13 +1,14 @@
 """The one place where the command of a user or a model starts: Bash, test jobs and hooks all come here."""
 
+import codecs
 import errno
 import os
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
-from anyio.streams.text import TextReceiveStream
 
 from shadowd.errors import Failure
 from shadowd.files.project import find_program, project_root
@@ -16,6 +17,9 @@ from shadowd.processes.pipes import Pipe
 from shadowd.processes.platform import OPEN_FILES
 from shadowd.service import Caller
 from shadowd.shell.output import Excerpt
+from shadowd.shell.sandbox.environment import SCRIPT_VARIABLE
+from shadowd.shell.sandbox.limits import Confinement
+from shadowd.shell.sandbox.sandbox import Sandbox, temporary_sandbox
 
 KEPT_CHARS = 32 * 1024  # Of each end of each output.
 STOP_GRACE_SECONDS = 1
@@ -30,6 +34,7 @@ class Finished:
     stdout: str
     stderr: str
     truncated: bool
+    notes: list[str]  # What its sandbox refused or undid.
 
 
 async def start_script(
@@ -39,14 +44,16 @@ async def start_script(
     env: Mapping[str, str] = {},
     stdin: bool = False,
     merge_output: bool = False,
+    confined: tuple[Sandbox, Confinement] | None = None,
 ) -> Child:
     """Starts a shell in the caller's folder, with `env` laid over its client's environment."""
     client, shell = caller.client, _shell(caller)
     env = {**client.env, **env, "PWD": str(caller.cwd)}
     if shell.endswith("bash"):  # In the shell's arguments, `pgrep -f NAME` would find the script itself.
-        env["SHADOW_SCRIPT"], script = script, 'export -n SHADOW_SCRIPT; eval -- "$SHADOW_SCRIPT"'
+        env[SCRIPT_VARIABLE], script = script, f'export -n {SCRIPT_VARIABLE}; eval -- "${SCRIPT_VARIABLE}"'
+    start = partial(confined[0].start, confined[1], caller) if confined else caller.runtime.processes.start
     try:
-        return await caller.runtime.processes.start(
+        return await start(
             [shell, "-c", "--", script],
             cwd=caller.cwd,
             env=env,
@@ -65,28 +72,45 @@ async def run_script(
     script: str,
     caller: Caller,
     *,
-    timeout: float,
+    timeout: float | None,
     env: Mapping[str, str] = {},
     stdin: bytes = b"",
     stop: Callable[[], Awaitable[object]] = anyio.sleep_forever,
+    confinement: Confinement | None = None,
+    errors: str = "replace",
 ) -> Finished:
     """Runs until the shell exits, the time is up or `stop` returns. All its processes are gone by then.
 
-    Output goes to the caller's `progress` as it comes.
+    Output goes to the caller's `progress` as it comes. `errors` is how bytes that are not UTF-8 are decoded.
     """
     stdout, stderr = Excerpt(KEPT_CHARS), Excerpt(KEPT_CHARS)
-    child = await start_script(script, caller, env=env, stdin=bool(stdin))
-    async with child, anyio.create_task_group() as pipes:
-        if stdin:
-            pipes.start_soon(_send, child.stdin, stdin)
-        pipes.start_soon(_collect, child.stdout, stdout, caller, "stdout")
-        pipes.start_soon(_collect, child.stderr, stderr, caller, "stderr")
-        with anyio.move_on_after(timeout) as limit:
-            await first_of(child.wait, stop)
-        code = child.exit_code
-        await child.stop(STOP_GRACE_SECONDS)  # Even after an exit: a straggler would hold the pipes open.
-    truncated = max(stdout.size, stderr.size) > 2 * KEPT_CHARS
-    return Finished(code, code is None and limit.cancelled_caught, stdout.ends(), stderr.ends(), truncated)
+
+    async def collect(pipe: Pipe, kept: Excerpt, stream: str) -> None:
+        async for text in _decoded(pipe, errors):
+            if text:
+                kept.add(text)
+                await caller.progress(text, stream=stream)
+
+    async with AsyncExitStack() as held:
+        confined = (
+            (await held.enter_async_context(temporary_sandbox(caller)), confinement) if confinement else None
+        )
+        child = await start_script(script, caller, env=env, stdin=bool(stdin), confined=confined)
+        async with child, anyio.create_task_group() as pipes:
+            if stdin:
+                pipes.start_soon(_send, child.stdin, stdin)
+            pipes.start_soon(collect, child.stdout, stdout, "stdout")
+            pipes.start_soon(collect, child.stderr, stderr, "stderr")
+            with anyio.move_on_after(timeout) as limit:
+                await first_of(child.wait, stop)
+            code = child.exit_code
+            await child.stop(STOP_GRACE_SECONDS)  # Even after an exit: a straggler would hold the pipes open.
+        notes = confined[0].review(child, stdout.tail + stderr.tail) if confined else []
+    timed_out, truncated = (
+        code is None and limit.cancelled_caught,
+        max(stdout.size, stderr.size) > 2 * KEPT_CHARS,
+    )
+    return Finished(code, timed_out, stdout.ends(), stderr.ends(), truncated, notes)
 
 
 async def first_of(*waits: Callable[[], Awaitable[object]]) -> None:
@@ -113,7 +137,8 @@ async def _send(pipe: Pipe, data: bytes) -> None:
     pipe.close()
 
 
-async def _collect(pipe: Pipe, kept: Excerpt, caller: Caller, stream: str) -> None:
-    async for text in TextReceiveStream(pipe, errors="replace"):
-        kept.add(text)
-        await caller.progress(text, stream=stream)
+async def _decoded(pipe: Pipe, errors: str) -> AsyncIterator[str]:
+    decoder = codecs.getincrementaldecoder("utf-8")(errors)
+    async for chunk in pipe:
+        yield decoder.decode(chunk)
+    yield decoder.decode(b"", final=True)

@@ -14,6 +14,7 @@ from shadowd.protocol.methods import TaskInfo, TaskState
 from shadowd.runtime import Runtime
 from shadowd.shell.command import Command
 from shadowd.shell.output import task_path
+from shadowd.shell.sandbox.sandbox import Sandbox
 from shadowd.shell.terminal import CommandOutput
 from shadowd.store.entries import Entry, TaskEndEntry, TaskStartEntry
 from shadowd.store.tasks import TaskHistory
@@ -36,6 +37,7 @@ class Tasks:
     ) -> None:
         self.history, self._folder, self._journal, self._on_update = history, folder, journal, on_update
         self._commands: set[Command] = set()
+        self.sandbox = Sandbox(folder)
         self._on_idle = on_idle
         self._background: dict[str, Command] = {}
 

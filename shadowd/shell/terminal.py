@@ -37,6 +37,10 @@ class CommandOutput:
     def kept(self) -> bool:
         return not (self._closed or self.spool.full or self.spool.problem)
 
+    @property
+    def tail(self) -> str:
+        return self.spool.excerpt.tail + self._redraws.unfinished
+
     def feed(self, data: bytes, final: bool = False) -> None:
         if not self._closed:
             text = self._secrets.feed(self._escapes.feed(data, final), final)

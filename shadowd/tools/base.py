@@ -17,6 +17,7 @@ from shadowd.protocol.events import ResultMeta
 from shadowd.protocol.permissions import Effect
 from shadowd.redaction import Redactor
 from shadowd.service import Caller
+from shadowd.shell.sandbox.limits import Confinement
 from shadowd.shell.tasks import Tasks
 from shadowd.store.entries import Entry, FileView
 from shadowd.store.versions import Versions
@@ -77,6 +78,7 @@ class ToolContext:
     env: Mapping[str, str] | None = None  # If set, commands get exactly this.
     on_output: Callable[[str], None] | None = None  # Hears a command's output as it comes.
     stop_text: Callable[[], str] = lambda: "Stopped by the user."
+    confinement: Confinement | None = None  # How a command is to be confined, if at all.
     tasks_end_with: Literal["turn", "connection"] = "connection"
     withheld: Callable[[str], bool] | None = None  # Which paths need leave to be read. It is pickled.
     host_files: HostFiles | None = None

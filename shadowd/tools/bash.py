@@ -8,6 +8,7 @@ import anyio
 from pydantic import Field
 
 from shadowd.errors import Failure, explain
+from shadowd.protocol.events import ResultMeta
 from shadowd.shell.command import Command
 from shadowd.shell.launch import first_of, start_script
 from shadowd.shell.output import Spool
@@ -18,6 +19,7 @@ from shadowd.validation import OsText, Schema
 MAX_WAIT_MS = 600_000
 MAX_BACKGROUND_TASKS = 100
 TOO_MANY_TASKS = f"{MAX_BACKGROUND_TASKS} background tasks are running. End some with TaskStop first."
+WAY_OUT = "If the task needs more than the sandbox allows, `outside_sandbox: true` asks the user."
 INTERRUPT_GRACE_SECONDS = 0.5
 INTERRUPT_PATIENCE_SECONDS = 0.8  # A turn ends within a second of a stop, even if a process will not die.
 
@@ -43,6 +45,10 @@ class Arguments(Schema):
     description: str | None = Field(None, description="What it does, in a few words")
     timeout: float | None = Field(None, ge=0, description=f"Milliseconds to wait, at most {MAX_WAIT_MS}")
     run_in_background: bool | None = Field(None, description="Do not wait")
+    # The policy reads this one, and chooses the confinement.
+    outside_sandbox: bool | None = Field(
+        None, description="Ask the user to run it outside the sandbox, if any"
+    )
 
 
 async def run(arguments: Arguments, context: ToolContext) -> Result:
@@ -55,12 +61,12 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
             await attend(command, context, arguments.timeout)
         except anyio.get_cancelled_exc_class():
             if not command.ended.is_set():
-                return await _interrupt(command, context.stop_text())
+                return await _interrupt(command, context, context.stop_text())
     if command.ended.is_set():
-        return _finish(command, f"Exit code {command.exit_code}" if command.exit_code else "")
+        return _finish(command, context, f"Exit code {command.exit_code}" if command.exit_code else "")
     if _tasks_are_full(context):
         return await _interrupt(
-            command, f"Stopped, as it could not go on in the background. {TOO_MANY_TASKS}"
+            command, context, f"Stopped, as it could not go on in the background. {TOO_MANY_TASKS}"
         )
     task = context.tasks.send_to_background(command)
     closing = f"Still running in the background as task {task.id}. Output: {task.output_path}."
@@ -68,7 +74,7 @@ async def run(arguments: Arguments, context: ToolContext) -> Result:
         closing += f" That file could not be written: {problem}."
     if context.tasks_end_with == "turn":
         closing += " It is stopped when you give your final answer, so wait for it first if it must finish."
-    text, meta = command.output.result(closing)
+    text, meta = _result(command, context, closing)
     return Result(text, meta=meta | {"task_id": task.id})
 
 
@@ -91,8 +97,9 @@ async def _start(script: str, context: ToolContext) -> Command:
     caller, env = context.caller, UNATTENDED
     if context.env is not None:
         caller, env = replace(caller, client=replace(caller.client, env=context.env)), {}
+    confined = (context.tasks.sandbox, context.confinement) if context.confinement else None
     try:
-        child = await start_script(script, caller, env=env, merge_output=True)
+        child = await start_script(script, caller, env=env, confined=confined, merge_output=True)
     except OSError as error:
         raise Failure(
             f"The command could not start ({explain(error)}). Tell the user if that lasts."
@@ -101,19 +108,25 @@ async def _start(script: str, context: ToolContext) -> Command:
     return context.tasks.follow(context.redactor.text(script), child, output, context.caller.runtime)
 
 
-async def _interrupt(command: Command, why: str) -> Result:
+async def _interrupt(command: Command, context: ToolContext, why: str) -> Result:
     command.stop(INTERRUPT_GRACE_SECONDS)
     with anyio.move_on_after(INTERRUPT_PATIENCE_SECONDS, shield=True):
         await command.ended.wait()
-    return _finish(command, why)
+    return _finish(command, context, why)
 
 
-def _finish(command: Command, complaint: str) -> Result:
-    text, meta = command.output.result(complaint)
+def _finish(command: Command, context: ToolContext, complaint: str) -> Result:
+    text, meta = _result(command, context, complaint)
     command.output.close()
     if command.exit_code is not None:
         meta["exit_code"] = command.exit_code
     return Result(text, is_error=bool(complaint), meta=meta)
+
+
+def _result(command: Command, context: ToolContext, closing: str) -> tuple[str, ResultMeta]:
+    if notes := context.tasks.sandbox.review(command.child, command.output.tail):
+        closing = f"[{' '.join(notes)} {WAY_OUT}]\n{closing}".rstrip()
+    return command.output.result(closing)
 
 
 TOOL = Tool(

@@ -46,6 +46,7 @@ COMMANDS = {
     "understand": (".project:understand", "Sum up the project's layout", "shadow understand --save"),
     "why": (".project:why", "Show a path's recent commits and changes", "shadow why src/main.rs --count 5"),
     "test": (".project:test", "Run the project's tests as a job", 'shadow test "pytest -x tests/api"'),
+    "exec": (".exec:execute", "Run a command in a mode's sandbox", 'shadow exec --mode auto "make test"'),
     "jobs": (".project:jobs", "List, approve, deny or cancel test jobs", "shadow jobs approve 0a1b2c3d"),
     "trust": (".project:trust", "Trust this project's notes and test jobs", "shadow trust --revoke"),
     "doctor": (".doctor:doctor", "Check the set-up, and name the fixes", "shadow doctor --test-model"),

@@ -57,6 +57,7 @@ class Limits:
     protected: Mapping[Path, str]  # With what each is, in a few words.
     hidden: tuple[Path, ...]
     shown: tuple[Path, ...]  # Exceptions to `hidden` and to the names of secret files.
+    installation: tuple[Path, ...]  # Readable even in a hidden folder, since the forker runs from it.
     needed: tuple[Path, ...]  # The home folder and programs, which stay visible even in /tmp or /run.
     stamps: Mapping[str, Stamp]  # Of the paths whose change outdates all this.
     scratch: Path | None = None  # The chat's, which commands can read.
@@ -69,9 +70,9 @@ class Limits:
     def hides(self, path: Path) -> bool:
         """Whether it is a credential, a secret file, one of Shadow's own files or in `sandbox.hide`."""
         real = Path(os.path.realpath(path))
-        if _nearest(real, self.shown):
+        if nearest(real, self.shown):
             return False
-        if (hidden := _nearest(real, self.hidden)) and hidden > _nearest(real, self._opened()):
+        if (hidden := nearest(real, self.hidden)) and hidden > nearest(real, self.opened):
             return True
         return (is_secret_file(path) or is_secret_file(real)) and not real.is_dir()
 
@@ -87,17 +88,21 @@ class Limits:
 
     def allows_write(self, path: Path) -> bool:
         roots = (*self.writable, *([self.tmp] if self.tmp else []))
-        inside = _nearest(Path(os.path.realpath(path)), roots)
+        inside = nearest(Path(os.path.realpath(path)), roots)
         return bool(inside) and not self.hides(path) and not self.protects(path)
 
     def real_path(self, path: Path) -> Path:
         """The file that a command under bubblewrap means by `path`, unless only the real /tmp has it."""
-        if not (self.tmp and path.is_relative_to(TMP)) or _nearest(path, (*self._opened(), *self.needed)):
+        if not (self.tmp and path.is_relative_to(TMP)) or nearest(
+            path, (*self.opened, *self.needed, *self.installation)
+        ):
             return path
         private = self.tmp / path.relative_to(TMP)
         return private if os.path.lexists(private) or not os.path.lexists(path) else path
 
-    def _opened(self) -> tuple[Path, ...]:
+    @property
+    def opened(self) -> tuple[Path, ...]:
+        """What commands can see even inside a hidden folder."""
         return (*self.writable, self.cache, *([self.scratch] if self.scratch else []))
 
 
@@ -168,10 +173,14 @@ async def _work_out(project: Path, sessions: Path | None, settings: Settings, ca
     for path, what in named.items():  # A link on the way could be replaced.
         links = (each for each in path.parents if os.path.islink(each) and each.is_relative_to(project))
         protected |= dict.fromkeys(links, what)
-    hidden = _resolved([*_credentials(home, env), *_own_folders(caller, sessions), *paths(section.hide)])
+    # A turn may have been given another HOME than the user's own.
+    credentials = [*_credentials(home, env), *_credentials(Path.home(), {})]
+    hidden = _resolved([*credentials, *_own_folders(caller, sessions), *paths(section.hide)])
     on_path = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
     prefixes = [each.parent if each.name == "bin" and len(each.parts) > 3 else each for each in on_path]
-    needed = [each for each in (*_resolved([home, *installation]), *prefixes) if len(each.parts) > 2]
+    needed = [
+        each for each in (*_resolved([home]), *prefixes) if len(each.parts) > 2 and ".." not in each.parts
+    ]
     name = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
     return Limits(
         project=project,
@@ -181,6 +190,7 @@ async def _work_out(project: Path, sessions: Path | None, settings: Settings, ca
         protected=protected,
         hidden=tuple(path for path in hidden if path != project),
         shown=_resolved(paths(section.show)),
+        installation=_resolved(installation),
         needed=tuple(dict.fromkeys(needed)),
         stamps=_stamps(
             [
@@ -233,7 +243,7 @@ def _resolved(paths: Iterable[Path]) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(Path(os.path.realpath(path)) for path in paths))
 
 
-def _nearest(path: Path, folders: Iterable[Path]) -> int:
+def nearest(path: Path, folders: Iterable[Path]) -> int:
     """The depth of the innermost of `folders` that is or holds the path, or 0 if none does."""
     parts = path.parts
     return max((len(each.parts) for each in folders if parts[: len(each.parts)] == each.parts), default=0)

@@ -9,6 +9,7 @@ from shadowd.errors import Failure
 from shadowd.index.index import Index
 from shadowd.lsp.status import ServerStatus, render_servers, server_status, stop_servers
 from shadowd.service import Caller, Service
+from shadowd.shell.sandbox.levels import Support, support
 from shadowd.validation import OsText, Schema
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.services.indexing import IndexResult, render_index
@@ -53,6 +54,7 @@ class Status(Schema):
     embedding_server: EmbeddingStatus
     vectors: Coverage | None = None
     stopped: int | None = None
+    sandbox: Support
 
 
 async def _status(arguments: StatusArguments, caller: Caller) -> Status:
@@ -81,6 +83,7 @@ async def _status(arguments: StatusArguments, caller: Caller) -> Status:
         embedding_server=server,
         vectors=vectors,
         stopped=stopped,
+        sandbox=await support(caller),
     )
 
 
@@ -122,6 +125,9 @@ def _render(status: Status) -> str:
         f"Index of {status.project}": render_index(status.index),
         "Language servers": render_servers(status.servers),
         "Search by meaning": "\n".join(filter(None, _semantic_lines(status))),
+        "Sandbox": "\n".join(
+            filter(None, (status.sandbox.level, *status.sandbox.gaps, status.sandbox.advice))
+        ),
     }
     text = "\n".join(f"{title}\n{textwrap.indent(body, '  ')}" for title, body in sections.items())
     return text if status.stopped is None else f"Servers stopped: {status.stopped}\n{text}"

@@ -1,0 +1,210 @@
+"""Keeps the mounts that protect and hide paths in a bubblewrap sandbox up to date.
+
+A secret file is covered by a short notice. Git must not take that for a change and commit it, so it is given
+copies of its own files that ignore an untracked secret, and pass a tracked one through a filter which answers
+with what the index has.
+"""
+
+import hashlib
+import os
+import re
+import select
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from shadowd.config.folders import make_private
+from shadowd.errors import Failure
+from shadowd.files.project import find_program
+from shadowd.files.skip import VERSION_CONTROL_FOLDERS, is_skipped
+from shadowd.processes.children import Forker, Processes
+from shadowd.service import Caller
+from shadowd.shell.sandbox import landlock
+from shadowd.shell.sandbox.bubblewrap import REPLACED, add_mounts, holds_something_needed
+from shadowd.shell.sandbox.limits import Limits, is_secret_file, nearest
+from shadowd.shell.sandbox.mounts import Mount
+
+NOTICE = b"# Hidden by Shadow's sandbox.\n"
+MAX_SECRET_FILES = 5000
+MAX_SECRET_BYTES = 1024 * 1024  # A larger file is never compared with git's copy.
+SCAN_PAUSE_FACTOR = 50  # Looking for new secret files takes at most a fiftieth of the time.
+_ENV_FILE = re.compile(r"\A\.env|\.env\Z")
+_GIT_FILTER = b'\n[filter "shadow-hidden"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired\n'
+_LIST_TRACKED = """
+    mkdir -p "$1/info"
+    touch -a "$1/info/exclude" "$1/info/attributes"  # Only a file that exists can be covered.
+    shift
+    exec "$0" --literal-pathspecs -c safe.directory='*' -c core.fsmonitor=false ls-files -z --stage -- "$@"
+"""
+
+
+class Covers:
+    """The changing mounts of one sandbox. `made_inside` says whether a ctime falls within a command."""
+
+    def __init__(
+        self, forker: Forker, inside: Processes, folder: Path, made_inside: Callable[[int], bool]
+    ) -> None:
+        self._forker, self._inside, self._folder, self._made_inside = forker, inside, folder, made_inside
+        self._table = os.open(f"/proc/{forker.pid}/mountinfo", os.O_RDONLY)
+        self._changes = select.poll()
+        self._changes.register(self._table, select.POLLPRI)
+        self._applied: tuple[Limits, list[Path]] | None = None
+        self._next_scan = 0.0
+        self._lock = anyio.Lock(fast_acquire=True)
+
+    async def refresh(self, limits: Limits, caller: Caller, overlays: list[Path], scan: bool = True) -> None:
+        """Raises Failure if something cannot be covered, and then no command may run."""
+        async with self._lock:
+            if self._changes.poll(0) or (self._applied and self._applied[0] != limits):
+                self._applied = None
+            if self._applied and not (scan and time.monotonic() > self._next_scan):
+                return
+            secrets, seconds = await anyio.to_thread.run_sync(self._scan, limits, abandon_on_cancel=True)
+            if self._applied is None or not set(secrets) <= set(self._applied[1]):
+                self._applied = None
+                mounts = [("overlay", bytes(path), b"") for path in overlays]
+                mounts += [*_protections(limits), *await self._covers(limits, secrets, caller)]
+                await add_mounts(caller.runtime.processes, self._forker, mounts, self._folder / "mounts")
+                self._changes.poll(0)
+                self._applied = limits, secrets
+            self._next_scan = time.monotonic() + seconds * SCAN_PAUSE_FACTOR
+
+    def close(self) -> None:
+        os.close(self._table)
+
+    def _scan(self, limits: Limits) -> tuple[list[Path], float]:
+        start, found = time.monotonic(), []
+        for path in _secret_files(str(limits.project)):
+            with suppress(OSError):
+                real = Path(os.path.realpath(path))
+                if not self._made_inside(real.stat().st_ctime_ns) and not nearest(real, limits.shown):
+                    found.append(real)
+        if len(found) > MAX_SECRET_FILES:
+            raise Failure(
+                f"the project has over {MAX_SECRET_FILES} secret files; name their folder in `sandbox.show`"
+            )
+        if landlock.abi() < landlock.SOCKETS_ABI:
+            found += _sockets(limits)
+        return found, time.monotonic() - start
+
+    async def _covers(self, limits: Limits, secrets: list[Path], caller: Caller) -> list[Mount]:
+        named = (path for path in limits.hidden if not holds_something_needed(path, limits))
+        paths = [
+            path for path in {*named, *secrets} if os.path.exists(path) and not nearest(path, limits.shown)
+        ]
+        files = [path for path in paths if path.is_relative_to(limits.project) and os.path.isfile(path)]
+        tracked = await self._tracked(files, limits, caller) if files and limits.git else {}
+        sources: dict[Path, Path] = {}
+        for path in sorted(paths):
+            if os.path.isdir(
+                path
+            ):  # Git takes the files of an empty folder for deleted, but not those of a locked one.
+                sources[path] = self._empty_folder(0 if path.is_relative_to(limits.project) else 0o500)
+            elif path not in tracked:
+                sources[path] = self._write("notice", NOTICE)
+            elif path in limits.hidden or _ENV_FILE.search(path.name) or not _is_blob(path, tracked[path]):
+                size = min(path.stat().st_size, MAX_SECRET_BYTES)  # At another size, git asks no filter.
+                sources[path] = self._write(f"notice-{size}", NOTICE[:size].ljust(size, b"\n"))
+        if limits.git and (covered := [path for path in files if path in sources]):
+            ignored = b"".join(b"\n" + _pattern(path, limits) for path in covered)
+            filtered = [
+                b"\n%s filter=shadow-hidden -text" % _pattern(p, limits) for p in covered if p in tracked
+            ]
+            additions = {"info/exclude": ignored}
+            if filtered:
+                additions |= {"info/attributes": b"".join(filtered), "config": _GIT_FILTER}
+            for name, addition in additions.items():
+                if (original := _read_unless_linked(limits.git / name)) is not None:
+                    sources[limits.git / name] = self._write(Path(name).name, original + addition + b"\n")
+        return [("cover", bytes(path), bytes(source)) for path, source in sources.items()]
+
+    async def _tracked(self, files: list[Path], limits: Limits, caller: Caller) -> dict[Path, str]:
+        """Their ids in git's index. Git runs inside, since a command may have made the repository."""
+        if not (git := find_program("git", caller.client.env, limits.project)):
+            return {}
+        argv = ["/bin/sh", "-c", _LIST_TRACKED, *map(str, (git, limits.git, *files))]
+        env = {"PATH": os.defpath, "GIT_NO_LAZY_FETCH": "1"}
+        done = await self._inside.run(argv, cwd=limits.project, env=env, timeout=30, max_bytes=1 << 24)
+        entries = (entry.partition("\t") for entry in os.fsdecode(done.stdout).split("\0")[:-1])
+        return {limits.project / name: details.split()[1] for details, _, name in entries}
+
+    def _write(self, name: str, content: bytes) -> Path:
+        """In place, so that a mount of it shows the new content."""
+        path = self._folder / name
+        if not path.exists() or path.read_bytes() != content:
+            path.write_bytes(content)
+        return path
+
+    def _empty_folder(self, mode: int) -> Path:
+        folder = make_private(self._folder / f"empty-{mode:o}")
+        folder.chmod(mode)
+        return folder
+
+
+def _protections(limits: Limits) -> Iterator[Mount]:
+    """A protected path's folders are pinned too, or one could be moved aside and made anew."""
+    for path in sorted(limits.protected):
+        if (depth := nearest(path, limits.writable)) and os.path.lexists(path):
+            yield from (
+                ("pin", bytes(each), b"") for each in reversed(path.parents) if len(each.parts) > depth
+            )
+            yield "protect", bytes(path), b""
+
+
+def _secret_files(project: str) -> Iterator[str]:
+    """Also the folders that cannot be searched."""
+    folders = [project]
+    for folder in folders:
+        try:
+            entries = list(os.scandir(folder))
+        except OSError:
+            yield folder
+            continue
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                if is_secret_file(entry.path[len(project) :]) and os.path.isfile(entry):
+                    yield entry.path
+            elif _may_hold_secrets(entry):
+                folders.append(entry.path)
+
+
+def _may_hold_secrets(folder: os.DirEntry[str]) -> bool:
+    if folder.name.startswith("."):
+        return folder.name not in VERSION_CONTROL_FOLDERS and not os.path.lexists(f"{folder.path}/pyvenv.cfg")
+    return not is_skipped(folder)
+
+
+def _sockets(limits: Limits) -> Iterator[Path]:
+    """The socket files of other programs that the sandbox can see."""
+    with open("/proc/net/unix", "rb") as table:
+        names = {os.fsdecode(line.split(None, 7)[-1].rstrip(b"\n")) for line in table}
+    for path in (Path(os.path.realpath(name)) for name in names if name.startswith("/")):
+        if not nearest(path, REPLACED) or nearest(path, (*limits.writable, *limits.needed)):
+            yield path
+
+
+def _is_blob(path: Path, blob_id: str) -> bool:
+    """A key that is just as it was committed, as a test's is, can be read from git anyway."""
+    with suppress(OSError), open(path, "rb") as file:
+        data = file.read(MAX_SECRET_BYTES)
+        digest = hashlib.new("sha1" if len(blob_id) == 40 else "sha256", b"blob %d\0%s" % (len(data), data))
+        return digest.hexdigest() == blob_id
+    return False
+
+
+def _pattern(path: Path, limits: Limits) -> bytes:
+    return b"/" + re.sub(rb"[^\w./-]", b"?", bytes(path.relative_to(limits.project)))
+
+
+def _read_unless_linked(path: Path) -> bytes | None:
+    """Through a link that a command has made, the copy would show it a hidden file."""
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        if os.readlink(f"/proc/self/fd/{file.fileno()}") == str(path) and stat.S_ISREG(
+            os.stat(file.fileno()).st_mode
+        ):
+            return file.read(MAX_SECRET_BYTES)
+    return None

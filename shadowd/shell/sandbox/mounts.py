@@ -1,0 +1,78 @@
+"""A short-lived helper that adds mounts to a running sandbox, from outside it. Standard library only.
+
+A mount on a file goes when the file is replaced from outside, as `git config` and most editors do. Mounting
+again in place, rather than starting bubblewrap anew, lets the sandbox's servers live on.
+"""
+
+import fcntl
+import marshal
+import os
+import re
+import struct
+import sys
+from contextlib import suppress
+
+from shadowd.shell.sandbox.landlock import call
+
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_NS_GET_USERNS = 0xB701
+_CLONE, _FROM_FD, _READ_ONLY = 1, 4, 1
+_AT_FDCWD, _AT_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x100, 0x1000, 0x8000
+
+# What to do, to which path, and from which source. Each is skipped if it is in place, or the path is missing.
+#   pin: it cannot be renamed.  protect: it is read-only.  cover: the source stands in for it.
+#   overlay: it is writable, and what is written stays in the sandbox's memory.
+Mount = tuple[str, bytes, bytes]
+
+
+def mount_all(pid: int, list_file: str) -> None:
+    with open(list_file, "rb") as file:
+        mounts: list[Mount] = marshal.load(file)
+    with open(f"/proc/{pid}/mountinfo", "rb") as table:
+        present = {re.sub(rb"\\(...)", lambda m: bytes([int(m[1], 8)]), line.split()[4]) for line in table}
+    namespace = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+    call("setns", fcntl.ioctl(namespace, _NS_GET_USERNS), 0)
+    call("setns", namespace, 0)
+    for number, (kind, path, source) in enumerate(mounts):
+        try:
+            if kind == "overlay":
+                _overlay(path, b"/run/overlays/%d" % number)
+            elif kind == "pin" and path not in present and not _read_only(path):
+                _bind(path, path, read_only=False)
+            elif kind == "protect" and not _read_only(path):
+                _bind(path, path, read_only=True)
+            elif kind == "cover" and not os.path.samestat(os.lstat(path), os.stat(source)):
+                _bind(source, path, read_only=True)
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            if os.path.lexists(path):
+                sys.exit(f"{os.fsdecode(path)}: {error.strerror}")
+        except OSError as error:
+            sys.exit(f"{os.fsdecode(path)}: {error.strerror}")
+
+
+def _read_only(path: bytes) -> bool:
+    fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        return bool(os.statvfs(fd).f_flag & os.ST_RDONLY)
+    finally:
+        os.close(fd)
+
+
+def _bind(source: bytes, path: bytes, read_only: bool) -> None:
+    """Unlike `mount`, these calls can mount on a link itself."""
+    tree = call("syscall", _OPEN_TREE, _AT_FDCWD, source, _CLONE | _AT_RECURSIVE | _AT_NOFOLLOW)
+    if read_only:
+        attributes = struct.pack("4Q", _READ_ONLY, 0, 0, 0)
+        call(
+            "syscall", _MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes)
+        )
+    call("syscall", _MOVE_MOUNT, tree, b"", _AT_FDCWD, path, _FROM_FD)
+    os.close(tree)
+
+
+def _overlay(path: bytes, layer: bytes) -> None:
+    with suppress(OSError):  # It then stays read-only.
+        for name in (b"/upper", b"/work"):
+            os.makedirs(layer + name)
+        options = b"lowerdir=%s,upperdir=%s/upper,workdir=%s/work,userxattr" % (path, layer, layer)
+        call("mount", b"overlay", path, b"overlay", 0, options)

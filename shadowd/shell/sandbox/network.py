@@ -1,0 +1,291 @@
+"""The ways through a bubblewrap sandbox's closed network: a proxy out, and its servers' ports in.
+
+A socket stays in the network where it was made. The forker makes them inside and hands them to the daemon,
+which can so listen and connect on both sides.
+"""
+
+import base64
+import ipaddress
+import logging
+import os
+import socket
+import struct
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import anyio
+from anyio.abc import ByteStream, SocketListener, SocketStream, TaskGroup
+from anyio.streams.buffered import BufferedByteStream
+
+from shadowd.config.sandbox import HostRule
+from shadowd.errors import Failure, explain
+from shadowd.processes.children import Forker
+from shadowd.shell.sandbox.limits import AskHost
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+MAX_CONNECTIONS = 256
+MAX_FORWARDED_PORTS = 64
+MAX_HEAD_BYTES = 64 * 1024
+CONNECT_SECONDS = 30
+_BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead)
+
+log = logging.getLogger(__name__)
+
+
+class Network:
+    """One sandbox's proxy and forwarded ports. They are served until `tasks` is cancelled."""
+
+    def __init__(self, forker: Forker, listeners: socket.socket, tasks: TaskGroup) -> None:
+        self.notes: dict[str, None] = {}  # What the model has yet to hear of.
+        self._forker, self._listeners, self._tasks = forker, listeners, tasks
+        self._rules: list[HostRule] = []
+        self._env: Mapping[str, str] = {}
+        self._ask: AskHost | None = None
+        self._answers: dict[tuple[str, int], bool] = {}
+        self._asking, self._question = anyio.Lock(), anyio.CancelScope()
+        self._room = anyio.Semaphore(MAX_CONNECTIONS)
+        self._proxy_port = 0
+        self._ours: set[int] = set()  # The ports that the daemon listens on inside.
+        self._forwarded: dict[int, anyio.CancelScope] = {}
+
+    async def prepare(
+        self, allowed: list[str], env: Mapping[str, str], ask: AskHost | None
+    ) -> dict[str, str]:
+        """Before each command. Returns the variables that lead it to the proxy."""
+        self._rules, self._env, self._ask, self._answers = list(map(HostRule.parse, allowed)), env, ask, {}
+        self._proxy_port = self._proxy_port or await self._listen_inside(0, self._proxy)
+        # Clients reach loopback without a proxy, so an allowed port of the user's is opened inside too.
+        ports = {rule.port for rule in self._rules if rule.host in LOOPBACK}
+        for port in ports - self._ours:
+            if port:
+                with suppress(OSError):  # A server of the sandbox's own has it.
+                    await self._listen_inside(port, partial(self._to_users_port, port))
+        proxy = f"http://127.0.0.1:{self._proxy_port}"
+        variables = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), proxy)
+        variables["no_proxy"] = "" if None in ports else ",".join((*LOOPBACK, "0.0.0.0"))
+        return (
+            variables
+            | {name.upper(): value for name, value in variables.items()}
+            | {"NODE_USE_ENV_PROXY": "1"}
+        )
+
+    def withdraw_question(self) -> None:
+        """When no command is left that could use the answer."""
+        self._ask = None
+        self._question.cancel()
+
+    def forward_servers(self) -> None:
+        """Opens the port of each server in the sandbox on the user's loopback, and closes those that went."""
+        servers = self._servers()
+        for port in self._forwarded.keys() - servers.keys():
+            self._forwarded.pop(port).cancel()
+        for port in list(servers.keys() - self._forwarded.keys())[
+            : MAX_FORWARDED_PORTS - len(self._forwarded)
+        ]:
+            self._forwarded[port] = scope = anyio.CancelScope()
+            try:
+                listener = socket.create_server(("127.0.0.1", port))
+            except OSError:
+                self.notes[f"The user cannot reach port {port}, as it is not free on their machine."] = None
+            else:
+                self._tasks.start_soon(
+                    self._serve, listener, partial(self._to_server, servers[port], port), scope
+                )
+
+    def _servers(self) -> dict[int, str]:
+        """The listening TCP ports inside, with their addresses. Reading /proc/net/tcp takes milliseconds."""
+        found = {}
+        for family, size in ((socket.AF_INET6, 16), (socket.AF_INET, 4)):
+            # nlmsghdr (SOCK_DIAG_BY_FAMILY, a dump) and inet_diag_req_v2 (TCP, in the state LISTEN).
+            self._listeners.send(struct.pack("=IHH8xBBxxI48x", 72, 20, 0x301, family, 6, 1 << 10))
+            with suppress(BlockingIOError):
+                while replies := self._listeners.recv(65536):
+                    while len(replies) >= 40 and struct.unpack_from("=H", replies, 4) == (20,):
+                        address = replies[24 : 24 + size]
+                        host = (
+                            socket.inet_ntop(family, address)
+                            if any(address)
+                            else "::1"
+                            if size == 16
+                            else "127.0.0.1"
+                        )
+                        found[int.from_bytes(replies[20:22])] = host
+                        replies = replies[struct.unpack_from("=I", replies)[0] :]
+        return {port: host for port, host in found.items() if port not in self._ours}
+
+    async def _listen_inside(self, port: int, handle: Callable[[SocketStream], Awaitable[None]]) -> int:
+        with await self._forker.new_socket(b"4") as made:
+            made.bind(("127.0.0.1", port))
+            made.listen()
+            port = int(made.getsockname()[1])
+            self._ours.add(port)
+            self._tasks.start_soon(self._serve, made.dup(), handle, anyio.CancelScope())
+        return port
+
+    async def _serve(
+        self, raw: socket.socket, handle: Callable[[SocketStream], Awaitable[None]], scope: anyio.CancelScope
+    ) -> None:
+        async def attend(client: SocketStream) -> None:
+            try:
+                async with client:
+                    with suppress(*_BROKEN, Failure):
+                        await handle(client)
+            except Exception:
+                log.exception("a sandbox's connection failed")
+            finally:
+                self._room.release()
+
+        with raw, scope:
+            async with await SocketListener.from_socket(raw) as listener:
+                while True:
+                    await anyio.wait_readable(raw)
+                    await self._room.acquire()
+                    try:
+                        self._tasks.start_soon(attend, await listener.accept())
+                    except BaseException as error:
+                        self._room.release()
+                        if not isinstance(error, OSError):
+                            raise
+                        await anyio.sleep(0.1)  # Out of descriptors, perhaps.
+
+    async def _to_server(self, host: str, port: int, client: SocketStream) -> None:
+        await _relay(client, await self._connect_inside(host, port))
+
+    async def _to_users_port(self, port: int, client: SocketStream) -> None:
+        if self._rule_for("localhost", port):
+            await _relay(client, await anyio.connect_tcp("localhost", port))
+
+    async def _connect_inside(self, host: str, port: int) -> SocketStream:
+        with await self._forker.new_socket(b"6" if ":" in host else b"4") as made:
+            made.connect_ex((host, port))
+            await anyio.wait_writable(made)
+            if code := made.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                raise OSError(code, os.strerror(code))
+            return await SocketStream.from_socket(made.dup())
+
+    async def _proxy(self, connection: SocketStream) -> None:
+        """One CONNECT, or one plain request. All that follows on the connection reaches the same host."""
+        client = BufferedByteStream(connection)
+        try:
+            request, *headers = (
+                (await client.receive_until(b"\r\n\r\n", MAX_HEAD_BYTES)).decode("latin-1").split("\r\n")
+            )
+            method, target, version = request.split(" ")
+            url = urlsplit(f"//{target}" if method == "CONNECT" else target)
+            host, port = (url.hostname or "").rstrip("."), url.port or 80
+            if url.scheme not in ("", "http") or "*" in host:
+                raise ValueError
+            HostRule.parse(f"[{host}]" if ":" in host else host)
+        except (ValueError, anyio.DelimiterNotFound):
+            await _refuse(client, "400 Bad Request", "This is the HTTP proxy of Shadow's sandbox.")
+            return
+        try:
+            upstream = _upstream_proxy(self._env, "https" if method == "CONNECT" else "http", host)
+            server = await self._reach(host, port, upstream)
+        except Failure as refusal:
+            self.notes[str(refusal)] = None
+            await _refuse(client, "403 Forbidden", str(refusal))
+            return
+        except (OSError, ValueError) as error:
+            await _refuse(client, "502 Bad Gateway", f"{host}:{port} could not be reached: {explain(error)}")
+            return
+        async with server:
+            if method == "CONNECT" and not upstream:
+                await client.send(b"HTTP/1.1 200 OK\r\n\r\n")
+            else:
+                path = target if upstream else (url.path or "/") + (f"?{url.query}" if url.query else "")
+                await server.send(_head(f"{method} {path} {version}", headers, upstream))
+            await _relay(client, server)
+
+    async def _reach(self, host: str, port: int, upstream: SplitResult | None) -> SocketStream:
+        if host in LOOPBACK and (address := self._servers().get(port)):
+            return await self._connect_inside(address, port)
+        rule = self._rule_for(host, port)
+        if not rule and not await self._approved(host, port):
+            raise Failure(
+                f"The sandbox refused a connection to {host}:{port}, which is not in `sandbox.network`."
+            )
+        with anyio.fail_after(CONNECT_SECONDS):
+            if upstream:
+                return await anyio.connect_tcp(upstream.hostname or "", upstream.port or 80)
+            addresses = [
+                str(each[4][0]) for each in await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            ]
+            named_exactly = (rule and "*" not in rule.host) or _is_local(host)
+            if not named_exactly and any(map(_is_local, addresses)):
+                raise Failure(
+                    f"The sandbox refused a connection to {host}, as that name leads to this machine."
+                )
+            for address in addresses[:-1]:
+                with suppress(OSError), anyio.move_on_after(3):
+                    return await anyio.connect_tcp(address, port)
+            return await anyio.connect_tcp(addresses[-1], port)
+
+    def _rule_for(self, host: str, port: int) -> HostRule | None:
+        """An exact one if there is one. No wildcard stands for this machine."""
+        rules = [rule for rule in self._rules if rule.port in (None, port)]
+        exact = [rule for rule in rules if rule.host == host or {rule.host, host} <= {*LOOPBACK}]
+        wild = [rule for rule in rules if fnmatchcase(host, rule.host) and not _is_local(host)]
+        return next(iter(exact + wild), None)
+
+    async def _approved(self, host: str, port: int) -> bool:
+        async with self._asking:
+            answers = self._answers
+            if self._ask and (host, port) not in answers:
+                with anyio.CancelScope() as self._question, suppress(Failure):
+                    answers[host, port] = await self._ask(host, port)
+            return answers.get((host, port), False)
+
+
+def _is_local(host: str) -> bool:
+    """Loopback, or link-local, where a cloud machine's credentials are served."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_link_local or address.is_unspecified
+
+
+def _upstream_proxy(env: Mapping[str, str], scheme: str, host: str) -> SplitResult | None:
+    """The user's own proxy, if the host is reached through one."""
+    lower = {name.lower(): value for name, value in sorted(env.items()) if value}
+    proxy = lower.get(f"{scheme}_proxy") or lower.get("all_proxy")
+    direct = (each.strip().lstrip(".") for each in lower.get("no_proxy", "").lower().split(","))
+    if not proxy or _is_local(host) or any(each == "*" or f".{host}".endswith(f".{each}") for each in direct):
+        return None
+    if (url := urlsplit(proxy if "://" in proxy else f"http://{proxy}")).scheme != "http":
+        raise Failure(f"The sandbox cannot reach {host}: it can pass only through an http:// proxy.")
+    return url
+
+
+def _head(request: str, headers: list[str], upstream: SplitResult | None) -> bytes:
+    kept = [each for each in headers if not each.lower().startswith(("proxy-", "connection:", "keep-alive:"))]
+    if upstream and upstream.username:
+        login = base64.b64encode(unquote(f"{upstream.username}:{upstream.password or ''}").encode())
+        kept.append(f"Proxy-Authorization: Basic {login.decode()}")
+    return "\r\n".join([request, *kept, "Connection: close", "", ""]).encode("latin-1")
+
+
+async def _refuse(client: ByteStream, status: str, reason: str) -> None:
+    body = f"{reason}\n".encode()
+    await client.send(
+        f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body
+    )
+
+
+async def _relay(client: ByteStream, server: ByteStream) -> None:
+    async def copy(source: ByteStream, target: ByteStream) -> None:
+        try:
+            async for data in source:
+                await target.send(data)
+            await target.send_eof()
+        except _BROKEN:
+            both.cancel_scope.cancel()
+
+    async with server, anyio.create_task_group() as both:
+        both.start_soon(copy, client, server)
+        both.start_soon(copy, server, client)

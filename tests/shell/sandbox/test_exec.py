@@ -1,0 +1,72 @@
+import json
+import re
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+# A seccomp filter by which the kernel seems to have no Landlock.
+WITHOUT_LANDLOCK = """
+import ctypes, os, struct, sys
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x50000 | 38), (6, 0, 0, 0x7FFF0000)]
+code, libc = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *s) for s in steps)), ctypes.CDLL(None)
+assert libc.prctl(38, 1, 0, 0, 0) == 0
+assert libc.prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code)), 0, 0) == 0
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def sandbox_check(done):
+    return next(check for check in json.loads(done.stdout)["checks"] if check["name"] == "sandbox")
+
+
+def test_input_output_and_exit_code_pass_through_unchanged(world):
+    data = bytes(range(256)) * 500 + b"\xe2\x82"
+    done = world.shadow("exec", "cat; echo oops >&2; exit 7", input=data, text=False)
+    assert (done.returncode, done.stdout, done.stderr) == (7, data, b"oops\n")
+    done = world.shadow("exec", "--json", "--", "printf", "%s", "a  $b https://me:word@localhost")
+    assert json.loads(done.stdout)["stdout"] == "a  $b https://me:word@localhost"
+    assert list((world.profile / "cache/sandbox/runs").iterdir()) == []
+
+
+@pytest.mark.parametrize("level", ["bubblewrap", "landlock"])
+def test_plan_mode_writes_only_temporary_files(world, level):
+    if level == "landlock":
+        world.break_bubblewrap()
+    done = world.shadow("exec", "--mode", "plan", "git status --short && mktemp && echo b > a.txt")
+    assert done.returncode == 1 and "tmp." in done.stdout and "may be the sandbox" in done.stderr
+    assert (world.project / "a.txt").read_text() == "a\n"
+
+
+def test_the_home_folder_and_the_root_are_no_projects(world):
+    for folder in (world.home, "/"):
+        done = world.shadow("exec", "echo ran", cwd=folder)
+        assert (done.returncode, done.stdout) == (1, "") and "too wide" in done.stderr
+
+
+def test_doctor_and_status_show_the_level_and_its_gaps(world):
+    assert sandbox_check(world.shadow("doctor", "--json"))["detail"].startswith("bubblewrap")
+    world.break_bubblewrap()
+    check = sandbox_check(world.shadow("doctor", "--json"))
+    assert re.match("landlock; .*hooks.*no loopback", check["detail"])
+    assert "setting up uid map" in check["fix"] and "AppArmor" in check["fix"]
+    assert re.search(r"Sandbox\n +landlock\n.*hooks", world.shadow("status").stdout)
+
+
+def test_with_neither_nothing_runs_and_the_remedy_is_named(world):
+    world.env["PATH"] = str(world.root)
+    before = [sys.executable, "-c", WITHOUT_LANDLOCK]
+    done = world.shadow("exec", "echo ran", before=before)
+    assert (done.returncode, done.stdout) == (1, "") and "Install bubblewrap" in done.stderr
+    assert world.shadow("exec", "--mode", "full", "echo ran", before=before).stdout == "ran\n"
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [("network: [https://pypi.org/simple]", "must be a host"), ("write: [../other]", "must start with /")],
+)
+def test_a_bad_setting_is_named_and_nothing_runs(world, setting, complaint):
+    world.configure(f"sandbox:\n  {setting}")
+    done = world.shadow("exec", "echo ran")
+    assert (done.returncode, done.stdout) == (1, "") and complaint in done.stderr

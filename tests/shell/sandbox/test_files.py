@@ -1,0 +1,223 @@
+"""A chat's sandbox while the files around it change."""
+
+import os
+import pickle
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+import pytest
+
+from shadowd.shell.sandbox import covers, landlock
+from shadowd.shell.sandbox.limits import Confinement, load_limits
+from tests.shell.sandbox.test_limits import connect
+from tests.support.processes import descendants
+from tests.support.sandboxes import SECRET, unix_listener
+
+
+async def out(shell, command):
+    return (await shell.bash(command)).content
+
+
+def move_to(shell, folder):
+    shell.change(caller=replace(shell.context.caller, cwd=folder))
+
+
+def save_atomically(path, text):
+    path.with_name("new").write_text(text)
+    path.with_name("new").replace(path)
+
+
+async def test_what_is_replaced_or_made_from_outside_is_covered_again_and_servers_live_on(
+    shell, world, monkeypatch
+):
+    monkeypatch.setattr(covers, "SCAN_PAUSE_FACTOR", 0)
+    world.write({"home/project/.env": "old"})
+    pid = await out(shell, "sleep 600 & echo $!")
+    world.git("config", "user.name", "changed")
+    save_atomically(world.project / ".env", SECRET)
+    assert SECRET not in await out(shell, "cat .env")
+    world.write({"home/.aws/credentials": SECRET, "home/project/web/.env.local": SECRET})
+    seen = await out(
+        shell, f"cat ~/.aws/* web/.env.local; git config user.name; git config a.b c; kill -0 {pid}"
+    )
+    assert SECRET not in seen and "changed\n" in seen and "resource busy" in seen
+    assert "outside_sandbox" in seen and "Exit code" not in seen
+
+
+async def test_git_never_commits_the_notice_that_covers_a_secret(shell, world):
+    world.write({"home/project/.env": "TRACKED=1\n", "home/project/tests/key.pem": "a test's key"})
+    world.write({"home/project/.env.example": "A=\n", "home/project/changed.key": "as committed"})
+    world.git("add", ".")
+    world.git("commit", "-m", "keys")
+    world.write({"home/project/odd [name].env": SECRET, "home/project/changed.key": SECRET})
+    assert await out(shell, "git status --short") == " M changed.key"
+    seen = await out(shell, "tail .env *.env changed.key tests/key.pem .env.example")
+    assert "a test's key" in seen and "A=" in seen and "TRACKED" not in seen and SECRET not in seen
+    assert not (await shell.bash("echo b > b.txt && git add -A && git commit -qam b")).is_error
+    assert world.git("show", "--name-only", "--format=") == "b.txt\n"
+    assert world.git("status", "--short") == ' M changed.key\n?? "odd [name].env"\n'
+
+
+async def test_a_secret_file_that_a_command_made_stays_readable_until_the_user_writes_it(
+    shell, world, monkeypatch
+):
+    monkeypatch.setattr(covers, "SCAN_PAUSE_FACTOR", 0)
+    await out(shell, "echo mine > .env")
+    assert await out(shell, "cat .env") == "mine"
+    await anyio.sleep(0.05)  # File times are coarse.
+    (world.project / ".env").write_text(SECRET)
+    await anyio.sleep(0.05)
+    assert SECRET not in await out(shell, "cat .env")
+
+
+async def test_sandbox_show_uncovers_a_secret_file(shell, world):
+    world.write({"home/project/.env": SECRET})
+    assert SECRET not in await out(shell, "cat .env")
+    world.configure("sandbox: {show: .env}")
+    assert await out(shell, "cat .env") == SECRET
+
+
+@pytest.mark.parametrize(
+    "name", [".git/commondir", ".mcp.json", ".claude/settings.json", ".githooks/pre-commit"]
+)
+async def test_a_protected_file_that_a_command_makes_is_set_aside(shell, world, name):
+    world.git("config", "core.hooksPath", ".githooks")
+    seen = await out(shell, f"mkdir -p $(dirname {name}); echo x > {name}")
+    assert "set-aside-1" in seen and not (world.project / name).exists()
+    assert len(list(world.project.rglob("*.set-aside-1"))) == 1
+
+
+async def test_git_cannot_be_redirected_from_the_background_either(shell, world):
+    await out(shell, "(until [ -e go ]; do sleep 0.01; done; echo /tmp > .git/commondir) &")
+    (world.project / "go").touch()
+    with anyio.fail_after(60):
+        while not (world.project / ".git/commondir.set-aside-1").exists():
+            await anyio.sleep(0.01)
+    assert "commondir" in await out(shell, "true")
+
+
+async def test_commits_work_in_a_worktree_whose_shared_hooks_stay_protected(shell, world):
+    assert not (await shell.bash("git worktree add -q inner && git worktree remove inner")).is_error
+    world.git("worktree", "add", world.home / "tree")
+    move_to(shell, world.home / "tree")
+    assert not (await shell.bash("echo b > b && git add b && git commit -qm b")).is_error
+    for path in (
+        ".git",
+        "../project/.git/hooks/x",
+        "../project/.git/worktrees/tree/commondir",
+        "../project/a.txt",
+    ):
+        assert "Read-only" in await out(shell, f"echo x >> {path}")
+
+
+async def test_a_git_file_that_a_command_made_opens_no_other_repository(shell, world):
+    (world.home / "plain").mkdir()
+    world.git("worktree", "add", world.home / "tree")
+    move_to(shell, world.home / "plain")
+    await out(shell, f"echo gitdir: {world.project}/.git/worktrees/tree > .git")
+    assert "Read-only" in await out(shell, "touch ../project/.git/x")
+
+
+async def test_a_link_in_git_s_folder_copies_no_hidden_file(shell, world):
+    world.write({"home/.ssh/id": SECRET, "home/project/.env": "x"})
+    (world.project / ".git/info/exclude").unlink()
+    (world.project / ".git/info/exclude").symlink_to(world.home / ".ssh/id")
+    assert SECRET not in await out(shell, f"cat .git/info/exclude; grep -r s3 {shell.context.folder}")
+
+
+async def test_the_policy_can_protect_and_hide_more(shell, world):
+    world.write({"home/project/check.sh": "true", "home/project/notes": SECRET})
+    shell.change(
+        confinement=Confinement(protect=(world.project / "check.sh",), hide=(world.project / "notes",))
+    )
+    seen = await out(shell, "cat notes; echo x >> check.sh")
+    assert SECRET not in seen and "Read-only" in seen
+
+
+async def test_a_package_store_can_be_added_to_without_changing_the_user_s(shell, world):
+    world.write({"home/.cargo/registry/old": "old\n", "home/.cargo/credentials.toml": SECRET})
+    seen = await out(shell, "cd ~/.cargo; echo new > registry/new; cat registry/old registry/new *.toml")
+    assert seen.startswith("old\nnew\n") and SECRET not in seen
+    assert os.listdir(world.home / ".cargo/registry") == ["old"]
+
+
+async def test_on_an_older_kernel_a_service_s_socket_is_covered(shell, world, monkeypatch):
+    monkeypatch.setattr(landlock, "abi", lambda: 0)
+    shell.set_env(SERVICE=str(world.home / "s.sock"))
+    with ExitStack() as held:
+        unix_listener(held, world.home / "s.sock")
+        assert (await shell.bash(connect("SERVICE"))).is_error
+        shell.change(confinement=None)
+        assert not (await shell.bash(connect("SERVICE"))).is_error
+
+
+async def test_a_project_in_tmp_works_and_the_rest_of_tmp_is_the_chat_s_own(shell, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "theirs").touch()
+    move_to(shell, tmp_path / "project")
+    assert await out(shell, "touch here /tmp/mine; ls ..") == "project"
+    limits = await load_limits(shell.context.caller, shell.context.folder)
+    assert limits.real_path(Path("/tmp/mine")).exists() and limits.allows_write(
+        limits.real_path(Path("/tmp/new"))
+    )
+    assert limits.real_path(tmp_path / "project/here").samefile(tmp_path / "project/here")
+
+
+async def test_a_task_s_log_can_be_read_and_the_chat_s_log_cannot(shell):
+    await shell.bash("echo ready; sleep 600", run_in_background=True)
+    await shell.wait("t1", until="ready")
+    (shell.context.folder / "wire.jsonl").write_text(SECRET)
+    seen = await out(shell, f"cat {shell.tasks.get('t1').output_path} {shell.context.folder}/wire.jsonl")
+    assert seen.startswith("ready\n") and SECRET not in seen
+
+
+async def test_a_command_that_kills_its_sandbox_gets_another_that_is_as_tight(shell, world):
+    world.write({"home/project/.env": SECRET})
+    assert await out(shell, "echo $SHADOW_SANDBOX") == "bubblewrap"
+    assert (await shell.bash("kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); sleep 600")).is_error
+    assert "Hidden" in await out(shell, "cat .env")
+
+
+async def test_a_closed_sandbox_leaves_no_process_or_descriptor_once_its_task_has_ended(shell):
+    await shell.context.caller.runtime.processes.run(
+        ["/bin/true"], cwd=Path("/"), env={}, timeout=60, max_bytes=1
+    )
+    before = len(os.listdir("/proc/self/fd"))
+    await shell.bash("sleep 600", run_in_background=True)
+    shell.tasks.sandbox.close()
+    assert "still running" in (await shell.wait("t1", timeout=300)).content
+    await shell.stop("t1")
+
+    def bubblewraps():
+        return [pid for pid in descendants(os.getpid()) if Path(f"/proc/{pid}/comm").read_text() == "bwrap\n"]
+
+    with anyio.fail_after(60):
+        while len(os.listdir("/proc/self/fd")) > before:
+            await anyio.sleep(0.01)
+    assert bubblewraps() == []
+
+
+async def test_the_limits_that_file_tools_obey(shell, world):
+    (world.project / "link").symlink_to(world.home / ".ssh")
+    limits = pickle.loads(pickle.dumps(await load_limits(shell.context.caller, shell.context.folder)))
+    project, scratch = world.project, shell.context.folder / "scratch"
+    for path in (
+        project / "link/config",
+        project / "web/.env",
+        scratch.parent / "wire.jsonl",
+        world.profile / "x",
+    ):
+        assert limits.hides(path) and not limits.allows_write(path), path
+    for path in (
+        project / ".git/hooks/x",
+        project / "vendor/lib/.git/config",
+        project / ".mcp.json",
+        Path(pytest.__file__),
+    ):
+        assert limits.protects(path) and not limits.allows_write(path), path
+    for path in (project / "src/new.py", project / ".env.example", scratch / "tmp/x"):
+        assert limits.allows_write(path), path
+    for path in (world.home / "other", scratch / "call_1.txt"):
+        assert not limits.allows_write(path) and not limits.hides(path), path
