@@ -9,11 +9,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from shadowd.index.database import as_path, name_hash
+from shadowd.index.languages import language_of
 from shadowd.index.outline import column_at
 from shadowd.index.terms import folded
 from shadowd.jsonbytes import well_formed
 
 MAX_LINE_CHARS = 200
+MAX_NAMED = 5
 
 _QUALIFIER = re.compile(r"::|->|(?<=.)[.#](?=.)")
 _IDENTIFIER = re.compile(rb"#?[\w$\x80-\xff]+")
@@ -57,8 +59,39 @@ def definitions(db: sqlite3.Connection, symbol: str, limit: int, near: str = "")
     rows = db.execute(f"{_SELECT} WHERE folded = ? AND name = ? ORDER BY {_LIKELIEST}", (folded(name), name))
     found = sorted(map(_symbol, rows), key=lambda each: not f"{each.path}/".startswith(f"{near}/"))
     members = [each for each in found if each.parent == qualifier] if qualifier else found
-    in_module = [each for each in found if qualifier in re.split(r"[/.]", each.path)]
-    return (members or in_module or found)[:limit]
+    return (members or [each for each in found if _in_module(qualifier, each)] or found)[:limit]
+
+
+def dropped_qualifier(symbol: str, found: Sequence[Symbol]) -> str | None:
+    """A note, if `definitions` could not narrow these down as the symbol asks."""
+    qualifier, name = split_qualified(symbol)
+    if not (qualifier and found) or found[0].parent == qualifier or _in_module(qualifier, found[0]):
+        return None
+    owners = list(dict.fromkeys(each.parent or each.path for each in found))
+    return f"{qualifier} has no {name} of its own, so this is about those of {some_of(owners)}."
+
+
+def _in_module(qualifier: str, definition: Symbol) -> bool:
+    return not definition.parent and qualifier in re.split(r"[/.]", definition.path)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few, in words."""
+    return ", ".join(names[:MAX_NAMED]) + f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+
+
+def unparsed_files(db: sqlite3.Connection, symbol: str) -> tuple[list[str], list[str]]:
+    """The source files in which uses cannot be found: those that have the name, and those not even read."""
+    name = split_qualified(symbol)[1].encode()
+    word = re.compile(rb"(?<![\w$])" + re.escape(name) + rb"(?![\w$])")
+    rows = db.execute(
+        "SELECT path, text FROM files JOIN sources ON file = id WHERE role NOT IN ('docs', 'data')"
+        " AND id NOT IN (SELECT file FROM names) AND instr(text, ?) ORDER BY importance DESC, path",
+        (name,),
+    )
+    mentioning = [as_path(path) for path, text in rows if name and word.search(text)]
+    unread = db.execute("SELECT path FROM files WHERE role IS NULL AND problem IS NULL ORDER BY path")
+    return mentioning, [path for (stored,) in unread if language_of(path := as_path(stored))]
 
 
 def matching(db: sqlite3.Connection, query: str, limit: int) -> list[Symbol]:

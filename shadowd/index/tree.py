@@ -6,7 +6,7 @@ from collections import deque
 from itertools import count, islice, takewhile
 from pathlib import Path
 
-from shadowd.files.stamp import stamp_at
+from shadowd.files.stamp import Stamp, stamp_at
 from shadowd.files.watch import Watcher
 from shadowd.index import scan
 from shadowd.index.coalesced_task import CoalescedTask
@@ -54,8 +54,14 @@ class FileTree:
         return self._runtime.workers if self.has_code else self._runtime.bulk_workers
 
     def has(self, path: str) -> bool:
+        return self.stamp(path) is not None
+
+    def stamp(self, path: str) -> Stamp | None:
         folder, slash, name = path.rpartition("/")
-        return name in self.listings.get(folder + slash, EMPTY).files
+        return self.listings.get(folder + slash, EMPTY).files.get(name)
+
+    def paths(self) -> list[str]:
+        return [folder + name for folder, listing in self.listings.items() for name in listing.files]
 
     async def changes_since(self, cursor: int | None) -> tuple[int, list[str] | None]:
         """The next cursor, and the files made, changed or deleted since this one: None if too many."""

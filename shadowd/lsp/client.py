@@ -13,9 +13,10 @@ from shadowd.jsonbytes import Json
 from shadowd.lsp import messages
 from shadowd.lsp.connection import Connection, Handler, brief
 from shadowd.lsp.diagnostics import DiagnosticsReader
-from shadowd.lsp.documents import Document, Documents
+from shadowd.lsp.documents import Document, Documents, ProjectState
+from shadowd.lsp.project_reports import MAX_FILES_PULLED, ProjectReports
 from shadowd.lsp.launch import ServerProgram
-from shadowd.lsp.messages import line_at, to_column, to_units
+from shadowd.lsp.columns import line_at, to_column, to_units
 from shadowd.lsp.problems import FileReport, Location
 from shadowd.lsp.recipes.base import ServerOptions
 from shadowd.lsp.sources import read_sources, source_or_none
@@ -30,14 +31,18 @@ class LanguageClient:
     """What can be asked of a running server: a file's errors, and where a name is defined or used."""
 
     def __init__(
-        self, child: Child, root: Path, chosen: ServerProgram, setup: ServerOptions, *, trace: bool
+        self, child: Child, root: Path, chosen: ServerProgram, setup: ServerOptions, files: Collection[str], *, trace: bool
     ) -> None:
-        self.recipe = chosen.recipe
-        self._root, self._setup = root, setup
+        """`files` are those that concern the server, relative to the root. Their owner keeps them current."""
+        self.recipe, self.blind_spot = chosen.recipe, setup.blind_spot
+        # The project's reports, if only the files that the last `sync` excluded have changed since.
+        self.reports_before_sync: ProjectState | None = None
+        self._root, self._setup, self._files = root, setup, files
         self._loading = self.recipe.reports_loading
         self._load_failed = False
         handlers: dict[str, Handler] = {
             "textDocument/publishDiagnostics": lambda params: self._diagnostics.on_push(params),
+            "$/progress": lambda params: self._project.on_progress(params),
             "client/registerCapability": self._on_registration,
             "experimental/serverStatus": self._on_status,
             "workspace/configuration": lambda params: [self._setting(item) for item in params["items"]],
@@ -51,7 +56,13 @@ class LanguageClient:
         }
         self.connection = Connection(chosen.program.name, child, handlers, trace=trace)
         self.documents = Documents(self.connection, self.recipe)
-        self._diagnostics: DiagnosticsReader = DiagnosticsReader(self.connection, self.documents, self.recipe)
+        self._diagnostics: DiagnosticsReader = DiagnosticsReader(self.connection, self.documents, self.recipe, setup)
+        self._project: ProjectReports = ProjectReports(root, self.connection, self._diagnostics)
+
+    @property
+    def takes_whole_project(self) -> bool:
+        few = len(self._files) <= MAX_FILES_PULLED
+        return self.recipe.whole_project == "at once" or (self.recipe.whole_project is not None and few)
 
     @property
     def can_pull(self) -> bool:
@@ -69,6 +80,7 @@ class LanguageClient:
     ) -> None:
         """Brings the server up to date with the disk, but for the texts of the files in `excluding`."""
         documents = self.documents
+        documents.pinned = set()
         changed = [path for path in changed if path not in excluding]
         touched = [*created, *changed, *deleted]
         reread = [
@@ -84,14 +96,23 @@ class LanguageClient:
                 documents.invalidate(path)
             else:
                 documents.change(path, text)
+        self.reports_before_sync = documents.project if all(path in excluding for path in touched) else None
         for path in touched:
             documents.invalidate(path)
         if touched:
             events = messages.files_changed(created, changed, deleted)
             self.connection.notify("workspace/didChangeWatchedFiles", events)
-        if self.recipe.await_deletion:
-            for path in deleted:
-                await self.recipe.await_deletion(self.connection, path)
+        await self._await_deletion([path for path in deleted if path not in documents.open])
+
+    async def close_deleted(self, paths: Sequence[Path]) -> None:
+        """Takes back the texts that the server was shown for files that are gone."""
+        shown = [path for path in paths if path in self.documents.open]
+        for path in shown:
+            self.documents.close(path)
+            self.documents.invalidate(path)
+        if shown:
+            self.connection.notify("workspace/didChangeWatchedFiles", messages.files_changed([], [], shown))
+        await self._await_deletion(shown)
 
     async def open(self, paths: Sequence[Path]) -> list[Document]:
         """Opens those that can be read as source files."""
@@ -122,17 +143,47 @@ class LanguageClient:
             raise Failure(self.connection.closed)
         return found
 
+    async def project_reports(self) -> dict[Path, FileReport]:
+        """For a server that `takes_whole_project`. A file without errors may be left out."""
+        documents, revision = self.documents, self.documents.revision
+        if documents.project:
+            return documents.project.reports
+        with self._awaiting_answer():
+            if self.recipe.whole_project == "at once":
+                reports = await self._project.at_once()
+            else:
+                sources = (self._root / file for file in self._files if file.endswith(tuple(self.recipe.language_ids)))
+                reports = await self._project.file_by_file([each for each in sources if not self.blind_spot(each, "")])
+        if revision == documents.revision:
+            documents.project = ProjectState(reports, anyio.current_time())
+        return reports
+
     async def locate(self, method: str, document: Document, line: int, column: int) -> list[Location]:
         """The answer to `textDocument/definition` or `textDocument/references`."""
-        units = to_units(line_at(document.text.split("\n"), line - 1), column)
-        params = messages.at(document.path, messages.LspPosition(line - 1, units))
         with self._awaiting_answer():
-            await self._loaded()
-            answer = await self.connection.request(
-                method, params | {"context": {"includeDeclaration": False}}
-            )
+            answer = await self._ask_at(method, document, line, column, context={"includeDeclaration": False})
             places = messages.locations(answer, MAX_LOCATIONS)
         return await anyio.to_thread.run_sync(_with_lines, places)
+
+    async def rename(self, document: Document, line: int, column: int, name: str) -> dict[Path, tuple[str, str]]:
+        """The old and the new text of each file that the server would change. Nothing is written."""
+        with self._awaiting_answer():
+            answer = await self._ask_at("textDocument/rename", document, line, column, newName=name)
+            edits = messages.text_edits(answer or {})
+            if edits is None:
+                raise Failure("the rename would also move a file")
+            return await anyio.to_thread.run_sync(lambda: {path: _edited(path, edits[path]) for path in edits})
+
+    async def _ask_at(self, method: str, document: Document, line: int, column: int, **params: object) -> Any:
+        units = to_units(line_at(document.text.split("\n"), line - 1), column)
+        await self._loaded()
+        position = messages.at(document.path, messages.LspPosition(line - 1, units))
+        return await self.connection.request(method, position | params)
+
+    async def _await_deletion(self, paths: Sequence[Path]) -> None:
+        if self.recipe.await_deletion:
+            for path in paths:
+                await self.recipe.await_deletion(self.connection, path)
 
     async def _loaded(self) -> None:
         await self.connection.until(lambda: not self._loading)
@@ -189,3 +240,22 @@ def _with_lines(places: list[tuple[Path, messages.LspPosition]]) -> list[Locatio
                 )
             )
     return found
+
+
+def _edited(path: Path, edits: list[tuple[messages.LspPosition, messages.LspPosition, str]]) -> tuple[str, str]:
+    old = source_or_none(path)
+    if old is None:
+        raise Failure(f"{path} could not be read")
+    lines = old.split("\n")
+    starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
+
+    def offset(place: messages.LspPosition) -> int:
+        return starts[place.line] + to_column(line_at(lines, place.line), place.character) - 1
+
+    pieces, done = [], 0
+    for start, end, text in sorted(dict.fromkeys(edits), key=lambda edit: edit[:2]):
+        if offset(start) < done:
+            raise Failure(f"the server's changes to {path} overlap")
+        pieces += [old[done : offset(start)], text]
+        done = offset(end)
+    return old, "".join([*pieces, old[done:]])

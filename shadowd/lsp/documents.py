@@ -4,7 +4,7 @@ import itertools
 from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -12,6 +12,7 @@ from shadowd.lsp import messages
 from shadowd.lsp.connection import Connection
 from shadowd.lsp.problems import FileReport
 from shadowd.lsp.recipes.base import Recipe
+from shadowd.lsp.sources import BATCH_FILES
 
 MAX_OPEN_FILES = 48
 MAX_FILES_WITH_REPORTS = 1024
@@ -31,6 +32,13 @@ class Document:
     waiting_since: float = 0.0
 
 
+class ProjectState(NamedTuple):
+    """The reports on all of a project's files."""
+
+    reports: dict[Path, FileReport]
+    finished: float  # By the event loop's clock.
+
+
 class Documents:
     """A server's open files, and its reports on them."""
 
@@ -38,6 +46,9 @@ class Documents:
         self.open: OrderedDict[Path, Document] = OrderedDict()  # The least recently used comes first.
         self.revision = 0  # Counts changes to any file.
         self.reports: dict[Path, FileReport] = {}  # Those given since the last change.
+        self.project: ProjectState | None = None  # Likewise.
+        self.pinned: set[Path] = set()  # Kept open, beyond the limit if need be.
+        self.imported: set[Path] = set()  # Found to affect others, though files of their kind seldom do.
         self._closed: dict[Path, int] = {}  # The hashes of their last texts. The oldest comes first.
         self._connection, self._recipe = connection, recipe
         self._versions = itertools.count(1)  # Never reused, even for a file that is opened again.
@@ -47,8 +58,9 @@ class Documents:
         if path not in self.open:
             if self._closed.pop(path, None) != hash(text):
                 self.reports.pop(path, None)
-            if len(self.open) >= MAX_OPEN_FILES:
-                self.close(next(iter(self.open)))
+            limit = max(MAX_OPEN_FILES, len(self.pinned) + BATCH_FILES) if self.pinned else MAX_OPEN_FILES
+            while len(self.open) >= limit:
+                self.close(next(each for each in self.open if each not in self.pinned))
             self.open[path] = Document(path, text)
             self._send(self.open[path], opening=True)
         self.open.move_to_end(path)
@@ -87,8 +99,8 @@ class Documents:
 
     def invalidate(self, changed: Path) -> None:
         self.revision += 1
-        self.reports = {}
-        if self._recipe.affects_others(changed):
+        self.reports, self.project = {}, None
+        if self._recipe.affects_others(changed) or changed in self.imported:
             for document in self.open.values():
                 document.outdated |= document.path != changed
 

@@ -18,6 +18,7 @@ from shadowd.service import Caller
 PACKAGES: dict[str, tuple[str, ...]] = {
     "python": ("pyright@1.1.414",),
     "typescript": ("typescript-language-server@5.3.0", "typescript@5.9.3"),
+    "typescript-native": ("typescript@7.1.2",),
 }
 NPM_SECONDS = 600
 MAX_NPM_BYTES = 1024 * 1024
@@ -77,4 +78,4 @@ async def _npm_install(caller: Caller, packages: tuple[str, ...], prefix: Path) 
 
 async def _stop_servers(caller: Caller, name: str) -> None:
     pool = await caller.runtime.shared(open_pool)
-    await pool.stop(lambda _, language: language == name)
+    await pool.stop(lambda _, language: language == name.removesuffix("-native"))

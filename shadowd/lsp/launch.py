@@ -10,7 +10,7 @@ from shadowd.config.folders import Folders
 from shadowd.errors import Failure
 from shadowd.files.project import find_program, supplied_by, trusted_path
 from shadowd.lsp.recipes.base import Recipe
-from shadowd.lsp.recipes.table import RECIPES
+from shadowd.lsp.recipes.table import RECIPES, configured_recipe
 
 MAX_SHEBANG_BYTES = 256
 # Whole names, since a prefix such as `CARGO_` would also let registry tokens through.
@@ -34,35 +34,37 @@ class ServerProgram:
     args: tuple[str, ...] = ()  # The user's own.
 
 
-def managed_folder(folders: Folders, language: str) -> Path:
-    return folders.code_intel / "language-servers" / language
+def managed_folder(folders: Folders, name: str) -> Path:
+    return folders.code_intel / "language-servers" / name
 
 
 def choose(
     language: str, configured: ServerCommand | None, root: Path, env: Mapping[str, str], folders: Folders
 ) -> ServerProgram:
     """Raises a `not_found` failure that says how to get the server."""
-    recipe = RECIPES[language]
     env = server_environment(env, root)
-    home = Path(env.get("HOME", "/"))
-    before = [managed_folder(folders, language) / "node_modules/.bin"]
-    after = [home / folder for folder in recipe.home_folders]
-    search = [*before, *map(Path, env["PATH"].split(os.pathsep)), *after]
+    home, managed = Path(env.get("HOME", "/")), managed_folder(folders, language)
+
+    def search(recipe: Recipe, *names: str) -> Iterator[Path]:
+        if recipe.own_copy and set(names) <= set(recipe.programs) and (own := recipe.own_copy(managed.parent)):
+            yield own
+        if names or not recipe.own_copy:
+            on_path, in_home = map(Path, env["PATH"].split(os.pathsep)), map(home.joinpath, recipe.home_folders)
+            for folder in (managed / "node_modules/.bin", *on_path, *in_home):
+                yield from _usable(recipe, folder, root, env, *names)
+
     if configured is None:
-        candidates = (program for folder in search for program in _usable(recipe, folder, root, env))
-        if program := next(candidates, None):
-            return ServerProgram(recipe, program)
+        for recipe in RECIPES[language]:
+            for program in search(recipe):
+                return ServerProgram(recipe, program)
         raise Failure(f"no language server for {language} was found; {recipe.install_hint}", "not_found")
-    command = (
-        home / configured.command[2:] if configured.command.startswith("~/") else Path(configured.command)
-    )
-    if not command.name.startswith(recipe.programs):
-        recipe = recipe.generic()
-    for folder in [command.parent] if "/" in configured.command else search:
-        for program in _usable(recipe, folder, root, env, command.name):
-            return ServerProgram(recipe, program, tuple(configured.args))
+    recipe, command = configured_recipe(language, configured), configured.command
+    path = home / command[2:] if command.startswith("~/") else Path(command)
+    found = _usable(recipe, path.parent, root, env, path.name) if "/" in command else search(recipe, command)
+    for program in found:
+        return ServerProgram(recipe, program, tuple(configured.args))
     raise Failure(
-        f"{configured.command} is not a program outside the project; "
+        f"{command} is not a program outside the project; "
         f"correct code_intel.servers.{language} in {folders.config_file}",
         "not_found",
     )

@@ -119,16 +119,17 @@ def locations(result: Any, limit: int) -> list[tuple[Path, LspPosition]]:
     return found
 
 
-def to_units(line: str, column: int) -> int:
-    """Our columns count characters from 1."""
-    return len(line[: column - 1].encode("utf-16-le", "surrogatepass")) // 2
-
-
-def to_column(line: str, units: int) -> int:
-    before = line[:units].encode("utf-16-le", "surrogatepass")[: units * 2]
-    return len(before.decode("utf-16-le", "replace")) + 1
-
-
-def line_at(lines: list[str], index: int) -> str:
-    """A server may point past the last line."""
-    return lines[index] if index < len(lines) else ""
+def text_edits(result: Any) -> dict[Path, list[tuple[LspPosition, LspPosition, str]]] | None:
+    """Each file's replacements in a workspace edit. None if it also moves or makes files."""
+    edits = dict(result.get("changes") or {})
+    for change in result.get("documentChanges") or ():
+        if "kind" in change:
+            return None
+        edits.setdefault(change["textDocument"]["uri"], []).extend(change["edits"])
+    return {
+        path_of(uri).resolve(): [
+            (position(each["range"]["start"]), position(each["range"]["end"]), str(each["newText"]))
+            for each in replacements
+        ]
+        for uri, replacements in edits.items()
+    }

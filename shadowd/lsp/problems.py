@@ -3,8 +3,8 @@
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -20,15 +20,17 @@ class Problem:
     line: int
     column: int
     message: str
+    code: str = field(default="", compare=False)  # The server's name for this kind of error.
 
 
 @dataclass(frozen=True)
 class FileReport:
     """A server's answer about one file."""
 
-    errors: Sequence[Problem] = ()
+    errors: list[Problem] = field(default_factory=list)
     caveat: str | None = None  # Why there may be errors that it does not list.
     answered: bool = True
+    in_units: bool = False  # The file's text was not at hand, so columns count UTF-16 units.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Location:
     text: str
 
 
-def introduced(before: Sequence[Problem], old: str, after: Sequence[Problem], new: str) -> list[Problem]:
+def introduced(before: Sequence[Problem], old: str, after: Sequence[Problem], new: str, renamed: Collection[str] = ()) -> list[Problem]:
     """Those of `after`, found in the text `new`, that have no counterpart in `before`, found in `old`."""
     if not (before and after):
         return list(after)
@@ -55,16 +57,22 @@ def introduced(before: Sequence[Problem], old: str, after: Sequence[Problem], ne
     def text(lines: list[str], first: int, last: int) -> Hashable:
         return tuple(line.strip() for line in lines[max(first - 1, 0) : last])
 
+    def reworded(error: Problem, lines: list[str]) -> Hashable:
+        """A message may quote a signature or a name that has changed, and yet be about the same fault."""
+        line = str(text(lines, error.line, error.line))
+        return error.code or error.message, re.sub(r"\w+", lambda word: word[0] * (word[0] not in renamed), line)
+
     # From the surest evidence that two errors are the same one to the weakest.
-    matchers: list[Callable[[list[str], int], Hashable]] = [
-        lambda lines, line: (place(lines, line), text(lines, line - 1, line + 1)),
-        lambda lines, line: (place(lines, line), text(lines, line, line)),
-        lambda lines, line: text(lines, line, line),
-        place,
+    matchers: list[Callable[[Problem, list[str]], Hashable]] = [
+        lambda e, lines: (_normalized(e), place(lines, e.line), text(lines, e.line - 1, e.line + 1)),
+        lambda e, lines: (_normalized(e), place(lines, e.line), text(lines, e.line, e.line)),
+        lambda e, lines: (_normalized(e), text(lines, e.line, e.line)),
+        lambda e, lines: (_normalized(e), place(lines, e.line)),
+        reworded,
     ]
     for matcher in matchers:
-        old_keys = [(_normalized(error), matcher(old_lines, error.line)) for error in before]
-        new_keys = [(_normalized(error), matcher(new_lines, error.line)) for error in after]
+        old_keys = [matcher(error, old_lines) for error in before]
+        new_keys = [matcher(error, new_lines) for error in after]
         before, after = _unmatched(before, old_keys, new_keys), _unmatched(after, new_keys, old_keys)
     return list(after)
 

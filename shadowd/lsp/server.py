@@ -104,7 +104,7 @@ class LanguageServer:
         }
         if len(relevant) > MAX_CHANGES or any(map(self._is_manifest, relevant)):
             return False
-        known = {file for file in relevant if file in self._files or file in self._polled}
+        known = {file for file in relevant if file in self._files or self._polled.get(file)}
         await client.sync(
             created=[self.root / file for file in relevant if relevant[file] and file not in known],
             changed=[self.root / file for file in relevant if relevant[file] and file in known],
@@ -157,7 +157,7 @@ class LanguageServer:
         await anyio.to_thread.run_sync(importlib.import_module, "shadowd.lsp.client", abandon_on_cancel=True)
         from shadowd.lsp.client import LanguageClient
 
-        client = LanguageClient(child, self.root, self.chosen, setup, trace=trace)
+        client = LanguageClient(child, self.root, self.chosen, setup, self._files, trace=trace)
         self._client = client
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(client.connection.run)

@@ -1,5 +1,6 @@
 """Source files as a server is given them."""
 
+import zlib
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -10,6 +11,7 @@ from shadowd.files.skip import SKIPPED_FOLDERS
 from shadowd.files.walk import walk
 
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
+BATCH_FILES = 16  # Asked about at once.
 MAX_LISTED_FILES = 250_000
 
 
@@ -30,6 +32,12 @@ async def read_sources(paths: Sequence[Path]) -> dict[Path, str | None]:
     if not paths:
         return {}
     return await anyio.to_thread.run_sync(lambda: {path: source_or_none(path) for path in paths})
+
+
+def read_compressed(root: Path, files: Sequence[str]) -> dict[str, bytes]:
+    """The texts of those that can be read. Runs in a worker."""
+    texts = ((file, source_or_none(root / file)) for file in files)
+    return {file: zlib.compress(text.encode(errors="replace"), 1) for file, text in texts if text is not None}
 
 
 def list_sources(root: Path, endings: tuple[str, ...]) -> set[str]:

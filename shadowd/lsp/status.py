@@ -29,7 +29,7 @@ async def server_status(caller: Caller) -> list[ServerStatus]:
     runtime, root = caller.runtime, project_root(caller.cwd)
     pool, settings = await runtime.shared(open_pool), runtime.settings().code_intel
     statuses = []
-    for language, recipe in RECIPES.items():
+    for language in dict.fromkeys([*RECIPES, *settings.servers]):
         slot, crash = pool.slots.get((root, language)), pool.crashes.get((root, language))
         configured = settings.servers.get(language)
         try:
@@ -39,7 +39,7 @@ async def server_status(caller: Caller) -> list[ServerStatus]:
                 else choose(language, configured, root, caller.client.env, runtime.folders)
             )
         except Failure as failure:
-            name = configured.command if configured else recipe.programs[-1]
+            name = configured.command if configured else RECIPES[language][-1].programs[-1]
             statuses.append(ServerStatus(language=language, name=name, hint=str(failure)))
             continue
         statuses.append(
@@ -50,7 +50,7 @@ async def server_status(caller: Caller) -> list[ServerStatus]:
                 running=slot is not None,
                 pid=slot.server.pid if slot else None,
                 last_error=crash.reason if crash else None,
-                hint=None if settings.lsp else "switched off in config.yaml",
+                hint=chosen.recipe.faster if settings.lsp else "switched off in config.yaml",
             )
         )
     return statuses

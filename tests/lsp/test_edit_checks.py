@@ -9,7 +9,8 @@ import pytest
 
 from shadowd.index import symbols
 from shadowd.lsp import documents
-from shadowd.workspace.checks.syntax_check import impact_of
+from shadowd.workspace.checks import edit_check
+from shadowd.workspace.checks.impact import impact_of
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.servers import server_for
 from tests.support.language_servers import eventually, new_errors, write_files
@@ -24,9 +25,9 @@ async def test_twelve_errors_are_shown_and_warnings_never(agent, faulty):
 
 async def test_a_file_with_more_errors_than_are_kept_is_not_called_clean(agent, faulty):
     faulty("none")
-    old = "".join(f"BAD_{n}\n" for n in range(250))
+    old = "".join(f"BAD_{n}\n" for n in range(2050))
     write_files(agent.root, {"a.py": old})
-    assert "first 200 errors" in await agent.write("a.py", old + "BAD_new\n")
+    assert "first 2,000 errors" in await agent.write("a.py", old + "BAD_new\n")
 
 
 async def test_a_language_without_a_server_gets_syntax_errors_and_callers(agent):
@@ -57,7 +58,7 @@ async def test_errors_of_a_file_that_had_to_be_closed_are_remembered(agent, faul
     faulty("none")
     write_files(agent.root, {f".hidden/{n}.py": "BAD\n" for n in range(6)})
     paths = sorted(agent.root.glob(".hidden/*"))
-    async with server_for(agent.caller, paths[0]) as client:
+    async with server_for(agent.caller, "python") as client:
 
         async def report(path):
             return (await client.reports(await client.open([path]), reuse=True))[path]
@@ -69,29 +70,47 @@ async def test_errors_of_a_file_that_had_to_be_closed_are_remembered(agent, faul
         assert first[2].errors and not (await report(paths[2])).errors
 
 
-async def test_an_open_file_is_checked_even_if_it_uses_no_changed_name(agent):
-    files = {"a.py": "def make() -> int:\n    return 1\n", "b.py": "from a import make\nmade = make()\n"}
-    write_files(agent.root, files | {"c.py": "from b import made\nmade + 1\n"})
-    await agent.check("c.py")
-    assert new_errors(await agent.replace("a.py", "int:\n    return 1", "str:\n    return ''")) == ["c.py:2"]
+PASSING_THROUGH = {
+    "a value": (
+        {"a.py": "def make() -> int: ...\n", "b.py": "from a import make\nmade = make()\n"},
+        "from b import made\nmade + 1\n",
+        ("int", "str"),
+    ),
+    "a subclass": (
+        {"a.py": "class A:\n    def __init__(self): ...\n", "b.py": "import a\nclass B(a.A): ...\n"},
+        "from b import B\nB()\n",
+        ("self", "self, size"),
+    ),
+    "a star": (
+        {"a.py": "LIMIT = 1\n", "b.py": "from a import *\n"},
+        "import b\nb.LIMIT\n",
+        ("LIMIT", "MOST"),
+    ),
+}
 
 
-async def test_a_file_read_just_before_the_edit_counts_as_open(agent):
-    files = {"a.py": "def make() -> int:\n    return 1\n", "b.py": "from a import make\nmade = make()\n"}
-    write_files(agent.root, files | {"c.py": "from b import made\nmade + 1\n"})
-    await agent.check("b.py")
-    for name in ("c.py", "a.py"):
-        agent.observer.on_read(agent.root / name)
-    assert new_errors(await agent.replace("a.py", "int:\n    return 1", "str:\n    return ''")) == ["c.py:2"]
+@pytest.mark.parametrize(("files", "user", "edit"), PASSING_THROUGH.values(), ids=PASSING_THROUGH)
+async def test_a_slow_server_checks_the_files_that_a_name_reaches_through_another(agent, files, user, edit):
+    write_files(agent.root, files | {"c.py": user})
+    assert new_errors(await agent.replace("a.py", *edit)) == ["c.py:2"]
 
 
-async def test_every_caller_is_checked_up_to_a_limit_that_is_stated(agent):
-    users = {f"user{n}.py": "from a import area\narea(1)\n" for n in range(70)}
-    write_files(agent.root, users | {"a.py": "def area(w): ...\n"})
-    await agent.check("a.py")
+async def test_importers_are_checked_up_to_a_limit_that_is_stated(agent, monkeypatch):
+    monkeypatch.setattr(edit_check, "MAX_IMPORTERS_CHECKED", 18)
+    users = {f"user{n}.py": "from a import area\narea(1)\n" for n in range(20)}
+    write_files(agent.root, users | {"a.py": "def area(w): ...\n", "another.py": "import a\n"})
     report = await agent.replace("a.py", "(w)", "(w, h)")
-    assert "Only 64 of the 70 files" in report
-    assert report.endswith("(52 more not shown)")
+    assert "Only 18 of the 21 files" in report
+    assert "(6 more not shown)" in report
+
+
+async def test_every_broken_file_is_named_and_the_errors_shown_are_spread(agent):
+    agent.configure(diagnostics_wait_ms=30_000, servers={"python": {"command": "ty"}})
+    users = {f"user{n:02}.py": "import a\n" + "a.LIMIT\n" * (20 - n) for n in range(14)}
+    write_files(agent.root, users | {"a.py": "LIMIT = 1\n"})
+    report = await agent.replace("a.py", "LIMIT", "MOST")
+    assert new_errors(report) == [f"user{n:02}.py:2" for n in range(12)]
+    assert report.endswith("(177 more not shown)\n  Also in: user12.py (8), user13.py (7)")
 
 
 async def test_with_diagnostics_off_no_server_starts_and_the_edit_is_still_indexed(agent, faulty):
@@ -122,22 +141,29 @@ print(*sys.modules)
     assert not modules & {"lsprotocol", "tree_sitter", "sqlite3", "numpy", "shadowd.lsp.pool"}
 
 
+# A file, its text, an edit, the names that it concerns, and whether every importer is to be checked.
 IMPACTS = {
-    "a typed body": ("a.py", "def f() -> int:\n    return 1\n", ("1", "2"), [], []),
-    "an untyped body": ("a.py", "def f():\n    return 1\n", ("1", "''"), [], ["f"]),
-    "a comment": ("a.py", "# some words\ndef f(): ...\n", ("some words", "others"), [], []),
-    "a rename": ("a.py", "def find(): ...\n", ("find", "seek"), ["find"], []),
-    "a constructor": ("a.py", "class Box:\n    def __init__(s): ...\n", ("(s)", "(s, n)"), ["Box"], []),
-    "a method's body": ("a.ts", "class Box {\n  f(): number {\n    return 1;\n  }\n}\n", ("1", "2"), [], []),
-    "an import": ("a.py", "from os import path, sep\n", (", sep", ""), ["sep"], []),
-    "a field": ("a.go", "package a\ntype Box struct {\n\tsize int\n}\n", ("size", "n"), ["Box", "size"], []),
-    "a trait's method": ("a.rs", "trait Shape {\n}\n", ("}", "    fn f();\n}"), ["Shape"], []),
-    "visibility": ("a.rs", "pub fn area() {}\n", ("pub ", ""), ["area"], []),
-    "an export": ("a.ts", "export function area(): void {}\n", ("export ", ""), ["area"], []),
+    "a typed body": ("a.py", "def f() -> int:\n    return 1\n", ("1", "2"), "", False),
+    "an untyped body": ("a.py", "def f():\n    return 1\n", ("1", "''"), "f", False),
+    "a comment": ("a.py", "# some words\ndef f(): ...\n", ("some words", "others"), "", False),
+    "a rename": ("a.py", "def find(): ...\n", ("find", "seek"), "find seek", True),
+    "a constructor": ("a.py", "class Box:\n    def __init__(s): ...\n", ("(s)", "(s, n)"), "Box", True),
+    "a method's body": (
+        "a.ts",
+        "class Box {\n  f(): number {\n    return 1;\n  }\n}\n",
+        ("1", "2"),
+        "",
+        False,
+    ),
+    "an import": ("a.py", "from os import path, sep\n", (", sep", ""), "sep", True),
+    "a field": ("a.go", "package a\ntype Box struct {\n\tsize int\n}\n", ("size", "n"), "Box size", True),
+    "a trait's method": ("a.rs", "trait Shape {\n}\n", ("}", "    fn f();\n}"), "Shape", True),
+    "visibility": ("a.rs", "pub fn area() {}\n", ("pub ", ""), "area", True),
+    "a star": ("a.ts", "export * from './a'\nexport * from './a/a'\n", ("a/a", "a"), "", True),
 }
 
 
-@pytest.mark.parametrize(("name", "text", "edit", "exposed", "inferred"), IMPACTS.values(), ids=IMPACTS)
-def test_users_are_looked_up_only_for_what_can_break_them(name, text, edit, exposed, inferred):
-    impact = impact_of(Path(name), text, text.replace(*edit))
-    assert (impact.exposed, impact.inferred) == (exposed, inferred)
+@pytest.mark.parametrize(("name", "text", "edit", "names", "exposed"), IMPACTS.values(), ids=IMPACTS)
+def test_other_files_are_checked_only_for_what_can_break_them(name, text, edit, names, exposed):
+    impact = impact_of({Path(name): (text, text.replace(*edit))})
+    assert (impact.names, bool(impact.interface_changed)) == (set(names.split()), exposed)

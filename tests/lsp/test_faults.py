@@ -13,11 +13,11 @@ from tests.support.processes import alive
 async def test_with_no_server_new_syntax_errors_are_reported_with_the_remedy(runtime, project):
     agent = Agent(runtime, project, PATH=os.defpath, HOME=str(project.parent / "home"))
     agent.configure(diagnostics_wait_ms=30_000)
-    write_files(project, {"a.py": "def old(:\n    pass\n"})
-    report = await agent.write("a.py", "a = 1\ndef old(:\n    pass\n\ndef new():\n    return (1 2)\n")
-    assert new_errors(report) == ["a.py:6"]
+    write_files(project, {"a.ts": "let old = ;\n"})
+    report = await agent.write("a.ts", "let a = 1;\nlet old = ;\n\nfunction f() {\n  return (1 2);\n}\n")
+    assert new_errors(report) == ["a.ts:5"]
     assert "could not be checked beyond syntax" in report
-    assert "shadow install python" in report
+    assert "shadow install typescript" in report
 
 
 FAULTS = {

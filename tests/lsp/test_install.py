@@ -11,7 +11,12 @@ from tests.support.processes import alive
 
 
 @pytest.mark.parametrize(
-    ("name", "file", "text"), [("python", "a.py", "absent\n"), ("typescript", "a.ts", "absent;\n")]
+    ("name", "file", "text"),
+    [
+        ("python", "a.py", "absent\n"),
+        ("typescript", "a.ts", "absent;\n"),
+        ("typescript-native", "a.ts", "absent;\n"),
+    ],
 )
 async def test_an_installed_server_is_used_at_once_and_gone_when_removed(caller, name, file, text):
     program("npm")
@@ -20,7 +25,7 @@ async def test_an_installed_server_is_used_at_once_and_gone_when_removed(caller,
     folder = caller.runtime.folders.code_intel / "language-servers"
     await install(caller, name)
     assert new_errors(await agent.write(file, text)) == [f"{file}:1"]
-    status = await agent.status(name)
+    status = await agent.status(name.removesuffix("-native"))
     assert status.path.startswith(str(folder))
 
     await remove(caller, name)

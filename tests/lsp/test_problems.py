@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shadowd.lsp.messages import to_column, to_units
+from shadowd.lsp.columns import to_column, to_units
 from shadowd.lsp.problems import Problem, introduced
 
 

@@ -1,4 +1,4 @@
-"""What holds for each of the five real servers."""
+"""What holds for each of the real servers."""
 
 import pytest
 
@@ -6,7 +6,17 @@ from shadowd.config.folders import Folders
 from shadowd.runtime import open_runtime
 from shadowd.validation import parse
 from shadowd.workspace.services import navigation
-from tests.support.language_servers import BASEDPYRIGHT, PYLSP, SAMPLES, Agent, new_errors, write_files
+from tests.support.language_servers import (
+    BASEDPYRIGHT,
+    PYLSP,
+    SAMPLES,
+    SERVERS,
+    Agent,
+    findings,
+    new_errors,
+    servers_named,
+    write_files,
+)
 
 
 @pytest.fixture(scope="module")
@@ -14,14 +24,14 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture(scope="module", params=SAMPLES)
+@pytest.fixture(scope="module", params=SERVERS)
 async def served(request, tmp_path_factory):
     """Tests share a warm server, which must also follow each one's restoring of the files."""
-    folder, sample = tmp_path_factory.mktemp(request.param), SAMPLES[request.param]
+    folder, sample = tmp_path_factory.mktemp(request.param), SERVERS[request.param]
     write_files(folder / "a prøject", sample.files)
     async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(folder)})) as runtime:
         agent = Agent(runtime, folder / "a prøject")
-        agent.configure(diagnostics_wait_ms=30_000)
+        agent.configure(diagnostics_wait_ms=30_000, servers=servers_named(request.param))
         await agent.check(sample.library)
         yield agent, sample
 
@@ -36,12 +46,12 @@ def warm(served):
 async def test_a_new_error_is_reported_and_an_old_one_that_moved_is_not(warm):
     agent, sample = warm
     moved = sample.comment.format("one") * 3 + sample.files[sample.library]
-    assert await agent.write(sample.library, moved) == ""
+    assert findings(await agent.write(sample.library, moved)) == ""
     assert len((await agent.check(sample.library)).errors) == 1
 
     broken = sample.comment.format("two") + moved + sample.faulty.format(name="absent")
     report = await agent.write(sample.library, broken)
-    assert report.startswith("New errors:")
+    assert findings(report).startswith("New errors:")
     assert new_errors(report) == [f"{sample.library}:{len(broken.splitlines())}"]
     assert "absent" in report
 
@@ -53,7 +63,7 @@ async def test_breaking_and_fixing_twenty_times_never_gives_a_stale_answer(warm)
         report = await agent.write(sample.library, clean + sample.faulty.format(name=f"absent_{turn}_"))
         assert len(new_errors(report)) == 1
         assert f"absent_{turn}_" in report
-        assert await agent.write(sample.library, clean) == ""
+        assert findings(await agent.write(sample.library, clean)) == ""
 
 
 async def test_breaking_and_fixing_a_caller_twenty_times_never_gives_a_stale_answer(warm):
@@ -67,7 +77,10 @@ async def test_breaking_and_fixing_a_caller_twenty_times_never_gives_a_stale_ans
 async def test_what_a_command_changed_is_seen_and_not_blamed_on_the_next_edit(warm):
     agent, sample = warm
     write_files(agent.root, {sample.library: sample.files[sample.library].replace(*sample.widened)})
-    assert await agent.write(sample.caller, sample.files[sample.caller] + sample.comment.format("end")) == ""
+    assert (
+        findings(await agent.write(sample.caller, sample.files[sample.caller] + sample.comment.format("end")))
+        == ""
+    )
     assert 4 in [error.line for error in (await agent.check(sample.caller)).errors]
 
 
@@ -88,19 +101,40 @@ async def test_positions_are_in_characters_on_a_line_with_emoji_and_cjk(warm):
     assert position(sample.caller) in await ask(navigation.REFERENCES, sample.library)
 
 
-@pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
-async def test_changing_parameters_reports_the_caller_that_was_never_read(agent, sample):
+@pytest.mark.parametrize("server", SERVERS)
+async def test_changing_parameters_reports_the_caller_that_was_never_read(agent, server):
+    sample = SERVERS[server]
+    agent.configure(diagnostics_wait_ms=30_000, servers=servers_named(server))
     write_files(agent.root, sample.files)
-    await agent.check(sample.library)
-    report = await agent.replace(sample.library, *sample.widened)
+    assert new_errors(await agent.replace(sample.library, *sample.widened)) == [f"{sample.caller}:4"]
+
+
+async def test_a_command_is_checked_like_an_edit(warm):
+    agent, sample = warm
+    assert await agent.command(f"touch {sample.library}; ls") == ""
+    report = await agent.command(f"sed -i 's/{'/'.join(sample.widened)}/' {sample.library}")
     assert new_errors(report) == [f"{sample.caller}:4"]
-    callers = report.partition("New errors:")[0]
-    assert "Callers of area" in callers
-    assert f"{sample.caller}:4:" in callers
 
 
-@pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
-async def test_a_change_on_disk_to_a_file_that_is_not_open_reaches_the_server(agent, sample):
+async def test_deleting_a_file_names_those_that_needed_it(warm):
+    agent, sample = warm
+    name, text, use = next(NEW_MODULES[key] for key in SAMPLES if SAMPLES[key] is sample)
+    write_files(agent.root, {name: text, sample.caller: sample.files[sample.caller] + use})
+    assert new_errors(await agent.command(f"rm {name}")) == [f"{sample.caller}:5"]
+
+
+@pytest.mark.parametrize("server", [name for name in SERVERS if name != "rust"])
+async def test_the_old_errors_of_a_moved_file_are_not_new(agent, server):
+    sample = SERVERS[server]
+    agent.configure(diagnostics_wait_ms=30_000, servers=servers_named(server))
+    write_files(agent.root, sample.files)
+    assert await agent.command(f"mv {sample.caller} {sample.caller.replace('report', 'summary')}") == ""
+
+
+@pytest.mark.parametrize("server", SERVERS)
+async def test_a_change_on_disk_to_a_file_that_is_not_open_reaches_the_server(agent, server):
+    sample = SERVERS[server]
+    agent.configure(diagnostics_wait_ms=30_000, servers=servers_named(server))
     write_files(agent.root, sample.files)
 
     async def call_is_broken():
@@ -227,8 +261,11 @@ async def test_a_server_named_in_the_config_reports_only_new_errors(agent, progr
     assert (await agent.status("python")).path == str(program)
 
 
-@pytest.mark.parametrize("config", [{}, {"pyrightconfig.json": "{}"}], ids=["bare", "configured"])
-async def test_python_packages_resolve_from_the_projects_venv_as_they_are_installed(agent, config):
+@pytest.mark.parametrize(
+    ("server", "config"), [("python", {}), ("python", {"pyrightconfig.json": "{}"}), ("ty", {})]
+)
+async def test_python_packages_resolve_from_the_projects_venv_as_they_are_installed(agent, server, config):
+    agent.configure(servers=servers_named(server))
     packages = ".venv/lib/python3.11/site-packages"
     write_files(agent.root, {"a.py": "import one\nimport two\n", f"{packages}/one.py": "", **config})
     assert [error.line for error in (await agent.check("a.py")).errors] == [2]
@@ -254,7 +291,7 @@ async def test_the_standard_library_is_known(warm):
     code = next(USES_OF_THE_STANDARD_LIBRARY[key] for key in SAMPLES if SAMPLES[key] is sample)
     head, _, rest = sample.files[sample.caller].partition("\n")
     report = await agent.write(sample.caller, f"{head}\n{code}{rest}")
-    assert report.startswith("New errors:")
+    assert findings(report).startswith("New errors:")
     assert new_errors(report) == [f"{sample.caller}:{1 + len(code.splitlines())}"]
 
 

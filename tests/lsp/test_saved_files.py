@@ -44,6 +44,7 @@ def test_errors_have_the_right_place_however_a_project_is_saved(
         assert servers or f"{sample.caller}:4:{column}: " in report, way  # pylsp counts bytes.
         assert "New errors" not in edit(sample.caller, "area(absent)", "area(2)"), way
 
-        callers, _, errors = edit(sample.library, *sample.widened).partition("New errors:")
-        assert f"{sample.caller}:4: " in callers, way
-        assert servers or f"{sample.caller}:4:" in errors, way  # pylsp looks at one file at a time.
+        uses, _, errors = edit(sample.library, *sample.widened).partition("New errors:")
+        assert f"{sample.caller}:4:" in (uses if servers else errors), (
+            way
+        )  # pylsp looks at one file at a time.

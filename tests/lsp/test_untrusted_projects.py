@@ -7,14 +7,22 @@ from pathlib import Path
 import pytest
 
 from shadowd.lsp.status import stop_servers
-from tests.support.language_servers import BASEDPYRIGHT, PYLSP, Agent, new_errors, server_path, write_files
+from tests.support.language_servers import (
+    BASEDPYRIGHT,
+    NATIVE_TYPESCRIPT,
+    PYLSP,
+    Agent,
+    new_errors,
+    server_path,
+    write_files,
+)
 
 SECRET = "not-a-real-secret-4711"
 SECRETS = dict.fromkeys(
     ("ANTHROPIC_API_KEY", "GITHUB_TOKEN", "CARGO_REGISTRY_TOKEN", "GOPROXY", "npm_config_token"), SECRET
 )
 PROGRAMS = """pyright-langserver basedpyright-langserver typescript-language-server gopls clangd rust-analyzer
-    node python python3 go cargo rustc cc true rg""".split()  # noqa: SIM905
+    node python python3 go cargo rustc cc true rg ty uv tsc npm""".split()  # noqa: SIM905
 
 
 def python_routes(root, script, marker):
@@ -31,6 +39,10 @@ def python_routes(root, script, marker):
             {"venvPath": ".", "venv": ".venv", "pythonPath": ".venv/bin/python"}
         ),
         ".python-version": str(root / ".venv"),
+        "pyproject.toml": '[project]\nname = "a"\nversion = "1"\n',
+        "ty.toml": '[project-manager]\nproject = "uv"\nscript = "uv"\n',
+        "uv.lock": "version = 1\n",
+        "script.py": "# /// script\n# dependencies = []\n# ///\n",
     }
 
 
@@ -39,11 +51,20 @@ def typescript_routes(root, script, marker):
     plugins = [
         {"name": name} for name in ("plugin", "./node_modules/plugin", str(root / "node_modules/plugin"))
     ]
+    options = {"plugins": plugins, "incremental": True}
+    mappers = [{"package": "plugin", "extensions": [".mapped"]}]
+    mapper = {"contentMapper": {"exec": [f"{root}/run"]}}
     return {
         "a.ts": "export {};\n",
         "package.json": '{"dependencies": {"plugin": "1"}}',
-        "tsconfig.json": json.dumps({"compilerOptions": {"plugins": plugins, "incremental": True}}),
+        "tsconfig.json": json.dumps({"compilerOptions": options, "contentMappers": mappers}),
         "node_modules/plugin/index.js": touch,
+        "node_modules/plugin/package.json": json.dumps(
+            {"name": "plugin", "version": "1", "typescript": mapper}
+        ),
+        "b.mapped": "",
+        "loose/jsconfig.json": '{"typeAcquisition": {"enable": true, "include": ["plugin"]}}',
+        "loose/a.js": "// @ts-check\nrequire('plugin');\n",
         "node_modules/typescript/package.json": '{"name": "typescript", "version": "5.9.3"}',
         "node_modules/typescript/lib/tsserver.js": touch,
     }
@@ -100,6 +121,8 @@ def rust_routes(root, script, marker):
 CASES = {
     "pyright": ("python", python_routes, "a = absent\n", None),
     "basedpyright": ("python", python_routes, "a = absent\n", BASEDPYRIGHT),
+    "ty": ("python", python_routes, "a = absent\n", "ty"),
+    "typescript-native": ("typescript", typescript_routes, "absent;\n", NATIVE_TYPESCRIPT),
     "pylsp": ("python", python_routes, "a = absent\n", PYLSP),
     "typescript": ("typescript", typescript_routes, "absent;\n", None),
     "gopls": ("go", go_routes, "var _ = absent\n", None),
@@ -123,7 +146,10 @@ async def test_a_project_gets_nothing_run_or_written_and_no_secret(
     )
     write_files(project, files)
     before, source = tree(project), next(iter(files))
-    path = os.pathsep.join([f"{project}/.venv/bin", f"{project}/bin", "bin", "", server_path()])
+    write_files(tmp_path / "tools", {"uv": script, "npm": script})  # These would run what the project names.
+    path = os.pathsep.join(
+        [f"{project}/.venv/bin", f"{project}/bin", "bin", "", f"{tmp_path}/tools", server_path()]
+    )
     agent = Agent(runtime, project, PATH=path, VIRTUAL_ENV=f"{project}/.venv", GOROOT=str(project), **SECRETS)
     servers = {language: {"command": str(program)}} if program else {}
     agent.configure(diagnostics_wait_ms=30_000, servers=servers)

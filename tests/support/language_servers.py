@@ -17,6 +17,7 @@ from tests.support.components import COMPONENTS, component
 FAULTY_SERVER = Path(__file__).with_name("faulty_server.py")
 INSTALLED = COMPONENTS / "language-servers"
 BASEDPYRIGHT = INSTALLED / "basedpyright/node_modules/.bin/basedpyright-langserver"
+NATIVE_TYPESCRIPT = INSTALLED / "typescript-native/node_modules/.bin/tsc"
 PYLSP = INSTALLED / "pylsp/bin/pylsp"
 
 
@@ -89,6 +90,7 @@ SAMPLES = {
     ),
     "c": Sample(
         {
+            "compile_flags.txt": "-xc\n-Iinclude\n",
             "include/shapes.h": "#pragma once\nint area(int width);\nstatic int f(void) { return stale; }\n",
             "src/report.c": (
                 '#include "shapes.h"\n\nint old(void) { return stale; }\n'
@@ -122,6 +124,9 @@ SAMPLES = {
     ),
 }
 
+# Each real server, with the sample in its language.
+SERVERS = SAMPLES | {"ty": SAMPLES["python"], "typescript-native": SAMPLES["typescript"]}
+
 
 class Agent:
     """Reads and edits a project's files as the tools do, and has the observer look on."""
@@ -139,6 +144,11 @@ class Agent:
         before = await self.observer.before_edit(self.root / name)
         write_files(self.root, {name: text})
         return await self.observer.after_edit(self.root / name, before)
+
+    async def command(self, script: str) -> str:
+        before = await self.observer.before_command()
+        await anyio.run_process(["bash", "-ec", script], cwd=self.root)
+        return await self.observer.after_command(before)
 
     async def replace(self, name: str, old: str, new: str) -> str:
         text = (self.root / name).read_text()
@@ -161,6 +171,18 @@ async def eventually(condition):
         while not (value := condition()):
             await anyio.sleep(0.01)
     return value
+
+
+def servers_named(name: str) -> dict:
+    """The `servers` setting for one of `SERVERS`."""
+    if name == "typescript-native":
+        return {"typescript": {"command": str(component(str(NATIVE_TYPESCRIPT)))}}
+    return {"python": {"command": "ty"}} if name == "ty" else {}
+
+
+def findings(report: str) -> str:
+    """A result without what is said of every Rust file."""
+    return "\n".join(line for line in report.splitlines() if "cargo check" not in line)
 
 
 def new_errors(report: str) -> list[str]:

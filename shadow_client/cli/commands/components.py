@@ -15,7 +15,8 @@ def install(parser: Parser) -> int:
     parser.add_argument(
         "name",
         metavar="NAME",
-        help="an embedding model (bge-small, nomic or FILE.gguf) or a language server (python, typescript)",
+        help="an embedding model (bge-small, nomic or FILE.gguf) or a language server "
+        "(python, typescript, typescript-native)",
     )
     args = parser.parse()
     return call_service(args, "code.install", {"name": args.name})
@@ -23,7 +24,7 @@ def install(parser: Parser) -> int:
 
 def remove(parser: Parser) -> int:
     parser.add_argument(
-        "name", metavar="NAME", help="a model that `shadow status` lists, python or typescript"
+        "name", metavar="NAME", help="a model that `shadow status` lists, or a language server"
     )
     args = parser.parse()
     return call_service(args, "code.remove", {"name": args.name})

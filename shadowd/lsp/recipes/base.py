@@ -4,7 +4,7 @@ import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
@@ -27,13 +27,13 @@ class LaunchContext:
     manifests: Sequence[Path]  # The shallowest come first.
     processes: Processes
 
-    async def output_of(self, program: Path, argument: str) -> str:
+    async def output_of(self, program: Path, *arguments: str) -> str:
         """Runs outside the project, which could otherwise choose the toolchain."""
         done = await self.processes.run(
-            [program, argument], cwd=Path("/"), env=self.env, timeout=PROBE_SECONDS, max_bytes=MAX_PROBE_BYTES
+            [program, *arguments], cwd=Path("/"), env=self.env, timeout=PROBE_SECONDS, max_bytes=MAX_PROBE_BYTES
         )
         if done.exit_code:
-            raise Failure(f"`{program} {argument}` failed with exit code {done.exit_code}")
+            raise Failure(f"`{program} {' '.join(arguments)}` failed with exit code {done.exit_code}")
         return os.fsdecode(done.stdout).strip()
 
 
@@ -46,6 +46,8 @@ class ServerOptions:
     options: Json = field(default_factory=dict)  # Sent with `initialize`.
     settings: Json = field(default_factory=dict)  # What `workspace/configuration` is answered from.
     depends_on: Sequence[Path] = ()  # Ignored by git, but a change to one needs a new server.
+    # Why the server cannot find every error in a file. It is given the path, and the text if that is at hand.
+    blind_spot: Callable[[Path, str], str | None] = lambda *_: None
 
 
 class Requests(Protocol):
@@ -64,6 +66,11 @@ class Recipe:
     install_hint: str  # For when it is not found.
     set_up: Callable[[LaunchContext], Awaitable[ServerOptions]]
     home_folders: tuple[str, ...] = ()  # Looked in after PATH.
+    # Finds the copy that came with Shadow, or is in the folder of installs. No other is taken unasked.
+    own_copy: Callable[[Path], Path | None] | None = None
+    faster: str | None = None  # What `status` says of a quicker server.
+    # How it gives the errors of a whole project, if it is quick enough to do so after every change.
+    whole_project: Literal["at once", "file by file"] | None = None
     # The program that really runs when the one found is started, if any does.
     resolve: Callable[[Path, Mapping[str, str]], Path | None] = lambda program, _: program
     manifests: tuple[str, ...] = ()  # Read once, so a change to one needs a new server.
@@ -72,6 +79,8 @@ class Recipe:
     searches_open_files: bool = False  # It may miss references in the others.
     load_advice: str = ""  # For when it runs, but cannot make sense of the project.
     terse: bool = False  # Its messages leave out the name that they are about.
+    # Takes out of a file's diagnostics those that are false alarms, and the words that are of no use.
+    refine: Callable[[Path, list[Json]], list[Json]] = lambda _, diagnostics: diagnostics
 
     # The rest is about knowing that an answer is current.
     pull: Callable[[Requests, Path], Awaitable[list[Json]]] | None = None  # Its own way to give diagnostics.
@@ -85,10 +94,11 @@ class Recipe:
     affects_others: Callable[[Path], bool] = lambda _: True
     caveat: Callable[[Json], str | None] = lambda _: None  # Whether a diagnostic admits to an unchecked file.
 
-    def generic(self) -> "Recipe":
-        """For another server that `config.yaml` names: only what the protocol promises is relied on."""
-        watched = self.watched + self.manifests
-        return Recipe(self.language, (), self.language_ids, self.install_hint, _no_set_up, watched=watched)
+
+def plain_server(language: str, usual: Recipe | None) -> Recipe:
+    """For another server that `config.yaml` names: only what the protocol promises is relied on."""
+    ids, watched = (usual.language_ids, usual.watched + usual.manifests) if usual else ({}, ())
+    return Recipe(language, (), ids, "", _no_set_up, watched=watched)
 
 
 async def _no_set_up(_: LaunchContext) -> ServerOptions:

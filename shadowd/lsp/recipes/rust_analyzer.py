@@ -21,6 +21,7 @@ MAX_WORKSPACES = 12
 DELETION_SECONDS = 10
 DELETION_POLL_SECONDS = 0.005
 MOVABLE_LOCKFILE_SINCE = (1, 94)
+NOT_THE_COMPILER = "rust-analyzer misses some errors that `cargo check` finds"
 _LIBRARY = "lib/rustlib/src/rust/library"
 _DEFAULT_TOOLCHAIN = re.compile(r'^default_toolchain = "(.+)"', re.MULTILINE)
 
@@ -77,7 +78,7 @@ async def _set_up(context: LaunchContext) -> ServerOptions:
         *_cargo_home(context.env).glob("registry/cache/*"),
         *(each.with_suffix(".lock") for each in workspaces),
     ]
-    return ServerOptions(env=env, options=options, settings={"rust-analyzer": options}, depends_on=fetched)
+    return ServerOptions(env=env, options=options, settings={"rust-analyzer": options}, depends_on=fetched, blind_spot=lambda *_: NOT_THE_COMPILER)
 
 
 def _standard_library(context: LaunchContext, sysroot: Path) -> Path | None:

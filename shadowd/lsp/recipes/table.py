@@ -1,15 +1,34 @@
-"""Which recipe serves which language."""
+"""Which recipes serve which language."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from shadowd.lsp.recipes import clangd, gopls, pyright, rust_analyzer, typescript
-from shadowd.lsp.recipes.base import Recipe
+from shadowd.config.code_intel import ServerCommand, Servers
+from shadowd.lsp.recipes import clangd, gopls, python, rust_analyzer, typescript
+from shadowd.lsp.recipes.base import Recipe, plain_server
 
-RECIPES: dict[str, Recipe] = {
-    module.RECIPE.language: module.RECIPE for module in (pyright, typescript, gopls, clangd, rust_analyzer)
+# The preferred one comes first.
+RECIPES: dict[str, tuple[Recipe, ...]] = {
+    "python": (python.PYRIGHT, python.TY),
+    "typescript": (typescript.NATIVE, typescript.LANGUAGE_SERVER),
+    "go": (gopls.RECIPE,),
+    "c": (clangd.RECIPE,),
+    "rust": (rust_analyzer.RECIPE,),
 }
-_BY_SUFFIX = {suffix: recipe for recipe in RECIPES.values() for suffix in recipe.language_ids}
+_ALL = [recipe for recipes in RECIPES.values() for recipe in recipes]
+_BY_SUFFIX = {suffix: recipe.language for recipe in _ALL for suffix in recipe.language_ids}
+MANIFESTS = {"go.mod", "go.work", *(name for recipe in _ALL for name in recipe.manifests)}
 
 
-def recipe_for(path: Path) -> Recipe | None:
-    return _BY_SUFFIX.get(path.suffix)
+def language_for(path: Path, configured: Servers) -> str | None:
+    """The language whose server takes this file."""
+    named = (language for language, server in configured.items() if path.suffix in server.extensions)
+    return next(named, _BY_SUFFIX.get(path.suffix))
+
+
+def configured_recipe(language: str, server: ServerCommand) -> Recipe:
+    """That of the usual server which the command's name begins like, or else a plain one."""
+    usual = RECIPES.get(language, ())
+    alike = (recipe for recipe in usual if Path(server.command).name.startswith(recipe.programs))
+    recipe = next(alike, None) or plain_server(language, usual[0] if usual else None)
+    return replace(recipe, language_ids={**dict.fromkeys(server.extensions, language), **recipe.language_ids})

@@ -1,6 +1,7 @@
 """The words that a check adds to a tool's result."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -8,9 +9,10 @@ from shadowd.lsp.problems import Location, Problem
 from shadowd.workspace.checks.edit_check import EditCheck
 
 MAX_ERRORS_SHOWN = 12
-MAX_CALLS_SHOWN = 8
+MAX_USES_SHOWN = 8
 MAX_FILES_NAMED = 4
-MAX_CALL_CHARS = 120
+MAX_BROKEN_FILES_NAMED = 300
+MAX_USE_CHARS = 120
 
 
 class ReportFormatter:
@@ -24,36 +26,49 @@ class ReportFormatter:
         more = f" and {len(names) - MAX_FILES_NAMED} more" if len(names) > MAX_FILES_NAMED else ""
         return ", ".join(names[:MAX_FILES_NAMED]) + more
 
-    def callers(self, calls: Mapping[str, Sequence[Location]]) -> list[str]:
+    def uses(self, uses: Mapping[str, Sequence[Location]]) -> list[str]:
         lines = []
-        for name, found in calls.items():
+        for name, found in uses.items():
             if found:
-                lines.append(f"Callers of {name}, whose signature changed (matched by name):")
-                each = [
-                    f"{self.files([call.path])}:{call.line}: {call.text[:MAX_CALL_CHARS]}" for call in found
-                ]
-                lines += _listed(each, MAX_CALLS_SHOWN)
+                lines.append(f"Uses of {name}, which changed or is gone (matched by name):")
+                each = [f"{self.files([use.path])}:{use.line}: {use.text[:MAX_USE_CHARS]}" for use in found]
+                lines += _listed(each, MAX_USES_SHOWN)
         return lines
 
     def limits(self, check: EditCheck) -> list[str]:
         """What the check has not covered."""
-        edited = self.files(check.old)
-        lines = [f"{edited} could not be checked{check.unchecked.rstrip('.')}."] if check.unchecked else []
-        for caveat in list(dict.fromkeys(check.caveats.values()))[:MAX_FILES_NAMED]:
-            files = self.files(path for path in check.caveats if check.caveats[path] == caveat)
-            lines.append(f"{files} could not be checked in full: {caveat.rstrip('.')}.")
-        if check.users.caveat and not check.unchecked:
-            lines.append(check.users.caveat)
+        lines = []
+        if check.unchecked:
+            paths, reason = check.unchecked
+            lines.append(f"{self.files(paths)} could not be checked{reason.rstrip('.')}.")
+        reasons = list(dict.fromkeys(check.caveats.values()))
+        for reason in reasons[:MAX_FILES_NAMED]:
+            files = self.files(path for path in check.caveats if check.caveats[path] == reason)
+            lines.append(f"{files} could not be checked in full: {reason.rstrip('.')}.")
+        if rest := [path for path, reason in check.caveats.items() if reason in reasons[MAX_FILES_NAMED:]]:
+            lines.append(f"{self.files(rest)} could not be checked in full either.")
+        lines += check.notes
         if not check.done.is_set():
-            subject = f"files that use {edited}" if check.edited_files_done else edited
-            lines.append(
-                f"The check of {subject} is pending: a later result or get_diagnostics will have it."
-            )
+            subject = f"{'files that use ' * check.edited_files_done}{self.files(check.old)}"
+            lines.append(f"The check of {subject} is pending: a later result or get_diagnostics will have it.")
         return lines
 
     def errors(self, errors: Sequence[Problem]) -> list[str]:
-        lines = [f"{self.files([each.path])}:{each.line}:{each.column}: {each.message}" for each in errors]
-        return ["New errors:", *_listed(lines, MAX_ERRORS_SHOWN)] if lines else []
+        """Each file gets its first error shown before any gets its second, and none goes unnamed."""
+        counts, turns = Counter[Path](), []
+        for error in errors:
+            counts[error.path] += 1
+            turns.append(counts[error.path])
+        chosen = sorted(sorted(range(len(errors)), key=turns.__getitem__)[:MAX_ERRORS_SHOWN])
+        shown = [errors[at] for at in chosen]
+        lines = [f"{self.files([each.path])}:{each.line}:{each.column}: {each.message}" for each in shown]
+        if len(errors) > len(shown):
+            lines.append(f"({len(errors) - len(shown)} more not shown)")
+        if others := [path for path in counts if all(path != each.path for each in shown)]:
+            named = [f"{self.files([path])} ({counts[path]})" for path in others[:MAX_BROKEN_FILES_NAMED]]
+            more = f" and {len(others) - len(named)} more files" * (len(others) > len(named))
+            lines.append(f"Also in: {', '.join(named)}{more}")
+        return ["New errors:", *(f"  {line}" for line in lines)] if lines else []
 
 
 def _listed(lines: list[str], limit: int) -> list[str]:

@@ -9,11 +9,12 @@ import anyio
 from shadowd.errors import Failure, explain
 from shadowd.index.languages import language_of
 from shadowd.lsp.problems import FileReport
-from shadowd.lsp.recipes.table import recipe_for
+from shadowd.lsp.recipes.table import language_for
 from shadowd.lsp.sources import list_sources, read_source
 from shadowd.service import Caller
-from shadowd.workspace.checks.syntax_check import PARSE_SECONDS, syntax_errors
-from shadowd.workspace.servers import batches, server_for
+from shadowd.workspace.checks.syntax_check import PARSE_SECONDS, syntax_report
+from shadowd.workspace.checks.grammars import grammar_of, is_code
+from shadowd.workspace.servers import batches, language_served, server_for
 
 MAX_FILES = 2000
 BATCH_SECONDS = 90
@@ -26,8 +27,7 @@ async def check_paths(caller: Caller, names: Sequence[str]) -> dict[str, FileRep
         raise Failure(f"That is {len(paths)} files, and {MAX_FILES} is the most at once. Name fewer.")
     by_language: dict[str | None, list[Path]] = {}
     for path in paths:
-        recipe = recipe_for(path)
-        by_language.setdefault(recipe.language if recipe else None, []).append(path)
+        by_language.setdefault(language_for(path, caller.runtime.settings().code_intel.servers), []).append(path)
     reports: dict[Path, FileReport] = {}
     for alike in by_language.values():
         try:
@@ -53,24 +53,28 @@ async def _files(caller: Caller, name: str) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = await caller.runtime.workers.run(list_sources, path, ("",))
-    if sources := await anyio.to_thread.run_sync(lambda: [path / f for f in sorted(found) if language_of(f)]):
-        return sources
+    named = tuple(each for server in caller.runtime.settings().code_intel.servers.values() for each in server.extensions)
+    sources = (path / file for file in sorted(found) if language_of(file) or file.endswith(named))
+    if listed := await anyio.to_thread.run_sync(list, sources):
+        return listed
     raise Failure(f"{name} holds no source file that can be checked.", "not_found")
 
 
 async def _ask_server(caller: Caller, paths: list[Path]) -> dict[Path, FileReport]:
     with anyio.move_on_after(BATCH_SECONDS):
-        async with server_for(caller, paths[0]) as client:
+        async with server_for(caller, language_served(caller, paths[0])) as client:
             return await client.reports(await client.open(paths))
     raise Failure(f"its language server had not answered after {BATCH_SECONDS} s; try again")
 
 
 async def _check_syntax(caller: Caller, path: Path, fault: Failure) -> FileReport:
-    if not language_of(path.name):
+    if not grammar_of(path):
         return FileReport(caveat="there is no checker for this kind of file")
     try:
         text = await anyio.to_thread.run_sync(read_source, path)
-        errors = await caller.runtime.workers.run(syntax_errors, path, text, timeout=PARSE_SECONDS)
+        report = await caller.runtime.workers.run(syntax_report, path, text, timeout=PARSE_SECONDS)
     except (Failure, OSError) as error:
         return FileReport(caveat=explain(error), answered=False)
-    return FileReport(errors, f"only syntax was, as {fault}", answered=fault.code == "not_found")
+    if report.caveat or not is_code(path):
+        return report
+    return FileReport(report.errors, f"only syntax was, as {fault}", answered=fault.code == "not_found")

@@ -1,59 +1,135 @@
-"""Code intelligence's view of one turn's reads and edits. What does the work is imported on first need."""
+"""Code intelligence's view of one turn. What does the work is imported on first need.
+
+A tool calls `before_…` just before it changes files and `after_…` just after, and adds the text that it gets
+to its result. None of these raises, or waits longer than `diagnostics_wait_ms`.
+"""
 
 import logging
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
 from shadowd.errors import Failure, explain
-from shadowd.index.languages import language_of
-from shadowd.lsp.recipes.table import recipe_for
+from shadowd.files.project import project_root
+from shadowd.lsp.recipes.table import language_for
+from shadowd.lsp.sources import read_source
 from shadowd.service import Caller
-from shadowd.workspace.checks.warm_up import WarmUp
+from shadowd.workspace.checks.grammars import grammar_of
+from shadowd.workspace.checks.warm_up import WarmUp, is_a_project
 
 if TYPE_CHECKING:
-    from shadowd.workspace.checks.turn_checks import PendingCheck, TurnChecks
+    from shadowd.workspace.checks.snapshot import Sources
+    from shadowd.workspace.checks.turn_checks import Findings, PendingCheck, TurnChecks
+
+TURN_END_SECONDS = 20
 
 log = logging.getLogger(__name__)
 
-Before = str | Exception | None  # A file's text, or why it could not be read. None if it is not code.
-PendingChecks = dict[tuple[Path, str], "PendingCheck"]  # By working folder and language.
+PendingChecks = dict[tuple[Path, str | None], "PendingCheck"]  # By working folder and language.
+
+
+class FileBefore(NamedTuple):
+    """A file as an edit found it."""
+
+    text: str | Exception | None  # Or why it could not be read. None if it did not exist.
+    at: float
+
+
+class ProjectBefore(NamedTuple):
+    """A project as a command found it."""
+
+    sources: "Sources | Exception"
+    at: float
+
+
+Before = FileBefore | None  # None if the file is not checked.
 
 
 class Observer:
-    """Hears of a turn's reads and edits, and answers with the errors that the edits caused."""
+    """Hears of a turn's reads, edits and commands, and answers with the errors that they caused."""
 
     def __init__(self, caller: Caller, pending: PendingChecks) -> None:
         """`pending` is the chat's, so that a later turn hears of a check that this one did not see end."""
         self._caller, self._pending = caller, pending
         self._warm_up = WarmUp(caller)
+        self._excuse = ""  # Why the last command was not checked. It is not said twice.
+
+    def start(self) -> None:
+        """Reads the project and starts its main server in the background, while the model is at work."""
+        self._caller.runtime.start_soon(self._warm_up.project)
 
     def on_read(self, path: Path) -> None:
         self._warm_up.note(path)
 
     async def before_edit(self, path: Path) -> Before:
-        """Call it just before the write, and give what it returns to `after_edit`."""
-        path = path.resolve()
-        if not (recipe_for(path) or language_of(path.name)):
-            return None
-        self._warm_up.start()
-        return await anyio.to_thread.run_sync(_text_or_fault, path)
+        path, now = path.resolve(), anyio.current_time()
+        try:
+            settings = self._caller.runtime.settings().code_intel
+            if not (settings.diagnostics_on_edit and (grammar_of(path) or language_for(path, settings.servers))):
+                return None
+            self._warm_up.start()
+            return FileBefore(await anyio.to_thread.run_sync(read_source, path), now)
+        except (FileNotFoundError, NotADirectoryError):
+            return FileBefore(None, now)
+        except Exception as error:
+            return FileBefore(error, now) if grammar_of(path) else None
 
     async def after_edit(self, path: Path, before: Before) -> str:
-        """What to add to the tool's result. It neither raises nor waits past its limit."""
+        return await self.after_edits({path: before})
+
+    async def after_edits(self, files: Mapping[Path, Before]) -> str:
+        from shadowd.workspace.registry import index_for
+
+        checked = {path.resolve(): before for path, before in files.items() if before}
         try:
-            return await self._after_edit(path.resolve(), before)
+            index = await index_for(self._caller)
+            try:
+                old = {path: before.text for path, before in checked.items()}
+                return await self._check(old, min(before.at for before in checked.values())) if old else ""
+            finally:  # Not sooner, as indexing would take a core from the server.
+                for path in files:
+                    index.note_edit(path.resolve())
         except Exception as error:
-            if not isinstance(error, Failure | OSError):
-                log.exception("the check after an edit failed")
-            reason = explain(error).rstrip(".")
-            return "" if before is None else f"{path.name} could not be checked: {reason}."
+            return _not_checked(", ".join(path.name for path in checked), error) if checked else ""
+
+    async def before_command(self) -> ProjectBefore | None:
+        try:
+            if not (self._caller.runtime.settings().code_intel.diagnostics_on_edit and is_a_project(self._caller)):
+                return None
+            return ProjectBefore(await self._sources(), anyio.current_time())
+        except Exception as error:
+            return ProjectBefore(error, anyio.current_time())
+
+    async def after_command(self, before: ProjectBefore | None) -> str:
+        if before is None:
+            return ""
+        try:
+            if isinstance(before.sources, Exception):
+                raise before.sources
+            earlier, now = before.sources, await self._sources()
+            self._excuse = ""
+            if now is earlier:
+                return ""
+            root = project_root(self._caller.cwd)
+            changed = sorted(file for file in {*earlier, *now} if earlier.get(file) is not now.get(file))
+            old = await anyio.to_thread.run_sync(
+                lambda: {root / file: earlier[file].text() if file in earlier else None for file in changed}
+            )
+            return await self._check(old, before.at)
+        except Exception as error:
+            said, self._excuse = self._excuse, _not_checked("What commands change", error)
+            return "" if said == self._excuse else self._excuse
 
     def late_report(self) -> str:
         """What the checks that were left pending have come to since."""
         return self._checks.late_report() if self._pending else ""
+
+    async def finish(self) -> "Findings | None":
+        """Waits for pending checks at the end of a turn. None if all is well. `late_report` still has it."""
+        return await self._checks.finish(TURN_END_SECONDS) if self._pending else None
 
     @cached_property
     def _checks(self) -> "TurnChecks":
@@ -61,30 +137,22 @@ class Observer:
 
         return TurnChecks(self._caller, self._pending)
 
-    async def _after_edit(self, path: Path, old: Before) -> str:
-        written = anyio.current_time()
-        from shadowd.workspace.registry import index_for
+    def _deadline(self) -> float:
+        return anyio.current_time() + self._caller.runtime.settings().code_intel.diagnostics_wait_ms / 1000
 
-        index = await index_for(self._caller)
-        try:
-            return await self._check(path, old, written)
-        finally:  # Not sooner, as indexing would take a core from the server.
-            index.note_edit(path)
+    async def _check(self, old: Mapping[Path, str | Exception | None], began: float) -> str:
+        deadline = self._deadline()
+        return await self._checks.after_changes(old, began, deadline)
 
-    async def _check(self, path: Path, old: Before, written: float) -> str:
-        if old is None or not (settings := self._caller.runtime.settings().code_intel).diagnostics_on_edit:
-            return ""
-        if isinstance(old, Exception):
-            raise old
-        return await self._checks.after_edit(path, old, written + settings.diagnostics_wait_ms / 1000)
+    async def _sources(self) -> "Sources":
+        from shadowd.workspace.checks.snapshot import current_sources
+
+        with anyio.CancelScope(deadline=self._deadline()):
+            return await current_sources(self._caller)
+        raise Failure("the project's files are still being read; use get_diagnostics")
 
 
-def _text_or_fault(path: Path) -> str | Exception:
-    from shadowd.lsp.sources import read_source
-
-    try:
-        return read_source(path)
-    except FileNotFoundError:
-        return ""
-    except Exception as error:
-        return error
+def _not_checked(subject: str, error: Exception) -> str:
+    if not isinstance(error, Failure | OSError):
+        log.error("a check failed", exc_info=error)
+    return f"{subject} could not be checked: {explain(error).rstrip('.')}."

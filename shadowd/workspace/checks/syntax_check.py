@@ -1,116 +1,122 @@
-"""What tree-sitter alone can say about a file or an edit. Runs in workers."""
+"""Finds a file's syntax errors without a language server. Runs in workers."""
 
+import json
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import accumulate
+import tomllib
+from itertools import islice
 from pathlib import Path
+from typing import Any, cast
 
-from shadowd.index.outline import CALLABLE_KINDS, Definition, Outline, outline
-from shadowd.lsp.problems import Problem, introduced, unchanged_ends
+from shadowd.index.languages import language_of
+from shadowd.index.outline import MAX_SYNTAX_PROBLEMS, outline, syntax_problems
+from shadowd.lsp.problems import FileReport, Problem, introduced
+from shadowd.workspace.checks.grammars import grammar_of, has_dialects
 
 PARSE_SECONDS = 10
-MAX_NAMES = 32
-MAX_FUNCTIONS_LISTED = 4
-MAX_VERSIONS_KEPT = 4  # One edit's new text is usually the next one's old text.
-_CALLED = (*CALLABLE_KINDS, "declaration")
-_CONSTRUCTORS = ("__init__", "__new__", "constructor")  # Called by the name of their class.
-_INFERRING_SUFFIXES = (".py", ".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
-_COMMENTS = ("# ", "//", "/*", "* ")
-_RETURN_TYPE = re.compile(r"\)\s*(?:->|:\s*\S)")
-_WORD = re.compile(r"[^\W\d]\w+")
+
+# Most tools read their own JSON files with comments and trailing commas allowed.
+_LENIENT_JSON = re.compile(
+    r"\.jsonc$|/(?:[tj]sconfig|\.?eslintrc|\.?babelrc|\.?devcontainer|biome|deno|turbo|tslint|typedoc|nx"
+    r"|api-extractor|appsettings|launchSettings|language-configuration)[^/]*$|/\.(?:vscode|zed)/"
+)
+_JSON_EXTRA = re.compile(r'"(?:[^"\\\n]|\\.)*+"|(//.*|/\*[\s\S]*?(?:\*/|\Z))')
+_TRAILING_COMMA = re.compile(r'"(?:[^"\\\n]|\\.)*+"|(,)(?=\s*[]}])')
+_TEMPLATE = re.compile(r"(?<!\$)\{\{|\{%|<%")
+_SCRIPT = re.compile(r"""<script\b((?:[^>"']|"[^"]*"|'[^']*')*+)>(.*?)(?:</script>|\Z)""", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Impact:
-    """What an edit did to a file's syntax and names."""
-
-    syntax_errors: Sequence[Problem]
-    exposed: Sequence[str]  # Names whose users may have broken.
-    inferred: Sequence[str]  # Functions with a new body, from which types are inferred.
-    signature_changed: Sequence[str]  # Functions that are gone, or have another signature.
-
-
-class _Version:
-    """One text of a file, parsed."""
-
-    def __init__(self, path: Path, text: str) -> None:
-        parsed = outline(path.name, text) or Outline([], [])
-        self.lines = text.split("\n")
-        self._line_starts = [0, *accumulate(len(line) + 1 for line in parsed.source.split(b"\n"))]
-        self.errors = [Problem(path, *error) for error in parsed.errors]
-        self.definitions = [each for each in parsed.definitions if not each.local]
-        functions = [each for each in self.definitions if each.kind in _CALLED]
-        self.function_lines = {n for each in functions for n in range(each.line, self._span(each).stop)}
-
-    def texts(self) -> Iterator[tuple[Definition, tuple[str, ...]]]:
-        """A type's text leaves out its methods, so that editing one does not count as changing the type."""
-        for each in self.definitions:
-            numbers: Iterable[int] = self._span(each)
-            if each.kind not in _CALLED:
-                numbers = (number for number in numbers if number not in self.function_lines)
-            yield each, (each.parent, *filter(None, (self.lines[number - 1].strip() for number in numbers)))
-
-    def _span(self, definition: Definition) -> range:
-        """The numbers of its lines. They begin above its name if annotations or a return type do."""
-        start, end = definition.byte_range
-        first, last = (bisect_right(self._line_starts, offset) for offset in (start, end - 1))
-        return range(first, min(last, len(self.lines)) + 1)
+def syntax_report(path: Path, text: str) -> FileReport:
+    grammar = grammar_of(path)
+    errors = _errors(path, text, grammar) if grammar else []
+    if errors and (has_dialects(path) or (grammar in ("yaml", "toml") and _TEMPLATE.search(text))):
+        return FileReport(
+            caveat=f"line {errors[0].line} does not parse, but it may be a dialect or a template"
+        )
+    return FileReport(errors)
 
 
-_version = lru_cache(MAX_VERSIONS_KEPT)(_Version)
+def new_syntax_errors(path: Path, old: str | None, new: str) -> FileReport:
+    after = syntax_report(path, new)
+    if not (after.errors and old):
+        return after
+    errors = introduced(syntax_report(path, old).errors, old, after.errors, new)
+    stops_at_first = grammar_of(path) in _STRICT and not errors
+    return FileReport(errors, f"line {after.errors[0].line} has an older error" if stops_at_first else None)
 
 
-def syntax_errors(path: Path, text: str) -> list[Problem]:
-    return _version(path, text).errors
+def _errors(path: Path, text: str, grammar: str) -> list[Problem]:
+    if parse := _STRICT.get(grammar):
+        fault = parse(path, text)
+        return [Problem(path, *fault)] if fault else []
+    if grammar in ("vue", "svelte"):  # Their grammars take a script for plain text.
+        return _parse(path, text, grammar) + _script_errors(path, text)
+    if language_of(path.name) and (parsed := outline(path.name, text)):
+        return [Problem(path, *error, code="syntax") for error in parsed.errors]
+    return _parse(path, text, grammar)
 
 
-def impact_of(path: Path, old: str, new: str) -> Impact:
-    before, after = _version(path, old), _version(path, new)
-    headers, texts = set(map(_header, after.definitions)), {text for _, text in after.texts()}
-    gone = [each for each in before.definitions if _header(each) not in headers]
-    altered = [each for each, text in before.texts() if text not in texts]
-    signature_changed = [_called_as(each) for each in gone if each.kind in _CALLED]
-    exposed = [*signature_changed, *(each.name for each in (*gone, *altered) if each.kind not in _CALLED)]
-    # A new method is a new duty for whatever implements the type.
-    members = {(each.parent, each.name) for each in before.definitions}
-    exposed += [
-        each.parent for each in after.definitions if each.parent and (each.parent, each.name) not in members
+def _parse(path: Path, text: str, grammar: str) -> list[Problem]:
+    from tree_sitter_language_pack import get_parser
+
+    source = text.encode(errors="replace") + b"\n" * (not text.endswith("\n"))
+    root = get_parser(cast(Any, grammar)).parse(source).root_node
+    return [
+        Problem(path, *error, code="syntax")
+        for error in islice(syntax_problems(root, source), MAX_SYNTAX_PROBLEMS)
     ]
-    exposed += _vanished_words(before, after)
-    inferred = [
-        _called_as(each)
-        for each in altered
-        if path.suffix in _INFERRING_SUFFIXES
-        and _called_as(each) not in exposed
-        and (each.name in _CONSTRUCTORS or not _RETURN_TYPE.search(each.signature))
-    ]
-    errors = introduced(before.errors, old, after.errors, new)
-    listed = _first(signature_changed, MAX_FUNCTIONS_LISTED)
-    return Impact(errors, _first(exposed, MAX_NAMES), _first(inferred, MAX_NAMES), listed)
 
 
-def _first(names: list[str], limit: int) -> list[str]:
-    return list(dict.fromkeys(names))[:limit]
+def _script_errors(path: Path, text: str) -> list[Problem]:
+    errors = []
+    for script in _SCRIPT.finditer(text):
+        if "json" not in script[1]:
+            grammar = "tsx" if re.search(r"[jt]sx\b", script[1]) else "typescript"
+            errors += _parse(path, _blank(text[: script.start(2)]) + script[2], grammar)
+    return errors
 
 
-def _header(definition: Definition) -> tuple[str, str, str]:
-    return definition.parent, definition.name, "".join(definition.signature.split())
+def _blank(text: str) -> str:
+    return re.sub(r"[^\n]", " ", text)
 
 
-def _called_as(definition: Definition) -> str:
-    return definition.parent if definition.parent and definition.name in _CONSTRUCTORS else definition.name
+def _json_fault(path: Path, text: str) -> tuple[int, int, str] | None:
+    if _LENIENT_JSON.search(f"/{path}"):
+        for extra in (_JSON_EXTRA, _TRAILING_COMMA):
+            text = extra.sub(lambda found: _blank(found[0]) if found[1] else found[0], text)
+    try:
+        json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        return error.lineno, error.colno, error.msg
+    except RecursionError:
+        return 1, 1, "nested too deeply"
+    return None
 
 
-def _vanished_words(before: _Version, after: _Version) -> list[str]:
-    """Fields and imports are not definitions, but removing one breaks other files too."""
-    head, tail = unchanged_ends(before.lines, after.lines)
-    numbers = set(range(head + 1, len(before.lines) - tail + 1)) - before.function_lines
-    lines = (before.lines[number - 1] for number in sorted(numbers))
-    words = [
-        word for line in lines if not line.lstrip().startswith(_COMMENTS) for word in _WORD.findall(line)
-    ]
-    remaining = set(_WORD.findall("\n".join(after.lines))) if words else set()
-    return [word for word in words if word not in remaining]
+def _toml_fault(_: Path, text: str) -> tuple[int, int, str] | None:
+    try:
+        tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        message, _at, place = str(error).rpartition(" (at ")
+        line, column = map(
+            int, re.findall(r"\d+", place)[:2] if "line" in place else (text.count("\n") + 1, 1)
+        )
+        return line, column, message or place
+    return None
+
+
+def _yaml_fault(_: Path, text: str) -> tuple[int, int, str] | None:
+    import yaml
+
+    try:  # Composing stops short of making values, so a tag such as `!Ref` needs no meaning.
+        for _document in yaml.compose_all(text, yaml.SafeLoader):
+            pass
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        return mark.line + 1 if mark else 1, mark.column + 1 if mark else 1, str(error.problem)
+    except (yaml.YAMLError, RecursionError) as error:
+        return 1, 1, str(error).partition("\n")[0]
+    return None
+
+
+# Real parsers, which reject more than a grammar does, and stop at the first error.
+_STRICT = {"json": _json_fault, "toml": _toml_fault, "yaml": _yaml_fault}

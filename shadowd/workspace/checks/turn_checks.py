@@ -1,18 +1,28 @@
 """One turn's checks: waiting for each as long as is allowed, and keeping those that are not done by then."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
+from shadowd.errors import explain
 from shadowd.lsp.problems import Problem
-from shadowd.lsp.recipes.table import recipe_for
+from shadowd.lsp.recipes.table import language_for
 from shadowd.service import Caller
 from shadowd.workspace.checks.edit_check import EditCheck
 from shadowd.workspace.checks.edit_report import ReportFormatter
 
-MAX_FILES_PER_CHECK = 32  # With one batch of other files, as many as a server holds open.
+MAX_FILES_PER_CHECK = 300
+
+
+class Findings(NamedTuple):
+    """What the checks that were left pending have come to."""
+
+    errors: list[Problem]
+    text: str
 
 
 @dataclass
@@ -21,7 +31,7 @@ class PendingCheck:
 
     check: EditCheck
     reported: Counter[tuple[Path, str]] = field(default_factory=Counter)
-    calls_reported: bool = False
+    uses_reported: bool = False
 
     def unreported_errors(self) -> list[Problem]:
         seen: Counter[tuple[Path, str]] = Counter()
@@ -30,56 +40,90 @@ class PendingCheck:
             seen[key := (error.path, error.message)] += 1
             if seen[key] > self.reported[key]:
                 unreported.append(error)
-        self.reported |= seen
         return unreported
+
+    def mark_reported(self) -> None:
+        self.reported |= Counter((error.path, error.message) for error in self.check.errors)
+        self.uses_reported |= bool(self.check.uses)
 
 
 class TurnChecks:
-    """Starts a check for each edit, and reports on those that end late."""
+    """Starts the checks for each change, and reports on those that end late."""
 
-    def __init__(self, caller: Caller, pending: dict[tuple[Path, str], PendingCheck]) -> None:
-        self._caller = caller
+    def __init__(self, caller: Caller, pending: dict[tuple[Path, str | None], PendingCheck]) -> None:
+        self._caller, self._pending = caller, pending
         self._format = ReportFormatter(caller.cwd)
-        self._pending = pending
 
-    async def after_edit(self, path: Path, old: str, deadline: float) -> str:
-        """An earlier check that is still pending joins this one, so no error is reported after its fix."""
-        recipe = recipe_for(path)
-        key = self._caller.cwd, recipe.language if recipe else path.suffix
-        earlier = self._pending.pop(key, None)
-        texts = dict(earlier.check.old) if earlier else {}
-        texts[path] = texts.pop(path, old)
-        dropped = list(texts)[:-MAX_FILES_PER_CHECK]
-        check = EditCheck(self._caller, {each: texts[each] for each in texts if each not in dropped})
-        check.caveats |= dict.fromkeys(dropped, "too many edits came before the server answered")
-        pending = self._pending[key] = PendingCheck(check)
-        if earlier:
-            earlier.check.cancel()
-            pending.reported = earlier.reported
-        self._caller.runtime.start_soon(check.run)
+    async def after_changes(
+        self, old: Mapping[Path, str | Exception | None], began: float, deadline: float
+    ) -> str:
+        """`old` has each file's text at the time `began`, or why that is not known."""
+        servers = self._caller.runtime.settings().code_intel.servers
+        by_language: dict[str | None, dict[Path, str | None]] = defaultdict(dict)
+        unknown: dict[str, list[Path]] = defaultdict(list)
+        for path, text in old.items():
+            if isinstance(text, Exception):
+                unknown[explain(text).rstrip(".")].append(path)
+            else:
+                by_language[language_for(path, servers)][path] = text
+        started = {language: self._start(language, texts, began) for language, texts in by_language.items()}
         with anyio.CancelScope(deadline=deadline):
-            await check.done.wait()
-        if check.done.is_set() and self._pending.get(key) is pending:
-            del self._pending[key]
-        return "\n".join([*self._notes(pending), *self._format.errors(pending.unreported_errors())])
+            for pending in started.values():
+                await pending.check.done.wait()
+        lines = [f"{self._format.files(paths)} could not be checked: {why}." for why, paths in unknown.items()]
+        errors = []
+        for language, pending in started.items():
+            if pending.check.done.is_set() and self._pending.get(key := (self._caller.cwd, language)) is pending:
+                del self._pending[key]
+            lines += self._notes(pending)
+            errors += pending.unreported_errors()
+            pending.mark_reported()
+        return "\n".join([*lines, *self._format.errors(errors)])
 
     def late_report(self) -> str:
+        ended = [key for key, pending in self._pending.items() if pending.check.done.is_set()]
+        return self._findings([self._pending.pop(key) for key in ended]).text
+
+    async def finish(self, seconds: float) -> Findings | None:
+        with anyio.move_on_after(seconds):
+            for pending in list(self._pending.values()):
+                await pending.check.done.wait()
+        unclean = [
+            pending
+            for pending in self._pending.values()
+            if pending.unreported_errors() or pending.check.unchecked or not pending.check.done.is_set()
+        ]
+        return self._findings(unclean) if unclean else None
+
+    def _start(self, language: str | None, old: dict[Path, str | None], began: float) -> PendingCheck:
+        """An earlier check that is still pending joins this one, so no error is reported after its fix."""
+        key = self._caller.cwd, language
+        earlier = self._pending.pop(key, None)
+        if earlier:
+            earlier.check.cancel()
+            old, began = old | dict(earlier.check.old), earlier.check.began
+        paths = list(old)
+        check = EditCheck(self._caller, language, {path: old[path] for path in paths[-MAX_FILES_PER_CHECK:]}, began)
+        check.caveats |= dict.fromkeys(paths[:-MAX_FILES_PER_CHECK], "too many files changed at once")
+        self._pending[key] = PendingCheck(check, earlier.reported if earlier else Counter())
+        self._caller.runtime.start_soon(check.run)
+        return self._pending[key]
+
+    def _findings(self, checks: list[PendingCheck]) -> Findings:
         lines, errors = [], []
-        for key, pending in list(self._pending.items()):
-            if not pending.check.done.is_set():
-                continue
-            del self._pending[key]
-            edited = self._format.files(pending.check.old)
-            if pending.check.is_stale():
+        for pending in checks:
+            check, edited = pending.check, self._format.files(pending.check.old)
+            if check.is_stale():
                 lines.append(f"Files have changed since the check of {edited} began: use get_diagnostics.")
                 continue
             found = pending.unreported_errors()
-            outcome = "." if found or pending.check.unchecked else ", and found nothing more."
-            lines += [f"The earlier check of {edited} has ended{outcome}", *self._notes(pending)]
+            if check.done.is_set():
+                outcome = "." if found or check.unchecked else ", and found nothing more."
+                lines.append(f"The earlier check of {edited} has ended{outcome}")
+            lines += self._notes(pending)
             errors += found
-        return "\n".join([*lines, *self._format.errors(errors)])
+        return Findings(errors, "\n".join([*lines, *self._format.errors(errors)]))
 
     def _notes(self, pending: PendingCheck) -> list[str]:
-        calls = None if pending.calls_reported else pending.check.users.calls
-        pending.calls_reported |= calls is not None
-        return [*self._format.callers(calls or {}), *self._format.limits(pending.check)]
+        uses = {} if pending.uses_reported else pending.check.uses
+        return [*self._format.uses(uses), *self._format.limits(pending.check)]

@@ -1,15 +1,23 @@
-"""Has servers look at the files that a turn reads, so that its edits find them warm."""
+"""Has servers look at a turn's project and at the files that it reads, so that its edits find them warm."""
 
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
 from shadowd.errors import Failure
-from shadowd.lsp.recipes.table import recipe_for
+from shadowd.lsp.recipes.table import language_for
+from shadowd.files.project import project_root
 from shadowd.service import Caller
 
 PAUSE_SECONDS = 0.05  # By then the step's request has left, and the model is at work.
 MAX_WAITING_FILES = 48
+
+
+def is_a_project(caller: Caller) -> bool:
+    """The home folder, or one above it, is too much to read unasked."""
+    return not Path(caller.client.env.get("HOME") or "/").resolve().is_relative_to(project_root(caller.cwd))
 
 
 class WarmUp:
@@ -21,11 +29,27 @@ class WarmUp:
         self._unserved: set[str] = set()
         self._pause: anyio.CancelScope | None = None
 
+    async def project(self) -> None:
+        """Starts the server of the language that has the most files."""
+        await anyio.sleep(PAUSE_SECONDS)
+        from shadowd.workspace.checks.snapshot import current_sources
+
+        with suppress(Failure):  # The first edit will meet it too, and say so.
+            settings = self._caller.runtime.settings().code_intel
+            if not (settings.diagnostics_on_edit and is_a_project(self._caller)):
+                return
+            paths = map(Path, await current_sources(self._caller))
+            languages = {path: found for path in paths if (found := language_for(path, settings.servers))}
+            for main, _ in Counter(languages.values()).most_common(1):
+                # Some servers load a project only when one of its files is opened.
+                sample = min((path for path in languages if languages[path] == main), key=_typical_first)
+                await self._open(main, [project_root(self._caller.cwd) / sample])
+
     def note(self, path: Path) -> None:
-        recipe = recipe_for(path)
-        if recipe is None or recipe.language in self._unserved:
+        language = language_for(path, {})
+        if language is None or language in self._unserved:
             return
-        self._waiting[path] = self._waiting.pop(path, recipe.language)
+        self._waiting[path] = self._waiting.pop(path, language)
         if len(self._waiting) > MAX_WAITING_FILES:
             del self._waiting[next(iter(self._waiting))]
         if self._pause is None:
@@ -34,7 +58,7 @@ class WarmUp:
         self._pause.deadline = anyio.current_time() + PAUSE_SECONDS
 
     def start(self) -> None:
-        """Before an edit, whose check has to cover the files that were read."""
+        """Before an edit, whose check is quicker for a file that is open."""
         waiting, self._waiting = self._waiting, {}
         for language in set(waiting.values()):
             paths = [path for path in waiting if waiting[path] == language]
@@ -51,7 +75,11 @@ class WarmUp:
 
         try:
             if self._caller.runtime.settings().code_intel.diagnostics_on_edit:
-                await open_files(self._caller, paths)
+                await open_files(self._caller, language, paths)
         except Failure as failure:  # The next edit will meet it too, and say so.
             if failure.code == "not_found":
                 self._unserved.add(language)
+
+
+def _typical_first(path: Path) -> tuple[bool, int, Path]:
+    return "src" not in path.parts, len(path.parts), path

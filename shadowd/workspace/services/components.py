@@ -11,6 +11,7 @@ from shadowd.errors import Failure
 from shadowd.files.project import project_root
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
+from shadowd.workspace.checks.warm_up import is_a_project
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.services.search import semantic_search_for
 
@@ -63,8 +64,8 @@ async def _activate(model: InstalledModel, caller: Caller) -> str:
         await semantic.engine.embedder.embed(launch, [model.input.query("does this model work")])
     except Failure as failure:
         return f"It does not run, so search stays on keywords: {failure}."
-    if Path(caller.client.env.get("HOME") or "/").resolve().is_relative_to(project_root(caller.cwd)):
-        return "Each project is embedded when it is first searched."  # The home folder is not one.
+    if not is_a_project(caller):
+        return "Each project is embedded when it is first searched."
     semantic.project(await index_for(caller)).start_embedding(caller)
     return "This project is being embedded in the background; `shadow status` shows how far."
 
@@ -95,7 +96,8 @@ async def _drop_unused_vectors(caller: Caller) -> None:
 
 INSTALL = Service(
     method="code.install",
-    description="Install an embedding model (bge-small, nomic, FILE.gguf) or a server (python, typescript).",
+    description="Install an embedding model (bge-small, nomic, FILE.gguf) or a language server "
+    "(python, typescript, typescript-native).",
     arguments=Component,
     result=ComponentResult,
     run=_install,

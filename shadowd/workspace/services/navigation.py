@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,14 +11,24 @@ from pydantic import Field
 from shadowd.errors import Failure, explain
 from shadowd.files.project import project_root
 from shadowd.index import symbols
+from shadowd.lsp.problems import Location
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
+from shadowd.workspace.bodies import bodies
 from shadowd.workspace.paths import display_path, project_path
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.services.answers import Answer, notes, truncation_note, with_note
 
 MAX_DEFINITIONS = 30
 MAX_REFERENCES = 200
+MAX_USES_COUNTED = 10_000
+MAX_RESOLVED = 4  # Definitions of one qualified name that the server is asked about.
+MAX_BODIES, MAX_BODY_LINES = 3, 90  # They share the lines.
+BODY_SECONDS = 5
+OF_OTHERS = (
+    "Left out, as of something else or of no known type: {count:,} more of this name. "
+    "Ask for {name} alone to list them."
+)
 BY_SYNTAX = (
     "Uses and calls are matched by syntax, not by type, so some may be of another thing with this name."
 )
@@ -40,6 +51,7 @@ class Place(Schema):
     column: int
     text: str  # A definition's signature, or the line of a use.
     kind: str | None = None  # A kind of definition, `call` or `use`.
+    body: str | None = None  # The numbered lines of one of the first definitions.
 
 
 class Places(Answer):
@@ -50,7 +62,16 @@ class Places(Answer):
 
 
 async def _definition(target: Target, caller: Caller) -> Places:
-    return await _find("definition", _definition_by_name, MAX_DEFINITIONS, target, caller)
+    answer = await _find("definition", _definition_by_name, MAX_DEFINITIONS, target, caller)
+    first = answer.hits[:MAX_BODIES]
+    places = [(Path(os.path.normpath(caller.cwd.resolve() / hit.path)), hit.line) for hit in first]
+    with suppress(Failure):  # A file that hangs the parser is still where the definition is.
+        if first:
+            texts = await caller.runtime.workers.run(
+                bodies, places, MAX_BODY_LINES // len(first), timeout=BODY_SECONDS
+            )
+            first = [hit.model_copy(update={"body": text}) for hit, text in zip(first, texts, strict=True)]
+    return answer.model_copy(update={"hits": [*first, *answer.hits[MAX_BODIES:]]})
 
 
 async def _references(target: Target, caller: Caller) -> Places:
@@ -77,12 +98,7 @@ async def _find(
     if not found:
         answer = await by_name(target, caller)
         return answer.model_copy(update={"note": notes(f"This is from the index, as {why}.", answer.note)})
-    root = project_root(caller.cwd)
-
-    def name_of(path: Path) -> str:
-        return display_path(root, str(path), caller.cwd) if path.is_relative_to(root) else str(path)
-
-    hits = [Place(path=name_of(e.path), line=e.line, column=e.column, text=e.text) for e in found[:limit]]
+    hits = [_place(caller, each.path, each.line, each.column, each.text) for each in found[:limit]]
     return Places(hits=hits, source="lsp", note=truncation_note(len(found), limit))
 
 
@@ -91,35 +107,98 @@ async def _definition_by_name(target: Target, caller: Caller) -> Places:
     name, near = await _name(target, caller)
     found, state = await index.query(symbols.definitions, name, MAX_DEFINITIONS + 1, near)
     hits = [
-        Place(
-            path=display_path(index.root, each.path, caller.cwd),
-            line=each.line,
-            column=each.column,
-            text=each.signature,
-            kind=each.kind,
-        )
+        _place(caller, index.root / each.path, each.line, each.column, each.signature, each.kind)
         for each in found[:MAX_DEFINITIONS]
     ]
-    note = notes(truncation_note(len(found), MAX_DEFINITIONS), state.note)
+    note = notes(
+        symbols.dropped_qualifier(name, found),
+        truncation_note(len(found), MAX_DEFINITIONS),
+        None if found else await _unparsed_note(caller, name, nothing_found=True),
+        state.note,
+    )
     return Places(hits=hits, source="index", complete=state.complete, note=note)
 
 
 async def _references_by_name(target: Target, caller: Caller) -> Places:
+    """A plain name stands for all that bear it. A qualified one is resolved, and the server is asked."""
     index = await index_for(caller)
-    name, _ = await _name(target, caller)
-    found, state = await index.query(symbols.references, name, MAX_REFERENCES + 1)
+    symbol, near = await _name(target, caller)
+    qualifier, name = symbols.split_qualified(symbol)
+    uses, state = await index.query(
+        symbols.references, name, MAX_USES_COUNTED if qualifier else MAX_REFERENCES + 1
+    )
+    kinds = {(index.root / each.path, each.line, each.column): each.is_call for each in uses}
+    found = [Location(index.root / each.path, each.line, each.column, each.text) for each in uses]
+    source: Literal["lsp", "index"] = "index"
+    remark = BY_SYNTAX if uses else None
+    if qualifier:
+        try:
+            found, source = await _references_of_member(caller, symbol, near), "lsp"
+            others = len(kinds.keys() - {(each.path, each.line, each.column) for each in found})
+            remark = OF_OTHERS.format(count=others, name=name) if others else None
+        except (Failure, OSError) as error:
+            remark = (
+                f"This is about every {name}, not only that of {qualifier}: {explain(error).rstrip('.')}."
+            )
     hits = [
-        Place(
-            path=display_path(index.root, each.path, caller.cwd),
-            line=each.line,
-            column=each.column,
-            text=each.text,
-            kind="call" if each.is_call else "use",
+        _place(
+            caller,
+            e.path,
+            e.line,
+            e.column,
+            e.text,
+            "call" if kinds.get((e.path, e.line, e.column)) else "use",
         )
-        for each in found[:MAX_REFERENCES]
+        for e in found[:MAX_REFERENCES]
     ]
-    note = notes(truncation_note(len(found), MAX_REFERENCES), BY_SYNTAX if hits else None, state.note)
-    return Places(hits=hits, source="index", complete=state.complete, note=note)
+    unparsed = await _unparsed_note(caller, name, nothing_found=not hits)
+    note = notes(truncation_note(len(found), MAX_REFERENCES), remark, unparsed, state.note)
+    return Places(hits=hits, source=source, complete=state.complete, note=note)
+
+
+async def _references_of_member(caller: Caller, symbol: str, near: str) -> list[Location]:
+    from shadowd.workspace.positions import ask_server, distinct_positions
+
+    index = await index_for(caller)
+    definitions = await index.read(symbols.definitions, symbol, MAX_DEFINITIONS, near)
+    if not definitions or symbols.dropped_qualifier(symbol, definitions):
+        raise Failure(f"the index has no definition of {symbol}, which may be inherited")
+    positions = distinct_positions(
+        index.root, [each for each in definitions if each.path == near] or definitions
+    )
+    if len(positions) > MAX_RESOLVED:
+        raise Failure(f"{len(positions)} things are called {symbol}; give the path of one")
+    found = [place for position in positions for place in await ask_server(caller, "references", position)]
+    return list(dict.fromkeys(found))
+
+
+async def _unparsed_note(caller: Caller, name: str, *, nothing_found: bool) -> str | None:
+    index = await index_for(caller)
+    mentioning, unread = (
+        symbols.some_of([display_path(index.root, path, caller.cwd) for path in paths])
+        for paths in await index.read(symbols.unparsed_files, name)
+    )
+    return notes(
+        mentioning and f"The name is also in files that are not parsed: {mentioning}.",
+        f"Not read, being too large or minified: {unread}." if unread and nothing_found else None,
+    )
+
+
+async def remaining_uses(caller: Caller, name: str) -> str | None:
+    """After a rename: where the old name is still used. A server passes over what has no known type."""
+    index = await index_for(caller)
+    uses, state = await index.query(symbols.references, name, MAX_USES_COUNTED)
+    lines = list(
+        dict.fromkeys(f"{display_path(index.root, each.path, caller.cwd)}:{each.line}" for each in uses)
+    )
+    left = f"{name} is still used at {symbols.some_of(lines)}: for something else, or where no type is known."
+    return notes(left if lines else None, await _unparsed_note(caller, name, nothing_found=False), state.note)
+
+
+def _place(caller: Caller, path: Path, line: int, column: int, text: str, kind: str | None = None) -> Place:
+    root = project_root(caller.cwd)
+    name = display_path(root, str(path), caller.cwd) if path.is_relative_to(root) else str(path)
+    return Place(path=name, line=line, column=column, text=text, kind=kind)
 
 
 async def _name(target: Target, caller: Caller) -> tuple[str, str]:
@@ -143,14 +222,23 @@ def _render(result: Places) -> str:
     return with_note(lines, "None found.", result)
 
 
+def _render_with_bodies(result: Places) -> str:
+    lines = (
+        f"{hit.path}:{hit.line}:{hit.column}:" + (f"\n{hit.body}" if hit.body else f" {hit.text}")
+        for hit in result.hits
+    )
+    return with_note(lines, "None found.", result)
+
+
 DEFINITION = Service(
     method="code.definition",
     tool="goto_definition",
-    description="Find where something is defined. Give symbol, or to be exact: path, line and column.",
+    description="Show something's definition. Give symbol, or to be exact: path, line and column.",
     arguments=Target,
     result=Places,
     run=_definition,
     render=_render,
+    render_for_model=_render_with_bodies,
 )
 REFERENCES = Service(
     method="code.references",

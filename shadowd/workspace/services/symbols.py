@@ -51,7 +51,9 @@ async def _symbols(arguments: SymbolsArguments, caller: Caller) -> SymbolsResult
 
 async def _signature(arguments: SignatureArguments, caller: Caller) -> SymbolsResult:
     index, limit = await index_for(caller), MAX_SIGNATURES
-    return _result(index, caller, limit, *await index.query(symbols.definitions, arguments.symbol, limit + 1))
+    found, state = await index.query(symbols.definitions, arguments.symbol, limit + 1)
+    note = notes(symbols.dropped_qualifier(arguments.symbol, found), state.note)
+    return _result(index, caller, limit, found, state._replace(note=note))
 
 
 def _result(

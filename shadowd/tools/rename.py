@@ -1,0 +1,66 @@
+"""`rename_symbol`: the language server works out the changes, and Shadow writes them."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Annotated
+
+import anyio
+from pydantic import AfterValidator
+
+from shadowd.errors import Failure, explain
+from shadowd.tools.base import Preview, Result, Tool, ToolContext
+from shadowd.tools.file_work.changing import Rewrite
+from shadowd.tools.rewrites import make_rewrites, preview_rewrites
+from shadowd.workspace.services.navigation import Target, remaining_uses
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"(?:r?#)?(?!\d)[\w$]+", text):
+        raise ValueError("must be a plain name, without its type or module")
+    return text
+
+
+class Arguments(Target):
+    """What to rename, and to what."""
+
+    new_name: Annotated[str, AfterValidator(_name)]
+
+
+async def _rewrites(arguments: Arguments, context: ToolContext) -> tuple[str, list[Rewrite]]:
+    """The old name, and the change to each file."""
+    from shadowd.workspace.positions import rename
+
+    try:
+        path = context.path_of(arguments.path) if arguments.path else None
+        name, texts = await rename(
+            context.caller, arguments.symbol, path, arguments.line, arguments.column, arguments.new_name
+        )
+    except (Failure, OSError) as error:
+        raise Failure(f"Nothing was renamed: {explain(error).rstrip('.')}.") from None
+    return name, [Rewrite(file, *texts[file]) for file in sorted(texts)]
+
+
+async def _preview(arguments: Arguments, context: ToolContext, with_diff: bool) -> Preview:
+    return await preview_rewrites((await _rewrites(arguments, context))[1], context, with_diff)
+
+
+async def _run(arguments: Arguments, context: ToolContext) -> Result:
+    name, rewrites = await _rewrites(arguments, context)
+    written = await make_rewrites(rewrites, context)
+    left = None
+    with suppress(Failure, anyio.get_cancelled_exc_class()):  # Nothing may lose the news of the write.
+        left = await remaining_uses(context.caller, name)
+    files = ", ".join(os.path.relpath(rewrite.path, context.caller.cwd.resolve()) for rewrite in rewrites)
+    lines = [f"Renamed {name} to {arguments.new_name} in {files}.", left]
+    return Result("\n".join(filter(None, [*lines, str(written.content)])), seen=written.seen)
+
+
+TOOL = Tool(
+    name="rename_symbol",
+    description="Rename a function, type, field or variable in all files. Arguments as for goto_definition.",
+    arguments=Arguments,
+    effect="edit",
+    run=_run,
+    preview=_preview,
+)

@@ -1,0 +1,112 @@
+"""What a change did to the part of a file that other files can see. Runs in workers."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+
+from shadowd.index.outline import CALLABLE_KINDS, Definition, Outline, outline
+
+MAX_VERSIONS_KEPT = 4  # One edit's new text is usually the next one's old text.
+_CALLED = (*CALLABLE_KINDS, "declaration")
+_CONSTRUCTORS = ("__init__", "__new__", "constructor")  # Called by the name of their class.
+_INFERRING_SUFFIXES = (".py", ".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
+_COMMENTS = ("# ", "//", "/*", "* ", "*/")
+_RETURN_TYPE = re.compile(r"\)\s*(?:->|:\s*\S)")
+_WORD = re.compile(r"[^\W\d]\w*")
+
+
+@dataclass
+class Impact:
+    """The names that some changes concern."""
+
+    interface_changed: set[Path] = field(default_factory=set)  # Files whose every importer may have broken.
+    names: set[str] = field(default_factory=set)  # Whoever uses one of these may have broken.
+    removed: set[str] = field(default_factory=set)  # Definitions that are gone.
+    added: set[str] = field(default_factory=set)
+    signature_changed: list[str] = field(default_factory=list)  # Functions, as they are called. Or gone.
+    unlinked: set[str] = field(default_factory=set)  # C functions that others could link to, and are gone.
+
+
+class _Version:
+    """One text of a file, parsed."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        parsed = outline(path.name, text) or Outline([], [])
+        self.lines = text.split("\n")
+        self._line_starts = [0, *accumulate(len(line) + 1 for line in parsed.source.split(b"\n"))]
+        self.definitions = [each for each in parsed.definitions if not each.local]
+        functions = [each for each in self.definitions if each.kind in _CALLED]
+        self._function_lines = {n for each in functions for n in range(each.line, self._span(each).stop)}
+        self.outside_functions = self._code(range(1, len(self.lines) + 1))
+
+    def texts(self) -> Iterator[tuple[Definition, tuple[str, ...]]]:
+        """A type's text leaves out its methods, so that editing one does not count as changing the type."""
+        for each in self.definitions:
+            yield each, (each.parent, *self._code(self._span(each), with_functions=each.kind in _CALLED))
+
+    def _code(self, numbers: Iterable[int], with_functions: bool = False) -> list[str]:
+        lines = (self.lines[n - 1].strip() for n in numbers if with_functions or n not in self._function_lines)
+        return [line for line in lines if line and not line.startswith(_COMMENTS)]
+
+    def _span(self, definition: Definition) -> range:
+        """The numbers of its lines. They begin above its name if annotations or a return type do."""
+        start, end = definition.byte_range
+        first, last = (bisect_right(self._line_starts, offset) for offset in (start, end - 1))
+        return range(first, min(last, len(self.lines)) + 1)
+
+
+_version = lru_cache(MAX_VERSIONS_KEPT)(_Version)
+
+
+def impact_of(changes: Mapping[Path, tuple[str | None, str | None]]) -> Impact:
+    impact, linkable = Impact(), set[str]()
+    for path, (old, new) in changes.items():
+        before, after = _version(path, old or ""), _version(path, new or "")
+        _add_change(impact, path, before, after)
+        if old is None or new is None:
+            impact.interface_changed.add(path)
+        if path.suffix in (".c", ".cc", ".cpp", ".cxx"):
+            impact.unlinked |= {each.name for each in before.definitions if _has_linkage(each)}
+            linkable |= {each.name for each in after.definitions if _has_linkage(each)}
+    impact.unlinked -= linkable
+    return impact
+
+
+def _add_change(impact: Impact, path: Path, before: _Version, after: _Version) -> None:
+    headers, texts = set(map(_header, after.definitions)), {text for _, text in after.texts()}
+    gone = [each for each in before.definitions if _header(each) not in headers]
+    altered = [each for each, text in before.texts() if text not in texts]
+    old_members, new_members = ({(e.parent, e.name) for e in each.definitions} for each in (before, after))
+    impact.removed |= {name for _, name in old_members - new_members}
+    impact.added |= {name for _, name in new_members - old_members}
+    impact.signature_changed += [_called_as(each) for each in gone if each.kind in _CALLED]
+
+    exposed = [*gone, *(each for each in altered if each.kind not in _CALLED)]
+    # A new member is a new duty for whatever implements the type, and a new name may clash with another.
+    names = {name for each in exposed for name in (each.name, each.parent)}
+    names |= {parent or name for parent, name in new_members - old_members}
+    if before.outside_functions != after.outside_functions or names:
+        impact.interface_changed.add(path)
+    # An import is no definition, but other files can take a name through it.
+    remaining = set(_WORD.findall("\n".join(after.outside_functions)))
+    names |= set(_WORD.findall("\n".join(before.outside_functions))) - remaining
+    if path.suffix in _INFERRING_SUFFIXES:  # A function's type may come from its body.
+        untyped = (e for e in altered if e.name in _CONSTRUCTORS or not _RETURN_TYPE.search(e.signature))
+        names |= set(map(_called_as, untyped))
+    impact.names |= names - {"", *_CONSTRUCTORS}
+
+
+def _header(definition: Definition) -> tuple[str, str, str]:
+    return definition.parent, definition.name, "".join(definition.signature.split())
+
+
+def _called_as(definition: Definition) -> str:
+    return definition.parent if definition.parent and definition.name in _CONSTRUCTORS else definition.name
+
+
+def _has_linkage(definition: Definition) -> bool:
+    return definition.kind in CALLABLE_KINDS and not re.search(r"\b(?:static|inline)\b", definition.signature)

@@ -1,0 +1,149 @@
+"""Which files a change can reach, by what they import. Runs in workers.
+
+Imports are found by pattern and matched to modules by the ends of their paths. That finds a few too many
+importers, which costs only time, and needs no knowledge of a project's search paths.
+"""
+
+import posixpath
+import re
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+
+from shadowd.lsp.sources import source_or_none
+
+Module = tuple[str, ...]
+
+_PYTHON = re.compile(
+    r"^[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import\b[ \t]*(\([^)]*\)|(?:.*\\\n)*.*)", re.MULTILINE
+)
+_SCRIPT = re.compile(r"""\b(?:from|import|require|reference path=)[ \t(]*["']([^"'\n]+)["']""")
+_INCLUDE = re.compile(r"""^[ \t]*#[ \t]*(?:include|import)[ \t]*["<]([^">\n]+)""", re.MULTILINE)
+_GO = re.compile(r"""^(?:import)?[ \t(]*(?:[\w.]+[ \t]+)?"([^"\s]+)\"""", re.MULTILINE)
+_SOURCE_SUFFIX = re.compile(r"(?:\.d)?\.(?:pyi?|[cm]?[jt]sx?)$")
+_WORD = re.compile(r"\w+")
+# A definition, from its name to the end of its header. It may hand on a name that the header holds.
+_HEADER = re.compile(
+    r"(?:\b(?:class|def|interface|type|function|func(?: \([^()\n]*\))?|const|let|var|struct|fn|trait|enum"
+    r"|define|impl(?:<[^\n]*?>)?|as)[ \t]+|^(?=\w+[ \t]*[:=]))(\w+)(?:[^\n]{0,400}[,(][ \t]*\n){0,30}[^\n]{0,400}",
+    re.MULTILINE,
+)
+
+
+def affected_files(
+    root: Path,
+    language: str,
+    sources: Mapping[str, bytes],
+    changed: Collection[str],
+    interface_changed: Collection[str],
+    names: Collection[str],
+) -> list[str]:
+    """The importers of the files whose interface changed, and theirs where one of `names` passes through.
+
+    `sources` has the compressed texts, by path from the root. The likeliest to have broken come first.
+    """
+    texts = {path: zlib.decompress(data).decode() for path, data in sources.items()}
+    importers = _importers(root, language, texts, changed)
+    direct = {file for path in interface_changed for file in importers(path)}
+    names, reached, waiting = set(names), dict.fromkeys(changed), deque(changed)
+    while waiting:  # The nearest come first, and so hand on their names before the others are read.
+        for file in sorted(importers(waiting.popleft()) - reached.keys()):
+            reached[file] = None
+            waiting.append(file)
+    words = {file: set(_WORD.findall(texts[file])) for file in reached if file not in changed}
+    users = {file: None for file in words if not names.isdisjoint(words[file])}
+    for file in words:
+        if file in users or not names.isdisjoint(words[file]):
+            users[file] = None
+            headers = _HEADER.finditer(texts[file])
+            names |= {each[1] for each in headers if not names.isdisjoint(_WORD.findall(each[0]))}
+    # All that a header declares passes through another that includes it.
+    others = [file for file in words if file in direct or (language == "c" and interface_changed)]
+    return [*users, *(file for file in others if file not in users)]
+
+
+def _importers(
+    root: Path, language: str, texts: Mapping[str, str], changed: Collection[str]
+) -> Callable[[str], set[str]]:
+    if language not in _IMPORTS:  # As in Rust, a path to a module may stand anywhere.
+        return lambda path: set(texts) if path in changed else set()
+    by_ending, found = defaultdict(set), defaultdict(set)
+    go_package = _go_packages(root)
+    for path in {*texts, *changed}:
+        for module in [go_package(posixpath.dirname(path))] if language == "go" else _modules(path):
+            for start in range(len(module) or 1):
+                by_ending[module[start:]].add(path)
+    for path, text in texts.items():
+        own = [[go_package(posixpath.dirname(path))]] if language == "go" else []
+        for readings in (*own, *_IMPORTS[language](path, text)):
+            for imported in next(filter(None, map(by_ending.get, readings)), ()):
+                found[imported].add(path)
+    return lambda path: set(texts) if path.endswith(".d.ts") and path in changed else found[path]
+
+
+def _modules(path: str) -> Iterator[Module]:
+    """The names that a file can be imported by."""
+    module = _parts(path)
+    yield module
+    if module[-1] in ("__init__", "index"):
+        yield (module := module[:-1])
+    yield tuple(part for part in module if part != "src")  # As a package of a workspace is.
+
+
+def _parts(path: str) -> Module:
+    parts = posixpath.normpath(_SOURCE_SUFFIX.sub("", path)).split("/")
+    return tuple(part for part in parts if part not in ("", ".", ".."))
+
+
+def _python_imports(path: str, text: str) -> Iterator[list[Module]]:
+    """Each import, as its possible readings with the likeliest first."""
+    for dots, package, listed in _PYTHON.findall(text):
+        base = (*(path.split("/")[: -len(dots)] if dots else ()), *filter(None, package.split(".")))
+        if dots or package:
+            yield [base]
+        for name in re.findall(r"(?:^|[,(])\s*([\w.]+)", re.sub("#.*", "", listed)):
+            parts = name.split(".")
+            yield from ([(*base, *parts[:count])] for count in range(1, len(parts) + 1))
+
+
+def _path_imports(pattern: re.Pattern[str]) -> Callable[[str, str], Iterator[list[Module]]]:
+    def imports(path: str, text: str) -> Iterator[list[Module]]:
+        for target in pattern.findall(text):
+            parts = _parts(target)  # Its start may be an alias, as in `@/lib/shapes`.
+            beside = _parts(posixpath.join(posixpath.dirname(path), target))
+            yield [beside, *(parts[start:] for start in range(len(parts)))]
+
+    return imports
+
+
+def _go_imports(_: str, text: str) -> Iterator[list[Module]]:
+    return ([tuple(target.split("/"))] for target in _GO.findall(text))
+
+
+def _go_packages(root: Path) -> Callable[[str], Module]:
+    @cache
+    def package(folder: str) -> Module:
+        declared = re.search(r"(?m)^module\s+\"?([^\s\"]+)", source_or_none(root / folder / "go.mod") or "")
+        if declared or not folder:
+            return tuple(declared[1].split("/")) if declared else ()
+        return (*package(posixpath.dirname(folder)), posixpath.basename(folder))
+
+    return package
+
+
+_IMPORTS = {
+    "python": _python_imports,
+    "typescript": _path_imports(_SCRIPT),
+    "c": _path_imports(_INCLUDE),
+    "go": _go_imports,
+}
+
+_BUILT_IN_DERIVES = r"(?:[\s,]*(?:Clone|Copy|Debug|Default|Eq|Hash|Ord|PartialEq|PartialOrd))*[\s,]*\)"
+_DERIVED = re.compile(rf"\bderive\((?!{_BUILT_IN_DERIVES})[^;{{]{{0,2000}}?\b(?:struct|enum)\s+(\w+)")
+
+
+def derived_types(sources: Mapping[str, bytes]) -> set[str]:
+    """The Rust types that a procedural macro adds to."""
+    return {name for data in sources.values() for name in _DERIVED.findall(zlib.decompress(data).decode())}
