@@ -69,7 +69,7 @@ async def _set_up_pyright(context: LaunchContext) -> ServerOptions:
     stand_in = context.scratch / "python3"
     stand_in.write_bytes(
         os.fsencode(
-            f"#!/bin/sh\ncase \"$*\" in *version_info*) echo '[3, {minor}, 0, \"final\", 0]';;\n"
+            f'#!/bin/sh\ncase "$*" in *version_info*) echo \'[3, {minor}, 0, "final", 0]\';;\n'
             f'*) exec {shlex.quote(str(interpreter))} "$@";; esac\n'
         )
     )
@@ -98,16 +98,14 @@ async def _set_up_ty(context: LaunchContext) -> ServerOptions:
     _, prefix, minor = await _trusted_interpreter(context, environment)
     # Left to search, it would know only a `.venv` in the root, and else take Shadow's own packages.
     main = environment.libraries[0].parents[2] if environment.libraries else prefix
-    settings = {
-        "diagnosticMode": "workspace",
-        "configuration": {
-            "environment": {
-                "python": str(main),
-                "python-version": f"3.{minor}",
-                "extra-paths": [str(folder) for folder in (*environment.sources, *environment.libraries[1:])],
-            }
-        },
+    found = {
+        "python": str(main),
+        "python-version": f"3.{minor}",
+        "extra-paths": list(map(str, environment.libraries[1:])),
     }
+    if any(manifest.parent != context.root for manifest in context.manifests):  # It knows only one package.
+        found["root"] = list(map(str, environment.sources))
+    settings = {"diagnosticMode": "workspace", "configuration": {"environment": found}}
     return ServerOptions(
         args=["server"],
         options=settings | {"untrustedWorkspace": True},  # Else the project can have it run `uv sync`.

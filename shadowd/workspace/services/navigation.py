@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -51,7 +50,7 @@ class Place(Schema):
     column: int
     text: str  # A definition's signature, or the line of a use.
     kind: str | None = None  # A kind of definition, `call` or `use`.
-    body: str | None = None  # The numbered lines of one of the first definitions.
+    body: str | None = None  # A definition's numbered lines, if only a few were found.
 
 
 class Places(Answer):
@@ -63,15 +62,16 @@ class Places(Answer):
 
 async def _definition(target: Target, caller: Caller) -> Places:
     answer = await _find("definition", _definition_by_name, MAX_DEFINITIONS, target, caller)
-    first = answer.hits[:MAX_BODIES]
-    places = [(Path(os.path.normpath(caller.cwd.resolve() / hit.path)), hit.line) for hit in first]
-    with suppress(Failure):  # A file that hangs the parser is still where the definition is.
-        if first:
-            texts = await caller.runtime.workers.run(
-                bodies, places, MAX_BODY_LINES // len(first), timeout=BODY_SECONDS
-            )
-            first = [hit.model_copy(update={"body": text}) for hit, text in zip(first, texts, strict=True)]
-    return answer.model_copy(update={"hits": [*first, *answer.hits[MAX_BODIES:]]})
+    if not 0 < len(answer.hits) <= MAX_BODIES:
+        return answer
+    places = [(Path(os.path.normpath(caller.cwd.resolve() / hit.path)), hit.line) for hit in answer.hits]
+    try:
+        lines = MAX_BODY_LINES // len(places)
+        texts = await caller.runtime.workers.run(bodies, places, lines, timeout=BODY_SECONDS)
+    except Failure:  # A file that hangs the parser is still where the definition is.
+        return answer
+    hits = [hit.model_copy(update={"body": text}) for hit, text in zip(answer.hits, texts, strict=True)]
+    return answer.model_copy(update={"hits": hits})
 
 
 async def _references(target: Target, caller: Caller) -> Places:
