@@ -11,13 +11,13 @@ import anyio
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
 from shadowd.lsp import messages
+from shadowd.lsp.columns import line_at, to_column, to_units
 from shadowd.lsp.connection import Connection, Handler, brief
 from shadowd.lsp.diagnostics import DiagnosticsReader
 from shadowd.lsp.documents import Document, Documents, ProjectState
-from shadowd.lsp.project_reports import MAX_FILES_PULLED, ProjectReports
 from shadowd.lsp.launch import ServerProgram
-from shadowd.lsp.columns import line_at, to_column, to_units
 from shadowd.lsp.problems import FileReport, Location
+from shadowd.lsp.project_reports import MAX_FILES_PULLED, ProjectReports
 from shadowd.lsp.recipes.base import ServerOptions
 from shadowd.lsp.sources import read_sources, source_or_none
 from shadowd.processes.children import Child
@@ -31,7 +31,14 @@ class LanguageClient:
     """What can be asked of a running server: a file's errors, and where a name is defined or used."""
 
     def __init__(
-        self, child: Child, root: Path, chosen: ServerProgram, setup: ServerOptions, files: Collection[str], *, trace: bool
+        self,
+        child: Child,
+        root: Path,
+        chosen: ServerProgram,
+        setup: ServerOptions,
+        files: Collection[str],
+        *,
+        trace: bool,
     ) -> None:
         """`files` are those that concern the server, relative to the root. Their owner keeps them current."""
         self.recipe, self.blind_spot = chosen.recipe, setup.blind_spot
@@ -56,7 +63,9 @@ class LanguageClient:
         }
         self.connection = Connection(chosen.program.name, child, handlers, trace=trace)
         self.documents = Documents(self.connection, self.recipe)
-        self._diagnostics: DiagnosticsReader = DiagnosticsReader(self.connection, self.documents, self.recipe, setup)
+        self._diagnostics: DiagnosticsReader = DiagnosticsReader(
+            self.connection, self.documents, self.recipe, setup
+        )
         self._project: ProjectReports = ProjectReports(root, self.connection, self._diagnostics)
 
     @property
@@ -152,8 +161,14 @@ class LanguageClient:
             if self.recipe.whole_project == "at once":
                 reports = await self._project.at_once()
             else:
-                sources = (self._root / file for file in self._files if file.endswith(tuple(self.recipe.language_ids)))
-                reports = await self._project.file_by_file([each for each in sources if not self.blind_spot(each, "")])
+                sources = (
+                    self._root / file
+                    for file in self._files
+                    if file.endswith(tuple(self.recipe.language_ids))
+                )
+                reports = await self._project.file_by_file(
+                    [each for each in sources if not self.blind_spot(each, "")]
+                )
         if revision == documents.revision:
             documents.project = ProjectState(reports, anyio.current_time())
         return reports
@@ -165,14 +180,18 @@ class LanguageClient:
             places = messages.locations(answer, MAX_LOCATIONS)
         return await anyio.to_thread.run_sync(_with_lines, places)
 
-    async def rename(self, document: Document, line: int, column: int, name: str) -> dict[Path, tuple[str, str]]:
+    async def rename(
+        self, document: Document, line: int, column: int, name: str
+    ) -> dict[Path, tuple[str, str]]:
         """The old and the new text of each file that the server would change. Nothing is written."""
         with self._awaiting_answer():
             answer = await self._ask_at("textDocument/rename", document, line, column, newName=name)
             edits = messages.text_edits(answer or {})
             if edits is None:
                 raise Failure("the rename would also move a file")
-            return await anyio.to_thread.run_sync(lambda: {path: _edited(path, edits[path]) for path in edits})
+            return await anyio.to_thread.run_sync(
+                lambda: {path: _edited(path, edits[path]) for path in edits}
+            )
 
     async def _ask_at(self, method: str, document: Document, line: int, column: int, **params: object) -> Any:
         units = to_units(line_at(document.text.split("\n"), line - 1), column)
@@ -242,7 +261,9 @@ def _with_lines(places: list[tuple[Path, messages.LspPosition]]) -> list[Locatio
     return found
 
 
-def _edited(path: Path, edits: list[tuple[messages.LspPosition, messages.LspPosition, str]]) -> tuple[str, str]:
+def _edited(
+    path: Path, edits: list[tuple[messages.LspPosition, messages.LspPosition, str]]
+) -> tuple[str, str]:
     old = source_or_none(path)
     if old is None:
         raise Failure(f"{path} could not be read")

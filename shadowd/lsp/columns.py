@@ -22,4 +22,6 @@ def line_at(lines: list[str], index: int) -> str:
 def with_character_columns(text: str, errors: list[Problem]) -> list[Problem]:
     """For errors from a report that is `in_units`."""
     lines = text.split("\n")
-    return [replace(each, column=to_column(line_at(lines, each.line - 1), each.column - 1)) for each in errors]
+    return [
+        replace(each, column=to_column(line_at(lines, each.line - 1), each.column - 1)) for each in errors
+    ]

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from shadowd.lsp.problems import FileReport, Problem, introduced
 from shadowd.lsp.columns import with_character_columns
+from shadowd.lsp.problems import FileReport, Problem, introduced
 from shadowd.lsp.sources import read_sources
 
 if TYPE_CHECKING:
@@ -73,7 +73,9 @@ class Comparison:
     async def new_errors(self, reports: Reports, renamed: Collection[str]) -> dict[Path, FileReport]:
         """The reports with only the errors that the changes brought. `renamed` has old and new names."""
         before = {path: self._earlier(reports.before, path) for path in reports.after}
-        differing = [path for path, now in reports.after.items() if now.errors not in ([], before[path].errors)]
+        differing = [
+            path for path, now in reports.after.items() if now.errors not in ([], before[path].errors)
+        ]
         texts = await read_sources([path for path in differing if path not in self._changes])
         found = {path: replace(report, errors=[]) for path, report in reports.after.items() if report.caveat}
         for path in differing:
@@ -84,14 +86,17 @@ class Comparison:
             old = self._changes[self._origins[path]].old if path in self._origins else old
             now = reports.after[path]
             errors = introduced(before[path].errors, old or "", now.errors, new or "", renamed)
-            found[path] = replace(now, errors=with_character_columns(new or "", errors) if now.in_units else errors)
+            found[path] = replace(
+                now, errors=with_character_columns(new or "", errors) if now.in_units else errors
+            )
         return found
 
     async def _begin(self) -> dict[Path, FileReport]:
         """Gives the server the new texts, and returns the earlier reports that are at hand."""
         open_files = self._documents.open
         untouched = all(
-            path in open_files and open_files[path].text == change.old for path, change in self._changes.items()
+            path in open_files and open_files[path].text == change.old
+            for path, change in self._changes.items()
         )
         before = dict(self._documents.reports) if untouched else {}
         if self._client.can_pull:  # pyright looks at a file's users again when it changes, not when it opens.
@@ -102,7 +107,7 @@ class Comparison:
         return before | {path: FileReport() for path, change in self._changes.items() if not change.old}
 
     async def _all_reports(self, own: list[Path]) -> dict[Path, FileReport]:
-        """A changed file is asked about by name, since it may be outside what the server calls the project."""
+        """A changed file is asked about by name, as it may be outside what the server calls the project."""
         project = await self._client.project_reports()
         return project | await self._client.reports(await self._client.open(own), reuse=True)
 
@@ -138,5 +143,7 @@ def _moves(changes: Mapping[Path, Change]) -> dict[Path, Path]:
         return {created[0]: deleted[0]}
     by_text, by_name = {changes[path].old: path for path in deleted}, {path.name: path for path in deleted}
     return {
-        path: origin for path in created if (origin := by_text.get(changes[path].new) or by_name.get(path.name))
+        path: origin
+        for path in created
+        if (origin := by_text.get(changes[path].new) or by_name.get(path.name))
     }

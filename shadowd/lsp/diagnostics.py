@@ -10,9 +10,9 @@ import anyio
 
 from shadowd.jsonbytes import Json, well_formed
 from shadowd.lsp import messages
+from shadowd.lsp.columns import line_at, to_column
 from shadowd.lsp.connection import Connection, brief
 from shadowd.lsp.documents import Document, Documents
-from shadowd.lsp.columns import line_at, to_column
 from shadowd.lsp.problems import FileReport, Problem
 from shadowd.lsp.recipes.base import Recipe, ServerOptions
 
@@ -24,7 +24,9 @@ SETTLE_SECONDS = 0.15  # A push with no version may be only the first part of th
 class DiagnosticsReader:
     """Gets a file's errors: by a pull request where the server takes one, else from its push."""
 
-    def __init__(self, connection: Connection, documents: Documents, recipe: Recipe, setup: ServerOptions) -> None:
+    def __init__(
+        self, connection: Connection, documents: Documents, recipe: Recipe, setup: ServerOptions
+    ) -> None:
         self.can_pull = bool(recipe.pull or recipe.whole_project)
         self.warning: str | None = None  # What the server says it could not load.
         self._connection, self._documents, self._recipe = connection, documents, recipe
@@ -55,12 +57,16 @@ class DiagnosticsReader:
         items = self._relevant(diagnostics)
         lines = None if text is None else text.split("\n")
         caveats = [
-            f"only its first {len(items):,} errors are looked at" if len(items) == MAX_ERRORS_PER_FILE else None,
+            f"only its first {len(items):,} errors are looked at"
+            if len(items) == MAX_ERRORS_PER_FILE
+            else None,
             *map(self._recipe.caveat, items),
             self.warning,
         ]
         if text is not None:
-            caveats += [why for file, why in self._rejected_manifests.items() if path.is_relative_to(file.parent)]
+            caveats += [
+                why for file, why in self._rejected_manifests.items() if path.is_relative_to(file.parent)
+            ]
             caveats.append(self._blind_spot(path, text))
         items = self._recipe.refine(path, list(filter(messages.is_error, items)))
         errors = {self._problem(path, lines, item) for item in items}

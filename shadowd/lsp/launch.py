@@ -46,10 +46,17 @@ def choose(
     home, managed = Path(env.get("HOME", "/")), managed_folder(folders, language)
 
     def search(recipe: Recipe, *names: str) -> Iterator[Path]:
-        if recipe.own_copy and set(names) <= set(recipe.programs) and (own := recipe.own_copy(managed.parent)):
+        if (
+            recipe.own_copy
+            and set(names) <= set(recipe.programs)
+            and (own := recipe.own_copy(managed.parent))
+        ):
             yield own
         if names or not recipe.own_copy:
-            on_path, in_home = map(Path, env["PATH"].split(os.pathsep)), map(home.joinpath, recipe.home_folders)
+            on_path, in_home = (
+                map(Path, env["PATH"].split(os.pathsep)),
+                map(home.joinpath, recipe.home_folders),
+            )
             for folder in (managed / "node_modules/.bin", *on_path, *in_home):
                 yield from _usable(recipe, folder, root, env, *names)
 

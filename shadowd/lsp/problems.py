@@ -4,7 +4,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
@@ -43,7 +43,9 @@ class Location:
     text: str
 
 
-def introduced(before: Sequence[Problem], old: str, after: Sequence[Problem], new: str, renamed: Collection[str] = ()) -> list[Problem]:
+def introduced(
+    before: Sequence[Problem], old: str, after: Sequence[Problem], new: str, renamed: Collection[str] = ()
+) -> list[Problem]:
     """Those of `after`, found in the text `new`, that have no counterpart in `before`, found in `old`."""
     if not (before and after):
         return list(after)
@@ -60,7 +62,9 @@ def introduced(before: Sequence[Problem], old: str, after: Sequence[Problem], ne
     def reworded(error: Problem, lines: list[str]) -> Hashable:
         """A message may quote a signature or a name that has changed, and yet be about the same fault."""
         line = str(text(lines, error.line, error.line))
-        return error.code or error.message, re.sub(r"\w+", lambda word: word[0] * (word[0] not in renamed), line)
+        return error.code or error.message, re.sub(
+            r"\w+", lambda word: word[0] * (word[0] not in renamed), line
+        )
 
     # From the surest evidence that two errors are the same one to the weakest.
     matchers: list[Callable[[Problem, list[str]], Hashable]] = [

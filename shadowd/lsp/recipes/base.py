@@ -30,7 +30,11 @@ class LaunchContext:
     async def output_of(self, program: Path, *arguments: str) -> str:
         """Runs outside the project, which could otherwise choose the toolchain."""
         done = await self.processes.run(
-            [program, *arguments], cwd=Path("/"), env=self.env, timeout=PROBE_SECONDS, max_bytes=MAX_PROBE_BYTES
+            [program, *arguments],
+            cwd=Path("/"),
+            env=self.env,
+            timeout=PROBE_SECONDS,
+            max_bytes=MAX_PROBE_BYTES,
         )
         if done.exit_code:
             raise Failure(f"`{program} {' '.join(arguments)}` failed with exit code {done.exit_code}")

@@ -55,7 +55,9 @@ def _header_folders(context: LaunchContext) -> list[Path]:
 def _without_false_alarms(_: Path, diagnostics: list[Json]) -> list[Json]:
     """Past a header that is missing, all that it would have declared is unknown."""
     if any(map(_missing_header, diagnostics)):
-        diagnostics = [each for each in diagnostics if str(each.get("code")).startswith(_SURE_WITHOUT_A_HEADER)]
+        diagnostics = [
+            each for each in diagnostics if str(each.get("code")).startswith(_SURE_WITHOUT_A_HEADER)
+        ]
     return [each | {"message": _FIX_AVAILABLE.sub("", each["message"])} for each in diagnostics]
 
 

@@ -78,7 +78,13 @@ async def _set_up(context: LaunchContext) -> ServerOptions:
         *_cargo_home(context.env).glob("registry/cache/*"),
         *(each.with_suffix(".lock") for each in workspaces),
     ]
-    return ServerOptions(env=env, options=options, settings={"rust-analyzer": options}, depends_on=fetched, blind_spot=lambda *_: NOT_THE_COMPILER)
+    return ServerOptions(
+        env=env,
+        options=options,
+        settings={"rust-analyzer": options},
+        depends_on=fetched,
+        blind_spot=lambda *_: NOT_THE_COMPILER,
+    )
 
 
 def _standard_library(context: LaunchContext, sysroot: Path) -> Path | None:

@@ -40,11 +40,15 @@ def _installed_native(installs: Path) -> Path | None:
 
 def _untyped_javascript(context: LaunchContext) -> Callable[[Path, str], str | None]:
     checked = [
-        config.parent for config in context.manifests if _CHECKS_JAVASCRIPT.search(source_or_none(config) or "")
+        config.parent
+        for config in context.manifests
+        if _CHECKS_JAVASCRIPT.search(source_or_none(config) or "")
     ]
 
     def blind_spot(path: Path, text: str) -> str | None:
-        typed = path.suffix not in _JAVASCRIPT or "@ts-check" in text or any(map(path.is_relative_to, checked))
+        typed = (
+            path.suffix not in _JAVASCRIPT or "@ts-check" in text or any(map(path.is_relative_to, checked))
+        )
         return None if typed else UNTYPED
 
     return blind_spot

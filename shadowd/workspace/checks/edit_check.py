@@ -44,13 +44,17 @@ _NOT_FOUND_IN_RUST = ("E0277", "E0412", "E0425", "E0432", "E0433", "E0599")
 class EditCheck:
     """The check of some changed files, which share a language."""
 
-    def __init__(self, caller: Caller, language: str | None, old: Mapping[Path, str | None], began: float) -> None:
+    def __init__(
+        self, caller: Caller, language: str | None, old: Mapping[Path, str | None], began: float
+    ) -> None:
         """`old` has the text of each file at the time `began`, or None if it did not exist."""
         self.old, self.began = old, began
         self.errors: list[Problem] = []
         self.caveats: dict[Path, str] = {}
         self.notes: list[str] = []  # Caveats that concern no one file.
-        self.unchecked: tuple[list[Path], str] | None = None  # Files, and what follows "could not be checked".
+        self.unchecked: tuple[list[Path], str] | None = (
+            None  # Files, and what follows "could not be checked".
+        )
         self.uses: dict[str, list[Location]] = {}  # Of changed names, where no checker can judge them.
         self.edited_files_done = False
         self.done = anyio.Event()
@@ -111,7 +115,9 @@ class EditCheck:
                 raise Failure("its language has no server")
             async with server_for(self._caller, self._language, self._changes) as client:
                 await (self._check_project if client.takes_whole_project else self._check_importers)(client)
-                blind = any(client.blind_spot(path, change.new or "") for path, change in self._changes.items())
+                blind = any(
+                    client.blind_spot(path, change.new or "") for path, change in self._changes.items()
+                )
                 one_file_at_a_time = not client.recipe.programs  # As a plain server may be.
         except* Failure as failures:
             await self._fall_back(explain(failures))
@@ -129,7 +135,9 @@ class EditCheck:
             await self._check_syntax(paths)
             paths, extent = list(filter(is_code, paths)), " beyond syntax" * any(map(grammar_of, paths))
         if self._language is None:
-            manifests = [path for path in self._changes if path.name in MANIFESTS and self.old[path] is not None]
+            manifests = [
+                path for path in self._changes if path.name in MANIFESTS and self.old[path] is not None
+            ]
             self.caveats = dict.fromkeys(manifests, MANIFEST_CAVEAT) | self.caveats
             paths = [path for path in paths if path not in self.caveats]
         self.unchecked, self.edited_files_done = (paths, f"{extent}: {reason}") if paths else None, True
@@ -181,7 +189,11 @@ class EditCheck:
     def _out_of_sight(self, client: "LanguageClient", path: Path) -> str | None:
         if path.suffix in client.recipe.language_ids:
             return client.blind_spot(path, "") if client.takes_whole_project else None
-        return "its server does not read Vue, Svelte or Astro files" if path.suffix in COMPONENT_SUFFIXES else None
+        return (
+            "its server does not read Vue, Svelte or Astro files"
+            if path.suffix in COMPONENT_SUFFIXES
+            else None
+        )
 
     async def _sources(self) -> dict[str, bytes]:
         """The compressed texts of the project's files in this language."""
@@ -212,7 +224,9 @@ class EditCheck:
             )
             if report.caveat and (path in self._changes or news):
                 self.caveats[path] = report.caveat
-        await self._check_syntax([path for path in self._changes if path in found and not found[path].answered])
+        await self._check_syntax(
+            [path for path in self._changes if path in found and not found[path].answered]
+        )
 
     async def _without_false_alarms(self, client: "LanguageClient", errors: list[Problem]) -> list[Problem]:
         if self._language == "c":  # With guessed flags, a header that is not found has its caveat instead.

@@ -50,7 +50,9 @@ class ReportFormatter:
         lines += check.notes
         if not check.done.is_set():
             subject = f"{'files that use ' * check.edited_files_done}{self.files(check.old)}"
-            lines.append(f"The check of {subject} is pending: a later result or get_diagnostics will have it.")
+            lines.append(
+                f"The check of {subject} is pending: a later result or get_diagnostics will have it."
+            )
         return lines
 
     def errors(self, errors: Sequence[Problem]) -> list[str]:

@@ -12,8 +12,8 @@ from shadowd.lsp.problems import FileReport
 from shadowd.lsp.recipes.table import language_for
 from shadowd.lsp.sources import list_sources, read_source
 from shadowd.service import Caller
-from shadowd.workspace.checks.syntax_check import PARSE_SECONDS, syntax_report
 from shadowd.workspace.checks.grammars import grammar_of, is_code
+from shadowd.workspace.checks.syntax_check import PARSE_SECONDS, syntax_report
 from shadowd.workspace.servers import batches, language_served, server_for
 
 MAX_FILES = 2000
@@ -27,7 +27,9 @@ async def check_paths(caller: Caller, names: Sequence[str]) -> dict[str, FileRep
         raise Failure(f"That is {len(paths)} files, and {MAX_FILES} is the most at once. Name fewer.")
     by_language: dict[str | None, list[Path]] = {}
     for path in paths:
-        by_language.setdefault(language_for(path, caller.runtime.settings().code_intel.servers), []).append(path)
+        by_language.setdefault(language_for(path, caller.runtime.settings().code_intel.servers), []).append(
+            path
+        )
     reports: dict[Path, FileReport] = {}
     for alike in by_language.values():
         try:
@@ -53,7 +55,9 @@ async def _files(caller: Caller, name: str) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = await caller.runtime.workers.run(list_sources, path, ("",))
-    named = tuple(each for server in caller.runtime.settings().code_intel.servers.values() for each in server.extensions)
+    named = tuple(
+        each for server in caller.runtime.settings().code_intel.servers.values() for each in server.extensions
+    )
     sources = (path / file for file in sorted(found) if language_of(file) or file.endswith(named))
     if listed := await anyio.to_thread.run_sync(list, sources):
         return listed

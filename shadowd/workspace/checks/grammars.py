@@ -4,7 +4,7 @@ from pathlib import Path
 
 from shadowd.index.languages import language_of
 
-# Each grammar of the language pack, with its suffixes and whole file names. The index has the usual languages.
+# Grammars of the language pack, with their suffixes and file names. The index has the usual languages.
 _CODE = """
     actionscript .as; ada .adb .ads; agda .agda; apex .trigger; arduino .ino; astro .astro; bash .sh .bash;
     bicep .bicep; cairo .cairo; clojure .clj .cljc .cljs; cmake .cmake CMakeLists.txt; commonlisp .lisp;
@@ -19,9 +19,10 @@ _CODE = """
 """
 # For these, syntax is all that there is to check.
 _DATA = """
-    capnp .capnp; dtd .dtd; graphql .graphql .gql; hcl .hcl .tfvars; json .json .jsonc; kdl .kdl; ninja .ninja;
-    po .po; prisma .prisma; properties .properties; proto .proto; ron .ron; smithy .smithy; thrift .thrift;
-    toml .toml Pipfile; xml .xml .svg .csproj .plist .xsd; yaml .yaml .yml; css .css
+    capnp .capnp; dtd .dtd; graphql .graphql .gql; hcl .hcl .tfvars; json .json .jsonc; kdl .kdl;
+    ninja .ninja; po .po; prisma .prisma; properties .properties; proto .proto; ron .ron; smithy .smithy;
+    thrift .thrift; toml .toml Pipfile; xml .xml .svg .csproj .plist .xsd; yaml .yaml .yml;
+    css .css
 """
 # These have dialects, templates or other owners of the suffix, so what the grammar rejects may be right.
 _DIALECTS = """

@@ -49,7 +49,9 @@ class _Version:
             yield each, (each.parent, *self._code(self._span(each), with_functions=each.kind in _CALLED))
 
     def _code(self, numbers: Iterable[int], with_functions: bool = False) -> list[str]:
-        lines = (self.lines[n - 1].strip() for n in numbers if with_functions or n not in self._function_lines)
+        lines = (
+            self.lines[n - 1].strip() for n in numbers if with_functions or n not in self._function_lines
+        )
         return [line for line in lines if line and not line.startswith(_COMMENTS)]
 
     def _span(self, definition: Definition) -> range:

@@ -27,7 +27,8 @@ _WORD = re.compile(r"\w+")
 # A definition, from its name to the end of its header. It may hand on a name that the header holds.
 _HEADER = re.compile(
     r"(?:\b(?:class|def|interface|type|function|func(?: \([^()\n]*\))?|const|let|var|struct|fn|trait|enum"
-    r"|define|impl(?:<[^\n]*?>)?|as)[ \t]+|^(?=\w+[ \t]*[:=]))(\w+)(?:[^\n]{0,400}[,(][ \t]*\n){0,30}[^\n]{0,400}",
+    r"|define|impl(?:<[^\n]*?>)?|as)[ \t]+|^(?=\w+[ \t]*[:=]))(\w+)"
+    r"(?:[^\n]{0,400}[,(][ \t]*\n){0,30}[^\n]{0,400}",
     re.MULTILINE,
 )
 

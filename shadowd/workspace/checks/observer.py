@@ -68,7 +68,9 @@ class Observer:
         path, now = path.resolve(), anyio.current_time()
         try:
             settings = self._caller.runtime.settings().code_intel
-            if not (settings.diagnostics_on_edit and (grammar_of(path) or language_for(path, settings.servers))):
+            if not (
+                settings.diagnostics_on_edit and (grammar_of(path) or language_for(path, settings.servers))
+            ):
                 return None
             self._warm_up.start()
             return FileBefore(await anyio.to_thread.run_sync(read_source, path), now)
@@ -97,7 +99,9 @@ class Observer:
 
     async def before_command(self) -> ProjectBefore | None:
         try:
-            if not (self._caller.runtime.settings().code_intel.diagnostics_on_edit and is_a_project(self._caller)):
+            if not (
+                self._caller.runtime.settings().code_intel.diagnostics_on_edit and is_a_project(self._caller)
+            ):
                 return None
             return ProjectBefore(await self._sources(), anyio.current_time())
         except Exception as error:

@@ -65,7 +65,9 @@ class Snapshot:
         if stamps:
             kept = {file: source for file, source in self.files.items() if file not in stamps}
             room = MAX_BYTES - sum(source.stamp.size for source in kept.values() if source.compressed)
-            self.files = kept | await self._read({file: stamp for file, stamp in stamps.items() if stamp}, room)
+            self.files = kept | await self._read(
+                {file: stamp for file, stamp in stamps.items() if stamp}, room
+            )
         self._cursor, self._extensions = cursor, extensions
 
     async def _read(self, stamps: dict[str, Stamp], room: int) -> dict[str, Source]:

@@ -70,10 +70,15 @@ class TurnChecks:
         with anyio.CancelScope(deadline=deadline):
             for pending in started.values():
                 await pending.check.done.wait()
-        lines = [f"{self._format.files(paths)} could not be checked: {why}." for why, paths in unknown.items()]
+        lines = [
+            f"{self._format.files(paths)} could not be checked: {why}." for why, paths in unknown.items()
+        ]
         errors = []
         for language, pending in started.items():
-            if pending.check.done.is_set() and self._pending.get(key := (self._caller.cwd, language)) is pending:
+            if (
+                pending.check.done.is_set()
+                and self._pending.get(key := (self._caller.cwd, language)) is pending
+            ):
                 del self._pending[key]
             lines += self._notes(pending)
             errors += pending.unreported_errors()
@@ -103,7 +108,9 @@ class TurnChecks:
             earlier.check.cancel()
             old, began = old | dict(earlier.check.old), earlier.check.began
         paths = list(old)
-        check = EditCheck(self._caller, language, {path: old[path] for path in paths[-MAX_FILES_PER_CHECK:]}, began)
+        check = EditCheck(
+            self._caller, language, {path: old[path] for path in paths[-MAX_FILES_PER_CHECK:]}, began
+        )
         check.caveats |= dict.fromkeys(paths[:-MAX_FILES_PER_CHECK], "too many files changed at once")
         self._pending[key] = PendingCheck(check, earlier.reported if earlier else Counter())
         self._caller.runtime.start_soon(check.run)

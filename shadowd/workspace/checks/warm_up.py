@@ -7,8 +7,8 @@ from pathlib import Path
 import anyio
 
 from shadowd.errors import Failure
-from shadowd.lsp.recipes.table import language_for
 from shadowd.files.project import project_root
+from shadowd.lsp.recipes.table import language_for
 from shadowd.service import Caller
 
 PAUSE_SECONDS = 0.05  # By then the step's request has left, and the model is at work.

@@ -1,14 +1,12 @@
 """`shadow install` and `shadow remove`: embedding models, and the language servers that npm carries."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from anyio import to_thread
 
 from shadowd.embeddings.launch import launch_for
 from shadowd.embeddings.models import PINS, InstalledModel, installed_models
 from shadowd.errors import Failure
-from shadowd.files.project import project_root
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
 from shadowd.workspace.checks.warm_up import is_a_project
