@@ -8,7 +8,7 @@ other call alone.
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import partial
@@ -199,8 +199,8 @@ class Calls:
             if failure:
                 raise Failure(failure)
             arguments = tool.parse(call["input"])
-            async with self._toolbox.checkpoints.command() if tool.name == "Bash" else nullcontext():
-                result = await tool.run(arguments, context)
+            run = partial(self._run_command, tool) if tool.name == "Bash" else tool.run
+            result = await run(arguments, context)
         except Exception as error:
             result = _failed(error)
         finally:  # After a stop too: `tool.end` goes out, and only the wait for its answer is cut short.
@@ -214,6 +214,16 @@ class Calls:
                 with suppress(Failure):
                     end = ToolEnd(**self._report(call, result), input=call["input"])
                     await self._run.events.request("tool.end", end, call["id"])
+
+    async def _run_command(self, bash: Tool[Any], arguments: Any, context: ToolContext) -> Result:
+        """What a command changes can be undone, and is checked, like an edit."""
+        observer = context.observer
+        before = await observer.before_command() if observer else None
+        async with self._toolbox.checkpoints.command():
+            result = await bash.run(arguments, context)
+        with suppress(anyio.get_cancelled_exc_class()):  # A stop gives up the check, but not the output.
+            result = result.with_findings(await observer.after_command(before)) if observer else result
+        return result
 
     async def _preview(
         self, tool: Tool[Any], call: Call, context: ToolContext

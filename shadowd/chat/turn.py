@@ -32,7 +32,7 @@ from shadowd.model.failures import ModelError
 from shadowd.model.model import Model
 from shadowd.model.reply import Reply
 from shadowd.permissions.policy import Policy
-from shadowd.protocol.events import Reason, TaskChange, TurnEnd, TurnError, UserInput
+from shadowd.protocol.events import Checks, Reason, TaskChange, TurnEnd, TurnError, UserInput
 from shadowd.protocol.methods import TurnStart, TurnSteer
 from shadowd.service import Caller
 from shadowd.shell.tasks import Tasks
@@ -152,6 +152,12 @@ class Turn:
         return end
 
     async def _on_answer(self, reply: Reply) -> None:
+        if self._observer and (late := await self._observer.finish()):
+            errors = late.for_clients()
+            self.events.notify("checks", Checks(text=late.text, errors=errors), Detail.NOTICES)
+            if errors and self._params.fix_errors and (report := self._observer.late_report()):
+                self._run.inbox.note(report)
+                return
         if self._schema and not reply.cut_short:
             complaint = await anyio.to_thread.run_sync(self._schema.check, text_of(reply.blocks))
             self._answered = complaint is None
@@ -223,6 +229,8 @@ class Turn:
         chat_log, limits = self._chat.log, self._params.limits
         if chat_log.transcript.ends_with_reply:
             return "done"
+        if self._observer and not self._offered.keys().isdisjoint(("Edit", "Write", "Bash")):
+            self._observer.start()
         cold = self._cache_is_cold()
         await self._log_settings(cold)
         window = ContextWindow(

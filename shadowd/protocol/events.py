@@ -136,6 +136,15 @@ class FileWrite(FileRead):
     text: str
 
 
+class CheckError(TypedDict):
+    """An error that a change caused."""
+
+    path: str
+    line: int
+    column: int
+    message: str
+
+
 class ToolMeta(TypedDict, total=False):
     """Facts about a finished call."""
 
@@ -147,6 +156,8 @@ class ToolMeta(TypedDict, total=False):
     lines: Annotated[int, Field(description="How many lines a Read returned.")]
     path: Annotated[str, Field(description="The file that was changed.")]
     diff: Annotated[str, Field(description="That change, with `previews`.")]
+    checks: Annotated[str, Field(description="What the check of its changes added to the result.")]
+    new_errors: list[CheckError]
 
 
 class ResultMeta(ToolMeta, total=False):
@@ -237,6 +248,13 @@ class Notice(InChat):
     message: str
 
 
+class Checks(InChat):
+    """What the checks came to that were still pending when the model had answered."""
+
+    text: str
+    errors: list[CheckError]
+
+
 class RequestResolved(InChat):
     """A request of the daemon's needs no answer any more."""
 
@@ -269,6 +287,7 @@ NOTIFICATIONS: dict[str, type] = {
     "thinking.delta": Delta,
     "tool.output": ToolOutput,
     "notice": Notice,
+    "checks": Checks,
     "request.resolved": RequestResolved,
     "message.end": MessageEnd,
     "tool.start": ToolStart,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -22,6 +22,7 @@ from shadowd.shell.tasks import Tasks
 from shadowd.store.entries import Entry, FileView
 from shadowd.store.versions import Versions
 from shadowd.validation import Schema, compact_schema, parse
+from shadowd.workspace.checks.findings import Findings
 from shadowd.workspace.checks.observer import Observer
 
 A = TypeVar("A", bound=Schema)
@@ -36,6 +37,13 @@ class Result:
     meta: ResultMeta = field(default_factory=ResultMeta)
     seen: tuple[FileView, ...] = ()
     ran: bool = True
+
+    def with_findings(self, findings: Findings) -> "Result":
+        """With what the check of its changes came to."""
+        if not findings.text:
+            return self
+        meta = self.meta | ResultMeta(checks=findings.text, new_errors=findings.for_clients())
+        return replace(self, content=f"{self.content}\n\n{findings.text}", meta=meta)
 
 
 @dataclass(frozen=True)

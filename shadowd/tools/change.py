@@ -21,6 +21,7 @@ from shadowd.tools.file_work.changing import ChangedSinceSeen, Plan, Wanted, com
 from shadowd.tools.file_work.target import Target
 from shadowd.tools.paths import target_at, with_host_text
 from shadowd.validation import OsText, Schema
+from shadowd.workspace.checks.findings import Findings
 
 
 def _writable(text: str) -> str:
@@ -84,11 +85,12 @@ async def make_change(arguments: ChangeArguments, context: ToolContext, *, retry
         return Result(str(failure), is_error=True, seen=(failure.view,) if failure.view else ())
     except OSError as error:
         raise Failure(f"{name} was not changed. {explain(error)}. Fix that, or tell the user.") from None
-    remarks = ""
+    remarks, findings = "", Findings()
     with suppress(anyio.get_cancelled_exc_class()):  # A stop gives up the check, but not news of the write.
         remarks = await _tell_host(target, planned, context)
-        remarks += await observer.after_edit(target.path, baseline) if observer else ""
-    return Result(f"{planned.report}\n\n{remarks.strip()}" if remarks else planned.report, seen=(view,))
+        findings = await observer.after_edit(target.path, baseline) if observer else findings
+    report = f"{planned.report}\n\n{remarks.strip()}" if remarks else planned.report
+    return Result(report, seen=(view,)).with_findings(findings)
 
 
 async def plan_change(

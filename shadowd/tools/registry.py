@@ -3,7 +3,7 @@
 from typing import Any
 
 from shadowd.service import Service
-from shadowd.tools import bash, branch, edit, glob, grep, read, task_stop, task_wait, write
+from shadowd.tools import bash, branch, edit, glob, grep, read, rename, task_stop, task_wait, write
 from shadowd.tools.base import Result, Tool, ToolContext
 from shadowd.validation import Schema
 from shadowd.workspace.services.table import SERVICES
@@ -29,4 +29,5 @@ DEFAULT_TOOLS: tuple[Tool[Any], ...] = (
     branch.TOOL,
 )
 CODE_INTEL_TOOLS = [_from_service(service.tool, service) for service in SERVICES if service.tool]
+CODE_INTEL_TOOLS.append(rename.TOOL)
 TOOLS = {tool.name: tool for tool in (*DEFAULT_TOOLS, task_wait.TOOL, *CODE_INTEL_TOOLS)}

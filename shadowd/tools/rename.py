@@ -47,13 +47,13 @@ async def _preview(arguments: Arguments, context: ToolContext, with_diff: bool) 
 
 async def _run(arguments: Arguments, context: ToolContext) -> Result:
     name, rewrites = await _rewrites(arguments, context)
-    written = await make_rewrites(rewrites, context)
+    seen, findings = await make_rewrites(rewrites, context)
     left = None
     with suppress(Failure, anyio.get_cancelled_exc_class()):  # Nothing may lose the news of the write.
         left = await remaining_uses(context.caller, name)
     files = ", ".join(os.path.relpath(rewrite.path, context.caller.cwd.resolve()) for rewrite in rewrites)
-    lines = [f"Renamed {name} to {arguments.new_name} in {files}.", left]
-    return Result("\n".join(filter(None, [*lines, str(written.content)])), seen=written.seen)
+    summary = f"Renamed {name} to {arguments.new_name} in {files}."
+    return Result(f"{summary}\n{left}" if left else summary, seen=seen).with_findings(findings)
 
 
 TOOL = Tool(

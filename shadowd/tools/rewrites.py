@@ -8,11 +8,12 @@ import anyio
 
 from shadowd.errors import Failure, explain
 from shadowd.store.entries import FileView
-from shadowd.tools.base import Preview, Result, ToolContext
+from shadowd.tools.base import Preview, ToolContext
 from shadowd.tools.change import plan_change, write_planned
 from shadowd.tools.file_work.changing import Plan, Rewrite
 from shadowd.tools.file_work.target import Target
 from shadowd.tools.paths import target_at, with_host_text
+from shadowd.workspace.checks.findings import Findings
 
 Planned = list[tuple[Target, Plan]]
 
@@ -28,8 +29,10 @@ async def preview_rewrites(rewrites: Sequence[Rewrite], context: ToolContext, wi
         return replace(preview, error=explain(error))
 
 
-async def make_rewrites(rewrites: Sequence[Rewrite], context: ToolContext) -> Result:
-    """The result's text is only what the check of the files has to say."""
+async def make_rewrites(
+    rewrites: Sequence[Rewrite], context: ToolContext
+) -> tuple[tuple[FileView, ...], Findings]:
+    """Returns the model's views of the files, and what their check came to."""
     approved, observer = context.approved, context.observer
     previewed = approved is not None and (approved.diff is not None or approved.error is not None)
     planned = await _plan_all(rewrites, context, with_diff=previewed, keep=True)
@@ -38,15 +41,15 @@ async def make_rewrites(rewrites: Sequence[Rewrite], context: ToolContext) -> Re
         raise Failure("Nothing was written: the change is no longer as approved. Try again.")
     baselines = {path: await observer.before_edit(path) for path in paths} if observer else {}
     await _write_all(planned, context)
-    remarks = ""
+    findings = Findings()
     with suppress(anyio.get_cancelled_exc_class()):  # A stop gives up the check, but not news of the write.
-        remarks = "\n".join([await observer.after_edit(*each) for each in baselines.items() if observer])
+        findings = await observer.after_edits(baselines) if observer else findings
     views = [
         FileView(path=str(target.path), version=plan.after, whole=plan.whole, wrote=True)
         for target, plan in planned
         if target.seen and target.seen.version == plan.before
     ]
-    return Result(remarks, seen=tuple(views))
+    return tuple(views), findings
 
 
 async def _plan_all(

@@ -143,12 +143,12 @@ class Agent:
     async def write(self, name: str, text: str) -> str:
         before = await self.observer.before_edit(self.root / name)
         write_files(self.root, {name: text})
-        return await self.observer.after_edit(self.root / name, before)
+        return (await self.observer.after_edit(self.root / name, before)).text
 
     async def command(self, script: str) -> str:
         before = await self.observer.before_command()
         await anyio.run_process(["bash", "-ec", script], cwd=self.root)
-        return await self.observer.after_command(before)
+        return (await self.observer.after_command(before)).text
 
     async def replace(self, name: str, old: str, new: str) -> str:
         text = (self.root / name).read_text()

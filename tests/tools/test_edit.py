@@ -5,6 +5,7 @@ import anyio
 import pytest
 
 from shadowd.tools import edit
+from shadowd.workspace.checks.findings import Findings
 from tests.support.commands import KEY
 from tests.support.file_tools import FileChat, error, ok
 
@@ -36,7 +37,7 @@ class Observer:
         if self.after:
             self.after()
         await anyio.lowlevel.checkpoint()
-        return "New errors:\nnone really"
+        return Findings("New errors:\nnone really")
 
 
 async def test_the_result_is_the_changed_lines_with_three_around(file_chat):

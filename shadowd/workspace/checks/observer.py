@@ -1,6 +1,6 @@
 """Code intelligence's view of one turn. What does the work is imported on first need.
 
-A tool calls `before_…` just before it changes files and `after_…` just after, and adds the text that it gets
+A tool calls `before_…` just before it changes files and `after_…` just after, and adds the findings
 to its result. None of these raises, or waits longer than `diagnostics_wait_ms`.
 """
 
@@ -17,12 +17,13 @@ from shadowd.files.project import project_root
 from shadowd.lsp.recipes.table import language_for
 from shadowd.lsp.sources import read_source
 from shadowd.service import Caller
+from shadowd.workspace.checks.findings import Findings
 from shadowd.workspace.checks.grammars import grammar_of
 from shadowd.workspace.checks.warm_up import WarmUp, is_a_project
 
 if TYPE_CHECKING:
     from shadowd.workspace.checks.snapshot import Sources
-    from shadowd.workspace.checks.turn_checks import Findings, PendingCheck, TurnChecks
+    from shadowd.workspace.checks.turn_checks import PendingCheck, TurnChecks
 
 TURN_END_SECONDS = 20
 
@@ -55,7 +56,7 @@ class Observer:
         """`pending` is the chat's, so that a later turn hears of a check that this one did not see end."""
         self._caller, self._pending = caller, pending
         self._warm_up = WarmUp(caller)
-        self._excuse = ""  # Why the last command was not checked. It is not said twice.
+        self._excuse = Findings()  # Why the last command was not checked. It is not said twice.
 
     def start(self) -> None:
         """Reads the project and starts its main server in the background, while the model is at work."""
@@ -79,10 +80,10 @@ class Observer:
         except Exception as error:
             return FileBefore(error, now) if grammar_of(path) else None
 
-    async def after_edit(self, path: Path, before: Before) -> str:
+    async def after_edit(self, path: Path, before: Before) -> Findings:
         return await self.after_edits({path: before})
 
-    async def after_edits(self, files: Mapping[Path, Before]) -> str:
+    async def after_edits(self, files: Mapping[Path, Before]) -> Findings:
         from shadowd.workspace.registry import index_for
 
         checked = {path.resolve(): before for path, before in files.items() if before}
@@ -90,12 +91,16 @@ class Observer:
             index = await index_for(self._caller)
             try:
                 old = {path: before.text for path, before in checked.items()}
-                return await self._check(old, min(before.at for before in checked.values())) if old else ""
+                return (
+                    await self._check(old, min(before.at for before in checked.values()))
+                    if old
+                    else Findings()
+                )
             finally:  # Not sooner, as indexing would take a core from the server.
                 for path in files:
                     index.note_edit(path.resolve())
         except Exception as error:
-            return _not_checked(", ".join(path.name for path in checked), error) if checked else ""
+            return _not_checked(", ".join(path.name for path in checked), error) if checked else Findings()
 
     async def before_command(self) -> ProjectBefore | None:
         try:
@@ -107,16 +112,16 @@ class Observer:
         except Exception as error:
             return ProjectBefore(error, anyio.current_time())
 
-    async def after_command(self, before: ProjectBefore | None) -> str:
+    async def after_command(self, before: ProjectBefore | None) -> Findings:
         if before is None:
-            return ""
+            return Findings()
         try:
             if isinstance(before.sources, Exception):
                 raise before.sources
             earlier, now = before.sources, await self._sources()
-            self._excuse = ""
+            self._excuse = Findings()
             if now is earlier:
-                return ""
+                return Findings()
             root = project_root(self._caller.cwd)
             changed = sorted(file for file in {*earlier, *now} if earlier.get(file) is not now.get(file))
             old = await anyio.to_thread.run_sync(
@@ -125,13 +130,13 @@ class Observer:
             return await self._check(old, before.at)
         except Exception as error:
             said, self._excuse = self._excuse, _not_checked("What commands change", error)
-            return "" if said == self._excuse else self._excuse
+            return Findings() if said == self._excuse else self._excuse
 
     def late_report(self) -> str:
         """What the checks that were left pending have come to since."""
         return self._checks.late_report() if self._pending else ""
 
-    async def finish(self) -> "Findings | None":
+    async def finish(self) -> Findings | None:
         """Waits for pending checks at the end of a turn. None if all is well. `late_report` still has it."""
         return await self._checks.finish(TURN_END_SECONDS) if self._pending else None
 
@@ -144,7 +149,7 @@ class Observer:
     def _deadline(self) -> float:
         return anyio.current_time() + self._caller.runtime.settings().code_intel.diagnostics_wait_ms / 1000
 
-    async def _check(self, old: Mapping[Path, str | Exception | None], began: float) -> str:
+    async def _check(self, old: Mapping[Path, str | Exception | None], began: float) -> Findings:
         deadline = self._deadline()
         return await self._checks.after_changes(old, began, deadline)
 
@@ -156,7 +161,7 @@ class Observer:
         raise Failure("the project's files are still being read; use get_diagnostics")
 
 
-def _not_checked(subject: str, error: Exception) -> str:
+def _not_checked(subject: str, error: Exception) -> Findings:
     if not isinstance(error, Failure | OSError):
         log.error("a check failed", exc_info=error)
-    return f"{subject} could not be checked: {explain(error).rstrip('.')}."
+    return Findings(f"{subject} could not be checked: {explain(error).rstrip('.')}.")

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 
@@ -14,15 +13,9 @@ from shadowd.lsp.recipes.table import language_for
 from shadowd.service import Caller
 from shadowd.workspace.checks.edit_check import EditCheck
 from shadowd.workspace.checks.edit_report import ReportFormatter
+from shadowd.workspace.checks.findings import Findings
 
 MAX_FILES_PER_CHECK = 300
-
-
-class Findings(NamedTuple):
-    """What the checks that were left pending have come to."""
-
-    errors: list[Problem]
-    text: str
 
 
 @dataclass
@@ -56,7 +49,7 @@ class TurnChecks:
 
     async def after_changes(
         self, old: Mapping[Path, str | Exception | None], began: float, deadline: float
-    ) -> str:
+    ) -> Findings:
         """`old` has each file's text at the time `began`, or why that is not known."""
         servers = self._caller.runtime.settings().code_intel.servers
         by_language: dict[str | None, dict[Path, str | None]] = defaultdict(dict)
@@ -83,7 +76,7 @@ class TurnChecks:
             lines += self._notes(pending)
             errors += pending.unreported_errors()
             pending.mark_reported()
-        return "\n".join([*lines, *self._format.errors(errors)])
+        return Findings("\n".join([*lines, *self._format.errors(errors)]), errors)
 
     def late_report(self) -> str:
         ended = [key for key, pending in self._pending.items() if pending.check.done.is_set()]
@@ -129,7 +122,7 @@ class TurnChecks:
                 lines.append(f"The earlier check of {edited} has ended{outcome}")
             lines += self._notes(pending)
             errors += found
-        return Findings(errors, "\n".join([*lines, *self._format.errors(errors)]))
+        return Findings("\n".join([*lines, *self._format.errors(errors)]), errors)
 
     def _notes(self, pending: PendingCheck) -> list[str]:
         uses = {} if pending.uses_reported else pending.check.uses
