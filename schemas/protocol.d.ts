@@ -91,6 +91,9 @@ export interface Methods {
   "project.doctor": { params: Host.InFolder & Host.CheckupRequest; result: Daemon.ServiceResult & {
     data?: Daemon.Checkup;
   } };
+  "shell.exec": { params: Host.InFolder & Host.ExecArguments; result: Daemon.ServiceResult & {
+    data?: Daemon.Executed;
+  } };
   "project.why": { params: Host.InFolder & Host.WhyParams; result: Daemon.ServiceResult & {
     data?: Daemon.PathHistory;
   } };
@@ -155,6 +158,12 @@ export type Notification =
     seq: number;
     method: "notice";
     params: Daemon.Notice;
+    event?: number;
+  }
+  | {
+    seq: number;
+    method: "checks";
+    params: Daemon.Checks;
     event?: number;
   }
   | {
@@ -359,6 +368,13 @@ export declare namespace Host {
     headers?: Record<string, string>;
     proxy?: string | null;
     ca_file?: string | null;
+  };
+  /** A shell command, and how to confine it. */
+  export type ExecArguments = {
+    command: string;
+    /** `plan` and `ask` are read-only, and `full` is unconfined. */
+    mode?: "plan" | "ask" | "auto" | "full";
+    stdin?: string;
   };
   /** Names a file or a folder. */
   export type FileRequest = {
@@ -699,6 +715,22 @@ export declare namespace Daemon {
     detail: string;
     fix?: string | null;
   };
+  /** An error that a change caused. */
+  export type CheckError = {
+    path: string;
+    line: number;
+    column: number;
+    message: string;
+  };
+  /** What the checks came to that were still pending when the model had answered. */
+  export type Checks = {
+    session: string;
+    turn?: string;
+    /** The id of the Branch call that this comes from. */
+    branch?: string;
+    text: string;
+    errors: Array<Daemon.CheckError>;
+  };
   /** Every finding, in the order of the checks. */
   export type Checkup = {
     checks: Array<Daemon.Check>;
@@ -816,6 +848,15 @@ export declare namespace Daemon {
     line: number;
     column: number;
     message: string;
+  };
+  /** How the command ended, and both ends of what it printed. */
+  export type Executed = {
+    exit_code: number;
+    stdout: string;
+    stderr: string;
+    truncated: boolean;
+    /** What the sandbox refused or undid. */
+    notes: Array<string>;
   };
   /** What Read would give a model: one page of text, or an image. Of a folder, its entries. */
   export type FileContent = {
@@ -1048,6 +1089,7 @@ export declare namespace Daemon {
     column: number;
     text: string;
     kind?: string | null;
+    body?: string | null;
   };
   /** The definitions or uses found, and who found them. */
   export type Places = {
@@ -1232,6 +1274,7 @@ export declare namespace Daemon {
     embedding_server: Daemon.EmbeddingStatus;
     vectors?: Daemon.Coverage | null;
     stopped?: number | null;
+    sandbox: Daemon.Support;
   };
   /** A steer is in the log. */
   export type SteerDelivered = {
@@ -1240,6 +1283,13 @@ export declare namespace Daemon {
     /** The id of the Branch call that this comes from. */
     branch?: string;
     id: string | number;
+  };
+  /** The best sandbox that runs here. */
+  export type Support = {
+    level: "bubblewrap" | "landlock" | "none";
+    gaps?: Array<string>;
+    advice?: string;
+    bwrap?: Array<string>;
   };
   /** A definition. */
   export type SymbolHit = {
@@ -1361,6 +1411,9 @@ export declare namespace Daemon {
     path?: string;
     /** That change, with `previews`. */
     diff?: string;
+    /** What the check of its changes added to the result. */
+    checks?: string;
+    new_errors?: Array<Daemon.CheckError>;
   };
   /** A piece of a running command's output. */
   export type ToolOutput = {

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -43,18 +44,28 @@ def test_the_model_hears_of_the_caller_it_broke_and_sees_it_mended(shadow, model
     assert diagnosed == f'{PYTHON.caller}:3:7: "stale" is not defined'
 
 
-def test_a_check_that_outlasts_its_turn_is_reported_once_in_the_next(shadow, model, profile, tmp_path):
+@pytest.fixture
+def late_error(model, profile, tmp_path):
+    """The model writes an error, which the server finds only once the model has answered."""
     server = {"command": sys.executable, "args": [str(FAULTY_SERVER), "waits", str(tmp_path)]}
     config = {"code_intel": {"servers": {"python": server}, "diagnostics_wait_ms": 200}}
     write_files(profile, {"config.yaml": json.dumps(config)})
     model.script(call("Write", file_path="a.py", content="BAD\n"), "Done.", "Oh.", "Yes.")
-    assert "pending" in run(shadow, model, "--session", "slow")[0]
-    (tmp_path / "go").touch()
-    shadow("check", "a.py", code=1)  # Which has its turn with the server once that check has ended.
+    with ThreadPoolExecutor() as threads:
+        threads.submit(lambda: wait_until(lambda: len(model.requests) > 1, 60) and (tmp_path / "go").touch())
+        yield
+
+
+def last_prompt(model):
+    return "\n".join(block["text"] for block in model.requests[-1].body["messages"][-1]["content"])
+
+
+def test_a_check_that_outlasts_its_turn_is_reported_once_in_the_next(shadow, model, late_error):
+    assert "is pending" in run(shadow, model, "--session", "slow")[0]
+    assert len(model.requests) == 2
     for expected in (["a.py:1"], []):
         run(shadow, model, "--session", "slow")
-        prompt = model.requests[-1].body["messages"][-1]["content"]
-        assert new_errors("\n".join(block["text"] for block in prompt)) == expected
+        assert new_errors(last_prompt(model)) == expected
 
 
 def test_without_code_intelligence_an_edit_is_not_checked(shadow, model):
