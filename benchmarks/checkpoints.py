@@ -43,8 +43,12 @@ async def baseline(rig: Rig, copies: int) -> tuple[float, float]:
         shutil.copytree(DJANGO, rig.project / str(number), symlinks=True)
     await asyncio.sleep(SETTLE_SECONDS)
     await steps(rig, "warm", "true", 1, checkpoints=False)
-    (seconds,), size = await steps(rig, "first", "true", 1), megabytes(rig.folder / "cache/checkpoints")
-    print(f"baseline, {copies:2} x Django: the first command waits {seconds:.2f} s, {size:.1f} MB")
+    seconds, off = 0.0, True
+    while off:  # A command waits only so long.
+        seconds += sum(await steps(rig, "first", "true", 1))
+        off = "'off'" in str((await rig.call("session.diff", session="first"))["passed_over"][-1])
+    size = megabytes(rig.folder / "cache/checkpoints")
+    print(f"baseline, {copies:2} x Django: {seconds:.2f} s, {size:.1f} MB")
     return seconds, size
 
 

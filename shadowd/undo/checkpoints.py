@@ -23,8 +23,9 @@ from shadowd.store.log import ChatLog
 from shadowd.store.wire import read_entries
 from shadowd.undo.baseline import UNLOGGED, Baseline, TooLarge, Touched, scan
 from shadowd.undo.contents import Contents
-from shadowd.undo.tracker import SCAN_SECONDS, Tracker, Trackers, Writer, open_trackers
+from shadowd.undo.tracker import Tracker, Trackers, Writer, open_trackers
 
+MAX_WAIT_SECONDS = 30  # Of a command for the baseline.
 MAX_REFS_BYTES = 64 << 20
 
 
@@ -73,7 +74,7 @@ class Checkpoints:
             self._off = explain(error)
             return
         self._tracker.prepare(self._writer.log.redactor, _own_folders(caller.runtime, self._writer.log))
-        caller.runtime.start_soon(self._make_baseline, self._trackers.acquire(root))
+        self._catch_up_soon()
 
     async def finish(self) -> None:
         log = self._writer.log
@@ -87,6 +88,9 @@ class Checkpoints:
             seen = {file.version for file in log.transcript.versions.files.values()}
             with suppress(OSError):
                 await anyio.to_thread.run_sync(_settle, Contents(log.folder), log.state.edits, turn, seen)
+
+    def _catch_up_soon(self) -> None:
+        self._trackers.runtime.start_soon(self._make_baseline, self._trackers.acquire(self._writer.root))
 
     async def _make_baseline(self, tracker: Tracker) -> None:
         try:
@@ -106,7 +110,13 @@ class Checkpoints:
         try:
             if tracker is None or self._off:
                 raise TooLarge(self._off or "")
-            await tracker.catch_up()
+            with anyio.move_on_after(MAX_WAIT_SECONDS) as wait:
+                await tracker.catch_up()
+            if wait.cancelled_caught:
+                self._warn("The project is still being copied, so undo will not cover this command.")
+                self._note({"off": []})
+                self._catch_up_soon()
+                return
             writer.log.append(CommandEntry(tracker.baseline.root, str(tracker.baseline.file)))
         except (Failure, OSError) as error:
             self._give_up(error)
@@ -197,9 +207,7 @@ async def recover(runtime: Runtime, log: ChatLog) -> None:
         if os.path.exists(command.baseline):  # Anyone may have changed files since, so all is uncertain.
             baseline = Baseline(Path(command.baseline), command.root, own_folders=_own_folders(runtime, log))
             recording, everything = writer.recording("interrupted"), Touched({"": None})
-            findings = await runtime.workers.run(
-                scan, baseline, everything, recording, False, timeout=SCAN_SECONDS
-            )
+            findings = await runtime.workers.run(scan, baseline, everything, recording, False)
             writer.record(findings.changes, findings.gaps)
         writer.record({}, gaps)
         log.append(CommandEndEntry())

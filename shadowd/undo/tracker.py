@@ -26,7 +26,6 @@ from shadowd.store.log import ChatLog
 from shadowd.undo.baseline import UNLOGGED, Baseline, Findings, Recording, Touched, scan
 from shadowd.undo.contents import Contents, version_of
 
-SCAN_SECONDS = 120
 MAX_ROUNDS = 4  # Each deals with the new folders of the one before, and what changed while it ran.
 WALK_EVERY_SECONDS = 60
 IDLE_SECONDS = 600
@@ -121,13 +120,11 @@ class Tracker:
     async def _scan(self, touched: Touched) -> Findings:
         run, recorders = self._trackers.runtime.workers.run, list(self.recorders)
         if not recorders:
-            return await run(scan, self.baseline, touched, None, timeout=SCAN_SECONDS)
+            return await run(scan, self.baseline, touched, None)
         with anyio.CancelScope(shield=True):  # What a scan has committed must reach the log.
             for writer in recorders:
                 update = writer is recorders[-1]
-                findings = await run(
-                    scan, self.baseline, touched, writer.recording(), update, timeout=SCAN_SECONDS
-                )
+                findings = await run(scan, self.baseline, touched, writer.recording(), update)
                 writer.record(findings.changes, findings.gaps)
         return findings
 

@@ -120,4 +120,4 @@ def test_a_chat_is_forked_rewound_and_pruned(warm, run, model, project):
     assert warm("rewind", 2, "--session", "first").out == "Removed a\n"
     assert warm("show", "--session", "first").out == "" and " KB " in warm("sessions").out
     assert "Removed 0 chats" in warm("prune", "--older-than", 1).out
-    assert "Removed 2 chats" in warm("prune", "--older-than", 0).out
+    assert "copy" in warm("prune", "--older-than", 0).out and warm.json("sessions") == {"sessions": []}

@@ -11,7 +11,9 @@ import pytest
 
 from shadowd.errors import Failure
 from shadowd.protocol.undo import SessionUndo
+from shadowd.store.entries import TurnEntry
 from shadowd.store.log import ChatLog
+from shadowd.undo import checkpoints
 from shadowd.undo.commands import History
 from tests.support.host import Refused
 from tests.support.model_replies import call
@@ -185,3 +187,19 @@ def test_an_undo_by_the_first_release_can_be_redone(host, project, chat_folder):
     )
     host.chat("session.redo")
     assert (project / "a.txt").read_bytes() == b"caf\xe9\r\nnew\r\n"
+
+
+async def test_a_command_waits_only_so_long_for_the_baseline(caller, chat_folder, project, monkeypatch):
+    log, warnings = ChatLog(chat_folder), []
+    log.lock()
+    async with checkpoints.open_checkpoints(
+        caller, log, enabled=True, tasks=list, warn=warnings.append
+    ) as turn:
+        log.append(TurnEntry("t1", str(project), 1, checkpoints=True))
+        for name, seconds in ("early", 0), ("late", 60):
+            monkeypatch.setattr(checkpoints, "MAX_WAIT_SECONDS", seconds)
+            async with turn.command() as changed:
+                (project / name).touch()
+    log.unlock()
+    assert (changed, log.state.edits.turns["t1"].gaps) == ([project / "late"], {"off": []})
+    assert len(warnings) == 1

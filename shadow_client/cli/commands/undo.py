@@ -91,10 +91,9 @@ def describe(result: Json, verb: str, cwd: str, done: bool) -> Iterator[tuple[st
         yield f"{words} {short_path(change['path'], cwd)}{note}", ""
     restored = set(result["files"])
     for path in result["conflicts"]:
-        outcome = (
-            "Conflict in" if not done else "Overwrote, and kept a copy of," if path in restored else "Left"
-        )
-        yield f"{outcome} {short_path(path, cwd)}, which something else may have changed.", YELLOW
+        outcome = "Conflict in" if not done else "Overwrote" if path in restored else "Left"
+        kept = " A copy is kept." if done and path in restored else ""
+        yield f"{outcome} {short_path(path, cwd)}, which something else may have changed.{kept}", YELLOW
     if verb != "redo":
         yield from ((line, YELLOW) for line in gaps(result, cwd))
 
@@ -105,7 +104,10 @@ def gaps(result: Json, cwd: str) -> Iterator[str]:
     yield from dict.fromkeys(f"Not covered: {_worded(note, cwd)}." for note in notes)
     for turn in result["passed_over"]:
         yield f"Passed over {_named(turn)}, which ran commands but has no recorded change."
-        yield from (f"  Not covered: {_worded(note, cwd)}." for note in turn["not_covered"])
+        # What holds of every command need not be said again.
+        own = [note for note in turn["not_covered"] if note["reason"] != "outside" or note not in notes]
+        yield from (f"  Not covered: {_worded(note, cwd)}." for note in own)
+        notes += own
 
 
 def _add_restore_flags(parser: Parser) -> None:
@@ -127,7 +129,7 @@ def _restore(args: Args, connection: Connection, verb: str, params: Json) -> int
         preview = connection.call(method, params | {"dry_run": True})
         params["expect"] = [turn["turn"] for turn in preview["turns"]]
         will_refuse = preview["conflicts"] and not args.on_conflict
-        if _is_risky(preview) and not will_refuse:
+        if is_risky(preview) and not will_refuse:
             for line, style in describe(preview, verb, cwd, done=False):
                 stderr.line(line, style)
             _confirm(f"{verb.capitalize()}?")
@@ -142,7 +144,7 @@ def _restore(args: Args, connection: Connection, verb: str, params: Json) -> int
     return 0
 
 
-def _is_risky(preview: Json) -> bool:
+def is_risky(preview: Json) -> bool:
     """Whether a person's save may be among the changes, or a later turn with unrecorded ones stays."""
     unrecorded = any(
         note["reason"] != "outside" for turn in preview["passed_over"] for note in turn["not_covered"]
