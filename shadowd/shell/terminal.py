@@ -12,7 +12,7 @@ from shadowd.redaction import Redactor, StreamRedactor
 from shadowd.shell.output import Spool
 
 LIVE_SECONDS = 0.05  # Between two pieces of live output.
-MAX_LIVE_CHARS = 16 * 1024
+MAX_LIVE_CHARS = 16_000
 MAX_ESCAPE_CHARS = 2048
 MAX_REDRAWN_LINE_CHARS = 64 * 1024
 

@@ -35,6 +35,7 @@ def package_stores(env: Mapping[str, str]) -> dict[str, Path]:
     """Those that the user has. Without them, nothing would build on a closed network."""
     home = Path(env.get("HOME") or Path.home())
     stores = {name: Path(env.get(name) or home / folder) for name, folder in _PACKAGE_STORES.items()}
+    stores["GOPATH"] /= "pkg"  # Its `src` may hold projects.
     return {name: path.resolve() for name, path in stores.items() if path.is_absolute() and path.is_dir()}
 
 

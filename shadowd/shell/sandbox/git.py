@@ -24,7 +24,7 @@ async def find_repository(project: Path, caller: Caller) -> Repository:
     if not os.path.lexists(entry):
         return Repository()
     own = entry.resolve() if entry.is_dir() else _pointed_at(entry)
-    shared = own.parents[1] if own.parent.name == "worktrees" else own
+    shared = own.parents[1] if own != entry and own.parent.name == "worktrees" else own
     found = Repository(protected={} if own == entry else {entry: CONFIG})
     for folder in (shared, *_submodules(shared / "modules")):
         found.protected[folder / "hooks"] = HOOK
@@ -44,7 +44,7 @@ async def find_repository(project: Path, caller: Caller) -> Repository:
                 found.protected[(project / path).parent] = HOOK
         elif key.startswith("include") and key.endswith(".path"):
             found.protected[origin.parent / path] = CONFIG
-        elif key == "core.worktree" and origin.resolve() == own / "config":
+        elif key == "core.worktree" and own == shared and origin.resolve() == own / "config":
             points_back = (own / path).resolve() == project  # A submodule.
     if shared.is_relative_to(project) or (points_back and not own.is_relative_to(project)):
         found.shared = shared

@@ -147,11 +147,15 @@ async def _work_out(project: Path, sessions: Path | None, settings: Settings, ca
         return [home / entry[2:] if f"{entry}/".startswith("~/") else project / entry for entry in entries]
 
     repository = await find_repository(project, caller)
-    # One inside the project may be a link that a command has made, and is writable anyway.
-    added = _resolved(path for path in paths(section.write) if not path.is_relative_to(project))
-    outer_git = (
-        [repository.shared] if repository.shared and not repository.shared.is_relative_to(project) else []
-    )
+    # A turn may have been given another HOME than the user's own.
+    credentials = [*_credentials(home, env), *_credentials(Path.home(), {})]
+    hidden = _resolved([*credentials, *_own_folders(caller, sessions), *paths(section.hide)])
+    # Where commands can write they can put a link, so no link there may lead to more that is open.
+    roots = [project, *paths(section.write)]
+    added = _resolved(path for path in roots[1:] if not nearest(path.parent, roots) and path != project)
+    shown = [path if nearest(path, roots) else path.resolve() for path in paths(section.show)]
+    shared = repository.shared
+    outer_git = [shared] if shared and not nearest(shared, (project, *added, *hidden)) else []
     writable = (project, *outer_git, *added)
 
     installation = _installation()
@@ -173,9 +177,6 @@ async def _work_out(project: Path, sessions: Path | None, settings: Settings, ca
     for path, what in named.items():  # A link on the way could be replaced.
         links = (each for each in path.parents if os.path.islink(each) and each.is_relative_to(project))
         protected |= dict.fromkeys(links, what)
-    # A turn may have been given another HOME than the user's own.
-    credentials = [*_credentials(home, env), *_credentials(Path.home(), {})]
-    hidden = _resolved([*credentials, *_own_folders(caller, sessions), *paths(section.hide)])
     on_path = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
     prefixes = [each.parent if each.name == "bin" and len(each.parts) > 3 else each for each in on_path]
     needed = [
@@ -185,11 +186,11 @@ async def _work_out(project: Path, sessions: Path | None, settings: Settings, ca
     return Limits(
         project=project,
         cache=caller.runtime.folders.cache.resolve() / "sandbox" / name,
-        git=repository.shared,
+        git=shared if shared and nearest(shared, writable) else None,
         writable=writable,
         protected=protected,
         hidden=tuple(path for path in hidden if path != project),
-        shown=_resolved(paths(section.show)),
+        shown=tuple(shown),
         installation=_resolved(installation),
         needed=tuple(dict.fromkeys(needed)),
         stamps=_stamps(

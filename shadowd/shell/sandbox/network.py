@@ -49,6 +49,7 @@ class Network:
         self._room = anyio.Semaphore(MAX_CONNECTIONS)
         self._proxy_port = 0
         self._ours: set[int] = set()  # The ports that the daemon listens on inside.
+        self._taken: set[int] = set()  # Those of its servers that are in use outside.
         self._forwarded: dict[int, anyio.CancelScope] = {}
 
     async def prepare(
@@ -82,18 +83,23 @@ class Network:
         servers = self._servers()
         for port in self._forwarded.keys() - servers.keys():
             self._forwarded.pop(port).cancel()
+        self._taken &= servers.keys()
         for port in list(servers.keys() - self._forwarded.keys())[
             : MAX_FORWARDED_PORTS - len(self._forwarded)
         ]:
-            self._forwarded[port] = scope = anyio.CancelScope()
             try:
                 listener = socket.create_server(("127.0.0.1", port))
             except OSError:
-                self.notes[f"The user cannot reach port {port}, as it is not free on their machine."] = None
-            else:
-                self._tasks.start_soon(
-                    self._serve, listener, partial(self._to_server, servers[port], port), scope
-                )
+                if port not in self._taken:
+                    self.notes[f"The user cannot reach port {port}, as it is not free on their machine."] = (
+                        None
+                    )
+                self._taken.add(port)
+                continue
+            self._forwarded[port] = scope = anyio.CancelScope()
+            self._tasks.start_soon(
+                self._serve, listener, partial(self._to_server, servers[port], port), scope
+            )
 
     def _servers(self) -> dict[int, str]:
         """The listening TCP ports inside, with their addresses. Reading /proc/net/tcp takes milliseconds."""

@@ -57,7 +57,7 @@ class Jail:
         self._network: Network | None = None
         self._children: list[Child] = []
         self._starting = 0
-        self._absent: list[Path] = []  # Protected paths that do not exist, and so can have no mount.
+        self._absent = _absent(limits, read_only)
         self._notes: dict[str, None] = {}
         self._wake, self._retired = anyio.Event(), False
 
@@ -97,9 +97,6 @@ class Jail:
         assert limits.scratch and limits.tmp
         for folder in (limits.tmp, limits.cache):
             make_private(folder)
-        if limits.git:
-            with suppress(OSError):
-                (limits.git / "hooks").mkdir()
         with ExitStack() as held:
             if self.level == "landlock":
                 self._forker = held.enter_context(closing(_landlock_forker(limits, self._read_only)))
@@ -131,20 +128,20 @@ class Jail:
         **options: Any,
     ) -> Child:
         section = caller.runtime.settings().sandbox
+        if limits != self._limits:
+            self._limits, self._absent = limits, _absent(limits, self._read_only)
         self._starting += 1
         try:
             variables = sandboxed(env, section.keep_env, limits.cache, self._stores) | {
                 "TMPDIR": str(limits.tmp)
             }
             if self._covers and self._network:
-                overlays = [path for path in self._stores.values() if not nearest(path, limits.writable)]
+                overlays = [path for path in self._stores.values() if _apart(path, limits)]
                 await self._covers.refresh(limits, caller, overlays)
                 variables |= await self._network.prepare(
                     section.network, caller.client.env, confinement.ask_host
                 )
                 variables["TMPDIR"] = "/tmp"
-            if limits != self._limits or not self._absent:
-                self._limits, self._absent = limits, [] if self._read_only else _absent(limits)
             child = await self._processes.start(
                 argv, env=variables | {"SHADOW_SANDBOX": self.level}, **options
             )
@@ -156,6 +153,7 @@ class Jail:
 
     def review(self) -> list[str]:
         """What has happened since the last review that the model or the user should know."""
+        self._children = [child for child in self._children if not child.gone]
         self._set_aside(self._absent)
         if self._network:
             self._look_after_network(self._network)
@@ -164,6 +162,12 @@ class Jail:
         notes, self._notes = list(self._notes), {}
         return notes
 
+    def sweep(self) -> None:
+        """Undoes what background processes add to git. Other new settings may well be the user's."""
+        if self._children:
+            self._children = [child for child in self._children if not child.gone]
+            self._set_aside([path for path in self._absent if self._limits.protected[path] in (HOOK, CONFIG)])
+
     async def _watch(self) -> None:
         while self._children or self._starting or not self._retired:
             if not self._children:
@@ -171,9 +175,7 @@ class Jail:
                 self._wake = anyio.Event()
                 continue
             await anyio.sleep(WATCH_SECONDS)
-            self._children = [child for child in self._children if not child.gone]
-            # Not the project's settings, which the user may well make while a server runs.
-            self._set_aside([path for path in self._absent if self._limits.protected[path] in (HOOK, CONFIG)])
+            self.sweep()
             if self._covers and self._network and self._forker.alive:
                 self._look_after_network(self._network)
                 with suppress(Failure, OSError):  # The next command will report it.
@@ -220,6 +222,8 @@ class Sandbox:
         """As `Processes.start`. It raises Failure rather than run the command unconfined."""
         read_only = confinement.read_only
         support = await require_sandbox(caller, read_only)
+        for each in self._jails.values():
+            each.sweep()  # Or what is new would pass for the user's, and be protected.
         limits = with_extras(await load_limits(caller, self._folder), confinement)
         try:
             async with self._opening:
@@ -291,8 +295,14 @@ def _key(support: Support, read_only: bool, limits: Limits) -> object:
     )
 
 
-def _absent(limits: Limits) -> list[Path]:
-    inside = [path for path in limits.protected if nearest(path, limits.writable)]
+def _apart(store: Path, limits: Limits) -> bool:
+    """An overlay around a writable folder would keep in memory what was meant for the disk."""
+    return not nearest(store, limits.writable) and not bubblewrap.holds_something_needed(store, limits)
+
+
+def _absent(limits: Limits, read_only: bool) -> list[Path]:
+    """The protected paths that a command could make. What does not exist can have no mount."""
+    inside = [path for path in limits.protected if nearest(path, limits.writable) and not read_only]
     present = [path for path in inside if os.path.lexists(path)]
     return [path for path in inside if not nearest(path, present)]
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -141,6 +142,31 @@ async def test_a_package_store_can_be_added_to_without_changing_the_user_s(shell
     seen = await out(shell, "cd ~/.cargo; echo new > registry/new; cat registry/old registry/new *.toml")
     assert seen.startswith("old\nnew\n") and SECRET not in seen
     assert os.listdir(world.home / ".cargo/registry") == ["old"]
+
+
+async def test_a_project_inside_a_package_store_is_written_to_the_disk(shell, world):
+    world.write({"home/.cargo/work/.git/HEAD": ""})
+    move_to(shell, world.home / ".cargo/work")
+    await out(shell, "touch $PWD/kept")
+    assert (world.home / ".cargo/work/kept").exists()
+
+
+async def test_shadow_s_installation_in_the_project_is_read_only(shell, world, monkeypatch):
+    world.write({"home/project/env/shadow/lib/site.py": ""})
+    monkeypatch.setattr(sys, "prefix", str(world.project / "env/shadow"))
+    for attempt in ("echo x > env/shadow/lib/x.pth", "mv env env2"):
+        assert (await shell.bash(attempt)).is_error
+    shell.change(confinement=None)
+    assert not (await shell.bash("echo x > env/shadow/lib/x.pth && mv env env2")).is_error
+
+
+async def test_a_link_that_a_command_makes_opens_nothing_that_a_setting_names(shell, world):
+    world.write({"home/.ssh/id": SECRET, "home/out/deep/x": ""})
+    world.configure("sandbox: {show: .env, write: [~/out, ~/out/deep]}")
+    assert not (await shell.bash("ln -s ~/.ssh .env; rm -r ~/out/deep && ln -s ~/.. ~/out/deep")).is_error
+    world.git("config", "a.b", "c")  # The limits are worked out anew.
+    seen = await out(shell, "cat ~/.ssh/id; touch ~/../new")
+    assert SECRET not in seen and "Read-only" in seen
 
 
 async def test_on_an_older_kernel_a_service_s_socket_is_covered(shell, world, monkeypatch):
