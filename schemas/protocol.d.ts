@@ -82,6 +82,9 @@ export interface Methods {
   "files.read": { params: Host.InFolder & Host.FileRequest; result: Daemon.ServiceResult & {
     data?: Daemon.FileContent;
   } };
+  "prompts.list": { params: Host.InFolder & Host.Empty; result: Daemon.ServiceResult & {
+    data?: Daemon.PromptFiles;
+  } };
   "project.understand": { params: Host.InFolder & Host.UnderstandParams; result: Daemon.ServiceResult & {
     data?: Daemon.ProjectReport;
   } };
@@ -671,6 +674,7 @@ export declare namespace Host {
     tasks_end_with?: "turn" | "connection";
     checkpoints?: boolean;
     host_files?: boolean;
+    user_setup?: boolean;
     fix_errors?: boolean;
     output_schema?: Record<string, unknown> | null;
   };
@@ -818,6 +822,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     text: string;
   };
@@ -926,6 +931,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
   };
   /** How far the index has got. */
@@ -1020,6 +1026,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     message: Record<string, unknown>;
     usage: Record<string, unknown>;
@@ -1035,6 +1042,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     event: Record<string, unknown>;
   };
@@ -1123,6 +1131,21 @@ export declare namespace Daemon {
     warnings: Array<string>;
     partial: boolean;
     saved?: string | null;
+  };
+  /** A skill or a prompt file. */
+  export type PromptFile = {
+    name: string;
+    kind: "skill" | "command";
+    description: string;
+    argument_hint: string;
+    path: string;
+    for_user: boolean;
+    for_model: boolean;
+  };
+  /** All that are in force in a folder, and what was wrong with the others. */
+  export type PromptFiles = {
+    prompts: Array<Daemon.PromptFile>;
+    problems: Array<string>;
   };
   /** A built-in or configured provider. */
   export type ProviderInfo = {
@@ -1345,6 +1368,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     call: Daemon.Call;
   };
@@ -1354,6 +1378,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     call: Daemon.Call;
     path?: string;
@@ -1375,6 +1400,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     call: Daemon.Call;
     message: string;
@@ -1385,6 +1411,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     call_id: string;
     name: string;
@@ -1421,6 +1448,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     text: string;
     call_id: string;
@@ -1431,6 +1459,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     call_id: string;
     name: string;
@@ -1444,6 +1473,7 @@ export declare namespace Daemon {
     turn?: string;
     /** The id of the Branch call that this comes from. */
     branch?: string;
+    /** From 1. A prompt file's inline commands are in step 0. */
     step: number;
     call: Daemon.Call;
     path?: string;

@@ -51,6 +51,11 @@ class Caller:
     cwd: Path
     progress: Progress = no_progress
 
+    @property
+    def home(self) -> Path | None:
+        """The client's, which need not be the daemon's."""
+        return Path(home) if (home := self.client.env.get("HOME")) else None
+
 
 @dataclass(frozen=True)
 class Service(Generic[A, R]):

@@ -11,12 +11,13 @@ import anyio
 
 from shadowd.chat.audience import Detail, Peer, Subscription
 from shadowd.chat.branch import run_branch
-from shadowd.chat.calls import HostOptions, Toolbox
+from shadowd.chat.calls import Calls, HostOptions, Toolbox
 from shadowd.chat.context import fading
 from shadowd.chat.context.compaction import compact
 from shadowd.chat.context.reminders import changed_files, changes_text
 from shadowd.chat.context.sanitize import clean_catchup, clean_input
 from shadowd.chat.context.settings import offered_tools, turn_settings, with_built_in_prompt
+from shadowd.chat.context.user_setup import UserSetup
 from shadowd.chat.context.window import ContextWindow
 from shadowd.chat.events import EditorFiles, Events
 from shadowd.chat.inbox import Inbox, Steer
@@ -80,6 +81,9 @@ class Turn:
         clean_catchup(params.catchup, set(), self._model.redactor)
         self._policy = Policy(params.permissions, caller, data_dir, params.check_reads)
         self._observer = Observer(caller, chat.pending_checks) if params.code_intel else None
+        self._setup = (
+            UserSetup(caller, params.context_tokens, self.events.notice) if params.user_setup else None
+        )
         self._run = AgentRun(chat.log, self._model, self.events, Inbox(chat.tasks.unreported))
         self._run.on_answer = self._on_answer
         self._schema: OutputSchema | None = None
@@ -94,6 +98,8 @@ class Turn:
             name = self._model.choice.name
             problem = f"The price of {name} is not known, so its cost cannot be bounded"
             raise Failure(f"{problem}. Give models.{name}.price in config.yaml.", "not_configured")
+        if self._setup and (expansion := await self._setup.expansion_of(text_of(self._input[:1]))):
+            self._input += clean_input(expansion, "input", self._model.redactor)
         if self._params.output_schema is not None:
             self._schema = await anyio.to_thread.run_sync(OutputSchema, self._params.output_schema)
 
@@ -239,16 +245,24 @@ class Turn:
             self._compact if self._params.auto_compact is True else None,
             self._observer.late_report if self._observer else str,
             chat_log.folder,
+            self._setup,
         )
         if cold:
             window.fade(fading.at_cold_start(chat_log.transcript))
-        ending = await run_loop(self._run, self._toolbox(checkpoints), window, limits.max_steps)
+        toolbox = self._toolbox(checkpoints)
+        if self._setup and (
+            outputs := await self._setup.finish_expansion(Calls(self._run, toolbox, None).run)
+        ):
+            await chat_log.commit(MessageEntry(user_message([text_block(outputs)]), at=now_ms()))
+        ending = await run_loop(self._run, toolbox, window, limits.max_steps)
         # A note that found no step left, such as one about a wrong answer, leaves the turn unfinished.
         return "max_steps" if ending.reason == "done" and self._run.inbox.peek().notes else ending.reason
 
     async def _compact(self) -> None:
         await compact(self._run, self._chat.log, self._chat.tasks, self._params.context_tokens)
         await self._log_settings(cold=True)
+        if self._setup:
+            self._setup.forget()
 
     def _cache_is_cold(self) -> bool:
         last_call, cache = self._chat.log.transcript.last_model_call_at, self._params.cache
@@ -260,7 +274,13 @@ class Turn:
         with self.stop.interrupts():
             if self._params.system is None:
                 settings = await with_built_in_prompt(
-                    settings, self._params, self._caller, chat_log.state, self._model.redactor, cold
+                    settings,
+                    self._params,
+                    self._caller,
+                    chat_log.state,
+                    self._model.redactor,
+                    cold,
+                    self.events.notice,
                 )
             if settings != chat_log.transcript.settings or chat_log.transcript.compacted_since_settings:
                 chat_log.append(settings)

@@ -28,7 +28,7 @@ class InChat(TypedDict, total=False):
 class InStep(InChat):
     """An event of one step."""
 
-    step: Annotated[int, Field(ge=1)]
+    step: Annotated[int, Field(ge=0, description="From 1. A prompt file's inline commands are in step 0.")]
 
 
 class ModelEvent(InStep):

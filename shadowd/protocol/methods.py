@@ -122,6 +122,7 @@ class TurnStart(ModelCall):
     tasks_end_with: Literal["turn", "connection"] = "connection"
     checkpoints: StrictBool = False
     host_files: StrictBool = False
+    user_setup: StrictBool = False
     fix_errors: StrictBool = False
     output_schema: Json | None = None
 

@@ -11,6 +11,7 @@ from shadowd.errors import Failure
 from shadowd.files.text import decode
 from shadowd.jobs.services import DECIDE, GET, LIST, RUN, SUBMIT
 from shadowd.permissions.trust import TRUST
+from shadowd.project.prompts import LIST_PROMPTS
 from shadowd.project.understand import UNDERSTAND
 from shadowd.project.why import WHY
 from shadowd.protocol import methods as m
@@ -28,6 +29,7 @@ SERVICES: tuple[Service[Any, Any], ...] = (
     *CODE_SERVICES,
     LIST_FILES,
     READ_FILE,
+    LIST_PROMPTS,
     UNDERSTAND,
     TRUST,
     DOCTOR,

@@ -1,7 +1,7 @@
 """What a turn offers the model: its tools and its system prompt, logged whenever they change."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -61,11 +61,18 @@ def turn_settings(params: TurnStart, offered: Offered, redactor: Redactor) -> Se
 
 
 async def with_built_in_prompt(
-    settings: SettingsEntry, params: TurnStart, caller: Caller, state: State, redactor: Redactor, cold: bool
+    settings: SettingsEntry,
+    params: TurnStart,
+    caller: Caller,
+    state: State,
+    redactor: Redactor,
+    cold: bool,
+    warn: Callable[[str], None],
 ) -> SettingsEntry:
     """Keeps the last prompt while the cache holds it, since a new one costs the whole cached prefix."""
     transcript, made_for = state.transcript, {"cwd": str(params.cwd), "code_intel": params.code_intel}
     made_for |= {"appended": zlib.crc32(encode(params.append_system))} if params.append_system else {}
+    made_for |= {"user_setup": params.tasks_end_with} if params.user_setup else {}
     last = transcript.settings
     unchanged = replace(settings, system=last.system, built_in=last.built_in)
     warm = not (cold or transcript.compacted_since_settings)
@@ -78,9 +85,8 @@ async def with_built_in_prompt(
     made_for |= {"map_is_late": True} if repository_map is None else {}
     if warm and last.built_in == made_for:
         return unchanged
-    text = "\n\n".join(
-        section for section in (*system_prompt.instructions(caller), repository_map) if section
-    )
+    sections = [*await system_prompt.sections(caller, params, warn), repository_map]
+    text = "\n\n".join(section for section in sections if section)
     return replace(
         settings,
         system=_sendable([text_block(text)], redactor) + _appended(params, redactor),

@@ -1,22 +1,26 @@
-"""The built-in system prompt: a few rules, the project's own instructions, and the repository map."""
+"""The built-in system prompt: a few rules, the user's and the project's instructions, skills, and the map."""
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 import anyio
 
 from shadowd.errors import Failure, explain
 from shadowd.files.project import project_root
-from shadowd.files.reader import open_regular
-from shadowd.files.secret import is_secret
-from shadowd.files.text import decode, is_binary, with_newlines
+from shadowd.project.instructions import Instructions, files_in, outermost_root
 from shadowd.project.notes import trusted_notes
+from shadowd.project.prompts import PromptFile, find_prompts
+from shadowd.project.situation import describe_situation
+from shadowd.protocol.methods import TurnStart
 from shadowd.service import Caller
+from shadowd.store.transcript import CHARS_PER_TOKEN
 
-MAX_INSTRUCTION_BYTES = 64 * 1024
+INSTRUCTIONS_WINDOW_SHARE = 8
+MAX_SKILLS_CHARS = 16_000
+MIN_DESCRIPTION_CHARS = 80
 MAP_WAIT_SECONDS = 4
 MAP_WINDOW_SHARE = 32
 NO_MAP_UP_TO_WINDOW = 8192
@@ -28,16 +32,61 @@ You are Shadow, a coding agent. You work in {cwd}.
 - Check your work by running the project's tests, and say so if you could not.
 - Do nothing destructive or irreversible that the user did not ask for.
 - End with a brief, plain answer: what you did, and anything that the user should know."""
+RULES_WITH_A_USER = """
+- Do not commit, and do not discard or overwrite the user's own changes, unless they ask.
+- The user reads your messages as Markdown, and sees little of your calls' results. Tell them what matters.
+- Background tasks are stopped {tasks_end}."""
+SKILLS = "Skills and prompts. When one fits the task, read its file first. Its paths start from its folder."
+
+_TASKS_END = {"turn": "as soon as you give your answer", "connection": "only when the user leaves this chat"}
 
 log = logging.getLogger(__name__)
 
 
-def instructions(caller: Caller) -> list[str]:
-    root = project_root(caller.cwd)
-    sections = [RULES.format(cwd=caller.cwd), *_instruction_files(root, caller.cwd.resolve())]
+async def sections(caller: Caller, params: TurnStart, warn: Callable[[str], None]) -> list[str]:
+    """All but the map. What changes least comes first, for endpoints that cache any common prefix."""
+    rules = RULES.format(cwd=caller.cwd)
+    if params.user_setup:
+        rules += RULES_WITH_A_USER.format(tasks_end=_TASKS_END[params.tasks_end_with])
+    found, problems = await anyio.to_thread.run_sync(_from_files, caller, params)
+    for problem in problems:
+        warn(problem)
+    return [rules, *found, await describe_situation(caller) if params.user_setup else ""]
+
+
+def _from_files(caller: Caller, params: TurnStart) -> tuple[list[str], list[str]]:
+    """The instructions, notes and skills, and what was skipped or cut."""
+    instructions, root, cwd = Instructions(caller.home), outermost_root(caller.cwd), caller.cwd.resolve()
+    for path in files_in(caller.runtime.folders.config) if params.user_setup else ():
+        instructions.add(path, project=None)
+    for folder in reversed([each for each in (cwd, *cwd.parents) if each.is_relative_to(root)]):
+        for path in files_in(folder):
+            instructions.add(path, root)
+    window_chars = (params.context_tokens or 0) * CHARS_PER_TOKEN
+    found = instructions.sections(window_chars // INSTRUCTIONS_WINDOW_SHARE)
     with suppress(Failure):  # A bad config.yaml trusts no project.
-        sections.append(trusted_notes(caller.runtime.settings(), root))
-    return sections
+        found.append(trusted_notes(caller.runtime.settings(), project_root(cwd)))
+    if not params.user_setup:
+        return found, instructions.problems
+    prompts = find_prompts(cwd, caller.home)
+    skills, left_out = _skills(
+        prompts.prompts, min(window_chars // MAP_WINDOW_SHARE or MAX_SKILLS_CHARS, MAX_SKILLS_CHARS)
+    )
+    return [*found, skills], [*instructions.problems, *prompts.problems, *left_out]
+
+
+def _skills(prompts: list[PromptFile], room: int) -> tuple[str, list[str]]:
+    """Their section, with descriptions shortened to fit, and a warning if some had to be left out."""
+    offered = [each for each in prompts if each.for_model]
+    spare = room - sum(len(each.name) + len(each.path) + 8 for each in offered)
+    width = max(MIN_DESCRIPTION_CHARS, spare // (len(offered) or 1))
+    lines = [f"- {each.name} ({each.path}): {each.description[:width]}" for each in offered]
+    fitting = sum(size <= room for size in accumulate(map(len, lines)))
+    names = ", ".join(each.name for each in offered[fitting:])
+    warning = (
+        [f"The model is not told of these skills, to leave room in the context: {names}."] if names else []
+    )
+    return "\n".join([SKILLS, *lines[:fitting]]) if fitting else "", warning
 
 
 async def repository_map(caller: Caller, task: str, window: int | None, edited: Sequence[Path]) -> str | None:
@@ -56,29 +105,3 @@ async def repository_map(caller: Caller, task: str, window: int | None, edited: 
     except Exception as error:  # The turn goes on without it.
         log.warning("no repository map for %s: %s", caller.cwd, explain(error))
     return None
-
-
-def _instruction_files(root: Path, cwd: Path) -> Iterator[str]:
-    for folder in reversed([each for each in (cwd, *cwd.parents) if each.is_relative_to(root)]):
-        path = next((p for p in (folder / "AGENTS.md", folder / "CLAUDE.md") if os.path.isfile(p)), None)
-        # A link must not send the model a file from outside the project, or one of its secrets.
-        if (
-            path
-            and path.resolve().is_relative_to(root)
-            and not is_secret(str(path.resolve().relative_to(root)))
-        ):
-            yield _instructions_in(path)
-
-
-def _instructions_in(path: Path) -> str:
-    unreadable = f"{path} holds instructions, but could not be read. Tell the user why:"
-    try:
-        with open_regular(path.resolve()) as file:
-            data, more = file.read(MAX_INSTRUCTION_BYTES), file.read(1)
-    except OSError as error:
-        return f"{unreadable} {error.strerror}."
-    if is_binary(data):
-        return f"{unreadable} it is binary, or UTF-16 without a byte order mark. It should be UTF-8."
-    text = with_newlines(decode(data)).strip()
-    ending = "\n[Cut short here. Read the file for the rest.]" if more else ""
-    return text and f"Instructions from {path}:\n{text}{ending}"

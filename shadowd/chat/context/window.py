@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shadowd.chat.context import fading
+from shadowd.chat.context.user_setup import UserSetup
 from shadowd.chat.inbox import PendingInput
 from shadowd.chat.run import AgentRun, now_ms
 from shadowd.errors import Failure
@@ -37,6 +38,7 @@ class ContextWindow:
     compact: Callable[[], Awaitable[object]] | None = None  # Set with `auto_compact`.
     late_report: Callable[[], str] = str  # Diagnostics that came after their edit's result.
     folder: Path | None = None  # The chat's, in which faded results are saved.
+    setup: UserSetup | None = None
     _may_compact: bool = True
 
     async def prepare(self) -> None:
@@ -48,7 +50,10 @@ class ContextWindow:
 
     async def close_step(self, results: dict[str, Result], pending: PendingInput, goes_on: bool) -> None:
         """Logs a step's results and the pending input, and makes room for the next step if there is one."""
-        entry, fade = _results_entry(results, self.late_report()), list[FadeEntry]()
+        instructions = (
+            self.setup.new_instructions(results.values(), self.run.transcript) if self.setup else ""
+        )
+        entry, fade = _results_entry(results, instructions, self.late_report()), list[FadeEntry]()
         if self.limit and self._nears_limit(whole := pending.added_to(entry), self.limit):
             draft = self.run.transcript.after(whole)
             if goes_on and (fade := fading.under_pressure(draft, self.limit)):
@@ -111,7 +116,7 @@ class ContextWindow:
         return True
 
 
-def _results_entry(results: dict[str, Result], report: str = "") -> MessageEntry:
+def _results_entry(results: dict[str, Result], *news: str) -> MessageEntry:
     blocks = [result_block(call_id, result.content, result.is_error) for call_id, result in results.items()]
     notes = {
         call_id: ResultNotes(result.seen, result.meta.get("overflow_path"), result.meta.get("exit_code"))
@@ -119,7 +124,7 @@ def _results_entry(results: dict[str, Result], report: str = "") -> MessageEntry
         if result.seen or result.meta.keys() & {"overflow_path", "exit_code"}
     }
     return MessageEntry(
-        user_message([*blocks, text_block(report)] if report else blocks), notes=notes, at=now_ms()
+        user_message([*blocks, *map(text_block, filter(None, news))]), notes=notes, at=now_ms()
     )
 
 

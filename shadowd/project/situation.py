@@ -1,0 +1,63 @@
+"""Facts about the machine and the project that a model cannot guess."""
+
+import os
+import platform
+import time
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import anyio
+
+from shadowd.errors import Failure
+from shadowd.files.project import project_root
+from shadowd.project.git import Git
+from shadowd.service import Caller
+
+GIT_WAIT_SECONDS = 1
+MAX_NAMES = 30
+MAX_NAMES_LISTED = 2000
+
+
+async def describe_situation(caller: Caller) -> str:
+    lines = [f"Date: {time.strftime('%Y-%m-%d')}", f"System: {_system()}"]
+    with suppress(OSError):
+        lines.append(f"In the working folder: {_some(_entries(caller.cwd)) or 'nothing'}")
+    with suppress(Failure, OSError), anyio.move_on_after(GIT_WAIT_SECONDS):
+        lines += await _git_state(caller)
+    return "\n- ".join(["When this prompt was made:", *lines])
+
+
+def _system() -> str:
+    name = platform.system()
+    with suppress(OSError):
+        name = platform.freedesktop_os_release()["PRETTY_NAME"]
+    return f"{name}, {platform.machine()}"
+
+
+def _entries(folder: Path) -> list[str]:
+    with os.scandir(folder) as listing:
+        names = [entry.name + "/" * entry.is_dir() for entry in islice(listing, MAX_NAMES_LISTED)]
+    return sorted(set(names) - {".git/"}, key=lambda name: (name[0] == ".", name[-1] != "/", name))
+
+
+async def _git_state(caller: Caller) -> list[str]:
+    if not os.path.exists((root := project_root(caller.cwd)) / ".git"):
+        return ["Git: not a repository"]
+    git = await Git.open(caller, root)
+    status = await git.run(
+        "status", "--porcelain", "--branch", "-z", "--no-renames", "--ignore-submodules=dirty"
+    )
+    branch, *changes = os.fsdecode(status.stdout).split("\0")[:-1] or [""]
+    uncommitted = _some([change[3:] for change in changes]) or "none"
+    return [f"Git branch: {_printable(branch.removeprefix('## '))}", f"Uncommitted files: {uncommitted}"]
+
+
+def _some(names: list[str]) -> str:
+    more = f", and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(map(_printable, names[:MAX_NAMES])) + more
+
+
+def _printable(name: str) -> str:
+    """A name with a line break in it must not pass for a line of the prompt."""
+    return name if name.isprintable() else ascii(name)
