@@ -12,6 +12,7 @@ import os
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import atheris
@@ -24,20 +25,23 @@ with atheris.instrument_imports(include=["shadowd"]):
     from shadowd.jsonbytes import encode
     from shadowd.lsp.frames import FrameParser, frame
     from shadowd.model.blocks import text_block, with_usable_ids
-    from shadowd.model.formats.messages import Messages, MessagesParser
-    from shadowd.model.model import Listener, _take
-    from shadowd.model.prompt import Message
+    from shadowd.model.prompt import Prompt
+    from shadowd.model.providers import FORMATS
+    from shadowd.model.reply import Assembler
+    from shadowd.model.response import Listener, ResponseReader
     from shadowd.model.sse import SseParser
-    from shadowd.protocol.methods import TurnStart
+    from shadowd.protocol.methods import SessionHistory, TurnStart
     from shadowd.redaction import Redactor
     from shadowd.server.framing import LineParser
-    from shadowd.store import catalog
+    from shadowd.store import catalog, history
     from shadowd.store.entries import MessageEntry, user_message
     from shadowd.store.log import _load
     from shadowd.store.transcript import Transcript
     from shadowd.validation import parse
 
 from tests.support import model_rules
+from tests.support.model_openai_replies import chat_stream, responses_stream
+from tests.support.model_openai_rules import check_chat, check_responses
 from tests.support.model_replies import Reply, call, events_of, sse, thinking
 
 HELLO = MessageEntry(user_message([text_block("hello")]))
@@ -68,7 +72,14 @@ ODD_VALUES = [
     *("user", "assistant", "text", "tool_use", "tool_result", "thinking", "image", "max_tokens", "refusal"),
     *("text_delta", "input_json_delta", "content_block_start", "message_stop", "message", "compaction"),
 ]
-EVENTS = events_of(Reply(thinking("so") | {"signature": "s"}, "Reading.", USE))
+REPLY = Reply(thinking("so") | {"signature": "s"}, "Reading.", USE)
+EVENTS = {
+    "messages": events_of(REPLY),
+    "chat": [json.loads(each.removeprefix(b"data:")) for each in chat_stream(REPLY, "m")[:-1]],
+    "responses": responses_stream(REPLY, "m"),
+}
+CHECKS = {"messages": model_rules.check, "chat": check_chat, "responses": check_responses}
+REPAIRED = (model_rules.STALE_THINKING, "Extra inputs", "expected tags", "input.", "Item ")
 TURN = {
     "session": "s",
     "model": "m",
@@ -125,18 +136,20 @@ def parsed(chance, parser_type, data):
     return found
 
 
-def request_of(transcript):
+def request_of(transcript, form="messages"):
     prompt = transcript.after(*transcript.interruption(), HELLO).prompt
-    body = Messages().body("m", prompt, {"max_tokens": 1})
-    return model_rules.parse(body)
+    return model_rules.parse(FORMATS[form]("m", form).body(prompt, {"max_tokens": 16}))
 
 
 def assert_sendable(*entries):
-    try:
-        model_rules.check(request_of(Transcript().after(HELLO, *entries)))
-    except model_rules.Refused as refusal:
-        # The first is repaired when it happens. The second is a field that we cannot know to be wrong.
-        assert model_rules.STALE_THINKING in str(refusal) or "Extra inputs" in str(refusal), refusal
+    transcript = Transcript().after(HELLO, *entries)
+    for form in FORMATS:
+        try:
+            body = request_of(transcript, form)
+            CHECKS[form](body)
+        except model_rules.Refused as refusal:
+            # What an endpoint itself sent goes back to it, and is repaired when it is refused.
+            assert any(part in str(refusal) for part in REPAIRED), refusal
 
 
 def lines(chance):
@@ -149,17 +162,19 @@ def lines(chance):
 
 
 def stream(chance):
-    events = (sse(each) if isinstance(each, dict) else encode(each) for each in spoiled(chance, EVENTS))
-    listener = Listener()
+    form = chance.PickValueInList(list(FORMATS))
+    events = (sse(each) if isinstance(each, dict) else encode(each) for each in spoiled(chance, EVENTS[form]))
+    listener, speaker = Listener(), FORMATS[form]("m", form)
+    listener.attempt = Assembler(form)
+    reader = ResponseReader(speaker, speaker.parser(Prompt([], [], [])), listener)
     try:
-        _take(parsed(chance, SseParser, spliced(chance, b"".join(events))), MessagesParser(), listener)
-        reply = listener.attempt.reply()
+        reader.take(parsed(chance, SseParser, spliced(chance, b"".join(events))))
+        reply = reader.reply()
     except (ValueError, Failure):
-        blocks = listener.attempt.partial().blocks if listener.attempt.started else []
-    else:
-        blocks = with_usable_ids(reply.blocks, ())
+        reply = listener.attempt.partial()
+    if reply:
         assert 0 <= 100 * (reply.context_tokens or 0) / 1000 < float("inf")
-    assert_sendable(MessageEntry(Message.of({"role": "assistant", "content": with_usable_ids(blocks, ())})))
+        assert_sendable(MessageEntry(replace(reply, blocks=with_usable_ids(reply.blocks, ())).message))
 
 
 def frames(chance):
@@ -177,7 +192,7 @@ def log(chance):
         path.write_bytes(spliced(chance, b"".join(encode(entry) + b"\n" for entry in entries)))
         catalog.list_chats(Path(sessions), None, 1)
         try:
-            catalog.history_page(path.parent, 0, 100)
+            history.history_page(path.parent, SessionHistory(session="s"))
             state, _ = _load(path)
         except Failure as failure:
             assert failure.code == "io_error"

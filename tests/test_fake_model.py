@@ -5,10 +5,14 @@ import io
 
 import anthropic
 import httpx
+import openai
 import pytest
+from openai.types.chat import ChatCompletionChunk
+from openai.types.responses import ResponseStreamEvent
 from PIL import Image
+from pydantic import TypeAdapter
 
-from tests.support import model_rules
+from tests.support import model_openai_rules, model_rules
 from tests.support.fake_model import FakeModel
 from tests.support.model_replies import Break, Gate, Reply, Status, call, text, thinking
 
@@ -67,6 +71,18 @@ def test_the_official_sdk_parses_its_stream_and_errors(model):
         (request(HELLO, assistant(USE)), "without `tool_result`"),
         (request(HELLO, assistant(USE), HELLO), "without `tool_result`"),
         (request(user(RESULT)), "unexpected"),
+        (request(user({"type": "resource_link"})), "expected tags"),
+        (
+            request(HELLO, assistant(USE), user(RESULT | {"content": [image(1)], "is_error": True})),
+            "type `text`",
+        ),
+        (request(HELLO, tools=[{"name": "a", "input_schema": {"type": "object", "anyOf": []}}]), "top level"),
+        (
+            request(
+                HELLO, tools=[{"name": "a", "input_schema": {"type": "object", "properties": {"$": {}}}}]
+            ),
+            "keys",
+        ),
         (request(HELLO, assistant(USE), user(RESULT, RESULT)), "repeated"),
         (request(HELLO, assistant(USE), user(text("x"), RESULT)), "come first"),
         (request(HELLO, assistant(USE), user(RESULT), assistant(USE), user(RESULT)), "unique"),
@@ -135,3 +151,121 @@ def test_a_stream_can_be_held_and_broken(model):
         assert any("second" in line for line in lines)
         with pytest.raises(httpx.RemoteProtocolError):
             list(lines)
+
+
+SAID = {"role": "user", "content": "hello"}
+THINKS_AND_CALLS = Reply(
+    thinking("Let me look at that file."),
+    "Reading 😀\u2028 the file now.",
+    USE,
+    usage={"input_tokens": 3, "cache_read_input_tokens": 4},
+)
+
+
+def sdk_of(model):
+    client = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(api_key="dummy", base_url=f"{model.base_url}/v1", max_retries=0, http_client=client)
+
+
+def test_openais_sdk_parses_its_chat_stream(model):
+    model.script(THINKS_AND_CALLS)
+    with sdk_of(model).chat.completions.stream(model="m", messages=[SAID]) as stream:
+        for event in stream:
+            if event.type == "chunk":
+                ChatCompletionChunk.model_validate(event.chunk.to_dict())
+        completion = stream.get_final_completion()
+    (choice,), usage = completion.choices, completion.usage
+    (asked,) = choice.message.tool_calls
+    assert (choice.message.content, choice.finish_reason) == ("Reading 😀\u2028 the file now.", "tool_calls")
+    assert (asked.id, asked.function.name, asked.function.arguments) == ("a", "Read", '{"file_path": "x"}')
+    assert (usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens) == (7, 4)
+
+
+def test_openais_sdk_parses_its_responses_stream_and_may_send_the_items_back(model):
+    model.script(THINKS_AND_CALLS, THINKS_AND_CALLS, "ok")
+    sdk, asking = sdk_of(model), {"model": "m", "input": [SAID | {"type": "message"}], "store": False}
+    with sdk.responses.stream(**asking) as stream:
+        assert stream.get_final_response().output_text == "Reading 😀\u2028 the file now."
+    events = [event.to_dict() for event in sdk.responses.create(**asking, stream=True)]
+    response = TypeAdapter(list[ResponseStreamEvent]).validate_python(events)[-1].response
+    assert [item.type for item in response.output] == ["reasoning", "message", "function_call"]
+    asking["input"] += [*events[-1]["response"]["output"], OUTPUT]
+    assert list(sdk.responses.create(**asking, stream=True))[-1].type == "response.completed"
+
+
+def asks(call_id="a", **more):
+    function = {"name": "Read", "arguments": "{}"}
+    calls = [{"id": call_id, "type": "function", "function": function}]
+    return {"role": "assistant", "content": None, "tool_calls": calls} | more
+
+
+def answers(call_id="a", content="1"):
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def tools(name="a", **schema):
+    return {
+        "tools": [{"type": "function", "function": {"name": name, "parameters": {"type": "object"} | schema}}]
+    }
+
+
+@pytest.mark.parametrize(
+    ("messages", "fields", "vendor", "reason"),
+    [
+        ([asks()], {}, None, "did not have response"),
+        ([asks(), SAID, answers()], {}, None, "did not have response"),
+        ([answers()], {}, None, "must be a response"),
+        ([asks("a" * 41), answers("a" * 41)], {}, None, "id must match"),
+        ([asks(tool_calls=[], content="x")], {}, None, "empty array"),
+        ([{"role": "assistant", "content": ""}], {}, None, "needs content"),
+        ([asks(), answers(content=[{"type": "image_url"}])], {}, None, "cannot hold"),
+        ([{"role": "developer", "content": "x"}], {}, None, "role"),
+        ([user(text("x"))], {}, None, "must be a string"),
+        ([], {"tools": []}, None, "1 to 128"),
+        ([], {"tools": tools()["tools"] * 129}, None, "1 to 128"),
+        ([], tools("a" * 65), None, "name must match"),
+        ([], tools(anyOf=[]), None, "top level"),
+        ([], tools(properties={"x": {"type": "array"}}), None, "missing items"),
+        ([], {"reasoning_effort": "max"}, None, "reasoning_effort"),
+        ([], {"store": False}, "groq", "Unknown parameter"),
+        ([], {"max_tokens": 5}, "openai", "Unknown parameter"),
+        ([], {"prompt_cache_key": "k" * 65}, "openai", "too long"),
+        ([asks(reasoning_content="x"), answers()], {}, "groq", "Unknown parameter"),
+        ([asks(), answers()], {}, "deepseek", "Missing reasoning_content"),
+        ([asks(), answers()], {}, "gemini", "thought_signature"),
+        ([asks(), answers()], {}, "mistral", "id must match"),
+        ([asks("a" * 9), answers("a" * 9), SAID], {}, "mistral", "after role 'tool'"),
+        ([asks(reasoning_details=[{"text": "x"}]), answers()], {}, "openrouter", "signature"),
+    ],
+)
+def test_what_chat_completions_refuses(messages, fields, vendor, reason):
+    with pytest.raises(model_rules.Refused, match=reason):
+        model_openai_rules.check_chat({"model": "m", "messages": [SAID, *messages]} | fields, vendor)
+
+
+CALL = {"type": "function_call", "call_id": "a", "name": "Read", "arguments": "{}"}
+OUTPUT = {"type": "function_call_output", "call_id": "a", "output": "1"}
+REASONING = {"type": "reasoning", "id": "rs_1_0", "summary": []}
+SIGNED = REASONING | {"encrypted_content": model_openai_rules.sign("m", "rs_1_0")}
+FOLLOWS = CALL | {"id": "fc_1_1r"}
+
+
+@pytest.mark.parametrize(
+    ("items", "fields", "reason"),
+    [
+        ([CALL], {}, "No tool output"),
+        ([OUTPUT], {}, "No tool call"),
+        ([SIGNED], {}, "required following item"),
+        ([SIGNED, CALL, OUTPUT], {}, "required following item"),
+        ([FOLLOWS, OUTPUT], {}, "required 'reasoning' item"),
+        ([REASONING, FOLLOWS, OUTPUT], {}, "not found"),
+        ([SIGNED, FOLLOWS, OUTPUT], {"model": "another"}, "invalid_encrypted_content"),
+        ([CALL | {"call_id": "a" * 65}], {}, "too long"),
+        ([], {"max_output_tokens": 15}, "below minimum"),
+        ([], tools(), "must be flat"),
+    ],
+)
+def test_what_responses_refuses(items, fields, reason):
+    body = {"model": "m", "store": False, "input": [SAID | {"type": "message"}, *items]}
+    with pytest.raises(model_rules.Refused, match=reason):
+        model_openai_rules.check_responses(body | fields)

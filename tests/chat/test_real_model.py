@@ -14,9 +14,9 @@ TEMPLATE = Path(__file__).with_name("read_only_chatml.jinja")
 RUN_SECONDS = 600
 
 
-@pytest.fixture
-def base_url(tmp_path):
-    log = tmp_path / "llama-server.log"
+@pytest.fixture(scope="module")
+def base_url(tmp_path_factory):
+    log = tmp_path_factory.mktemp("llama") / "llama-server.log"
     options = "--host 127.0.0.1 --port 0 --ctx-size 2048 --parallel 1 --temp 0 --no-warmup --no-webui --jinja"
     argv = [LLAMA_SERVER, "--model", chat_model(), "--chat-template-file", TEMPLATE, *options.split()]
     env = {"LLAMA_API_KEY": KEY, "OMP_WAIT_POLICY": "PASSIVE"}
@@ -33,9 +33,10 @@ def base_url(tmp_path):
 
 
 @pytest.mark.timeout(2 * RUN_SECONDS)  # The first run also downloads and converts the model.
-def test_a_real_model_reads_a_file_and_ends_its_turn(shadow, project, base_url):
+@pytest.mark.parametrize("form", ["messages", "chat", "responses"])
+def test_a_real_model_reads_a_file_and_ends_its_turn(shadow, project, base_url, form):
     (project / "note.txt").write_text("The harbour is closed.\n")
-    flags = "--model smollm2 --max-tokens 200 --max-steps 3 --no-code-intel --json"
+    flags = f"--format {form} --model smollm2 --max-tokens 200 --max-steps 3 --no-code-intel --json"
     run = shadow.start("run", "--base-url", base_url, *flags.split(), "Use the Read tool to read note.txt.")
     run.wait(RUN_SECONDS)
     outcome = shadow.finish(run)

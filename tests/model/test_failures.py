@@ -45,8 +45,46 @@ def test_otherwise_the_wait_doubles_up_to_thirty_seconds():
         (400, '{"error": {"code": "context_length_exceeded"}}'),
         (400, "This model's maximum context length is 8 tokens"),
         (400, '{"error": {"type": "exceed_context_size_error"}}'),
+        (400, "Your input exceeds the context window of this model."),
+        (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
+        (400, "Please reduce the length of the messages or completion."),
+        (400, "This model's maximum prompt length is 8 but the request contains 9 tokens."),
+        (400, "The number of tokens to keep from the initial prompt is greater than the context length"),
+        (400, "prompt too long; exceeded max context length by 1 tokens"),
+        (400, '{"error": "the input is longer than the model\'s context length"}'),
+        (400, "Input is too long for requested model."),
+        (400, "litellm.ContextWindowExceededError: Context Window exceeded"),
+        (400, "invalid params, context window exceeds limit"),
+        (400, "Your request exceeded model token limit: 8"),
+        (400, "Input length 9 exceeds the maximum allowed input length of 8 tokens"),
         (413, "<html>"),
     ],
 )
 def test_each_dialect_of_overflow_is_recognised(status, body):
     assert http_error(status, {}, body, NOW).cause == "overflow"
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (400, "messages.1.content.0: invalid signature in thinking block", "thinking"),
+        (400, "messages.1.content.0.thinking.signature: Field required", "thinking"),
+        (400, "Invalid `data` in `redacted_thinking` block", "thinking"),
+        (400, "Corrupted thought signature.", "thinking"),
+        (
+            404,
+            "Item with id 'rs_1' not found. Items are not persisted when `store` is set to false.",
+            "thinking",
+        ),
+        (400, "Invalid content type. image_url is only supported by certain models.", "images"),
+        (400, "unknown variant `image_url`, expected `text`", "images"),
+        (400, "qwen is not a multimodal model", "images"),
+        (400, "This model does not support image input", "images"),
+        (400, "Function tools with reasoning_effort are not supported. Please use /v1/responses.", "format"),
+        (400, "Unsupported value: 'reasoning.effort' does not support 'max'", "effort"),
+        (429, "Rate limit reached. Please reduce the length of your prompts.", None),
+        (502, "<html>The proxy made its best effort. Item not found.</html>", None),
+    ],
+)
+def test_other_causes_are_told_by_their_words(status, body, cause):
+    assert http_error(status, {}, body, NOW).cause == cause

@@ -1,4 +1,7 @@
-"""A Messages endpoint on loopback that answers from a script, and refuses what a real one would."""
+"""An endpoint on loopback that answers from a script, and refuses what a real one would.
+
+A request's path says which of the three formats it is in. Scripts are the same for all.
+"""
 
 import copy
 import itertools
@@ -7,6 +10,7 @@ import socket
 import ssl
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,10 +18,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import model_rules
+from tests.support import model_openai_rules, model_rules
+from tests.support.model_openai_replies import chat_stream, responses_stream
 from tests.support.model_replies import Break, Gate, Reply, Status, Stream, error, events_of, sse
 
 HOLD_SECONDS = 300
+PATHS = {"messages": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,18 @@ class Request:
         return json.loads(self.raw)
 
     @property
+    def format(self) -> str:
+        path = self.path.partition("?")[0]
+        return next(
+            (name for name, end in PATHS.items() if path.endswith(end.removeprefix("/v1"))), "messages"
+        )
+
+    @property
+    def items(self) -> list[dict]:
+        """The messages, or what stands for them."""
+        return self.body["input" if self.format == "responses" else "messages"]
+
+    @property
     def results(self) -> list[dict]:
         """The tool results in the last message."""
         blocks = model_rules.blocks_of(self.body["messages"][-1]["content"])
@@ -38,8 +56,16 @@ class Request:
 
     @property
     def result_texts(self) -> list[str]:
+        if self.format != "messages":
+            answered = itertools.takewhile(_is_not_the_models, reversed(self.items))
+            results = [item for item in answered if "tool_call_id" in item or "output" in item]
+            return [item.get("content") or item["output"] for item in reversed(results)]
         contents = (model_rules.blocks_of(result.get("content", "")) for result in self.results)
         return ["\n".join(block.get("text", "") for block in blocks) for blocks in contents]
+
+
+def _is_not_the_models(item: dict) -> bool:
+    return item.get("role") != "assistant" and item.get("type") != "function_call"
 
 
 class FakeModel:
@@ -47,6 +73,9 @@ class FakeModel:
         """With `ca_file` it speaks TLS, with a certificate for `host_name` whose root it writes there."""
         self.context_window: int | None = None
         self.check_signatures = False
+        self.vendor: str | None = None  # Whose quirks it has in Chat Completions.
+        self.listing: Callable[[Request], Status] = lambda request: Status(200, {"data": [{"id": "fake"}]})
+        self._kinds: set[str] = set()  # Of the blocks that it has sent, and so takes back.
         self.requests: deque[Request] | list[Request] = []  # A long chat may set a deque with a limit.
         self.refusals: list[str] = []
         self._expected: list[str] = []
@@ -61,6 +90,9 @@ class FakeModel:
         self.base_url = f"{'https' if ca_file else 'http'}://{host_name}:{self.port}"
         self.url = f"{self.base_url}/v1/messages"
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
+
+    def endpoint(self, form: str) -> dict:
+        return {"url": self.base_url + PATHS[form], "format": form}
 
     def script(self, *replies) -> None:
         """Queues answers, one a request.
@@ -93,7 +125,7 @@ class FakeModel:
         self.requests.append(request)
         try:
             body = model_rules.parse(request.raw)
-            model_rules.check(body, context_window=self.context_window, signatures=self.check_signatures)
+            self._check(request, body)
             if body.get("stream") is not True:
                 raise model_rules.Refused("this endpoint only streams")
             answer = self._next(body)
@@ -103,9 +135,24 @@ class FakeModel:
             return Status(400, error(why, "invalid_request_error"))
         if isinstance(answer, Status):
             return answer
-        stream = answer if isinstance(answer, Stream) else self._stream(answer, body)
+        stream = answer if isinstance(answer, Stream) else self._stream(answer, request, body)
+        starts = (item.get("content_block") for item in stream.items if isinstance(item, dict))
+        self._kinds.update(str(block.get("type")) for block in starts if isinstance(block, dict))
         self._gates += [item for item in stream.items if isinstance(item, Gate)]
         return stream
+
+    def _check(self, request: Request, body: dict) -> None:
+        window = self.context_window
+        if request.format == "messages":
+            model_rules.check(
+                body, context_window=window, signatures=self.check_signatures, own_kinds=self._kinds
+            )
+            return
+        check = (
+            model_openai_rules.check_chat if request.format == "chat" else model_openai_rules.check_responses
+        )
+        check(body, self.vendor)
+        model_rules.require(not window or _tokens(request) <= window, model_openai_rules.TOO_LONG)
 
     def _next(self, body: dict):
         try:
@@ -115,19 +162,32 @@ class FakeModel:
                 raise model_rules.Refused("the script has no reply left") from None
         return answer(body) if callable(answer) else answer
 
-    def _stream(self, answer, body: dict) -> Stream:
+    def _stream(self, answer, request: Request, body: dict) -> Stream:
         if not isinstance(answer, Reply):
             answer = Reply(*answer) if isinstance(answer, list | tuple) else Reply(answer)
         reply = copy.copy(answer)
-        reply.parts = [self._complete(part, body) if isinstance(part, dict) else part for part in reply.parts]
+        reply.parts = [self._with_id(part) if isinstance(part, dict) else part for part in reply.parts]
+        if request.format == "chat":
+            return Stream(chat_stream(reply, body["model"], _tokens(request), self.vendor))
+        if request.format == "responses":
+            return Stream(responses_stream(reply, body["model"], _tokens(request), str(next(self._ids))))
+        reply.parts = [_signed(part, body) if isinstance(part, dict) else part for part in reply.parts]
         return Stream(events_of(reply, body["model"], model_rules.count_tokens(body)))
 
-    def _complete(self, block: dict, body: dict) -> dict:
+    def _with_id(self, block: dict) -> dict:
         if block["type"] == "tool_use" and block["id"] is None:
             return block | {"id": f"toolu_{self.port}_{next(self._ids)}"}
-        if block["type"] == "thinking" and "signature" not in block:
-            return block | {"signature": model_rules.signature(body, block["thinking"])}
         return block
+
+
+def _signed(block: dict, body: dict) -> dict:
+    if block["type"] == "thinking" and "signature" not in block:
+        return block | {"signature": model_rules.signature(body, block["thinking"])}
+    return block
+
+
+def _tokens(request: Request) -> int:
+    return len(request.raw.decode()) // model_rules.CHARS_PER_TOKEN
 
 
 class _Server(ThreadingHTTPServer):
@@ -148,6 +208,10 @@ class _Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     server: _Server
+
+    def do_GET(self):
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self._send_status(self.server.model.listing(Request(self.path, headers, b"")))
 
     def do_POST(self):
         length = int(self.headers["content-length"])

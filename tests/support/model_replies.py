@@ -113,9 +113,10 @@ def _block_events(block: dict, index: int) -> list[dict]:
         deltas = _deltas("thinking_delta", "thinking", block["thinking"])
         deltas.append({"type": "signature_delta", "signature": block["signature"]})
     elif block["type"] == "tool_use":
-        arguments = block["input"] or ""  # A call without arguments streams no JSON.
-        source = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        start, deltas = block | {"input": {}}, _deltas("input_json_delta", "partial_json", source)
+        start, deltas = (
+            block | {"input": {}},
+            _deltas("input_json_delta", "partial_json", arguments_of(block)),
+        )
     return [
         {"type": "content_block_start", "index": index, "content_block": start},
         *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
@@ -124,5 +125,14 @@ def _block_events(block: dict, index: int) -> list[dict]:
 
 
 def _deltas(kind: str, key: str, whole: str) -> list[dict]:
+    return [{"type": kind, key: piece} for piece in pieces_of(whole)]
+
+
+def pieces_of(whole: str) -> list[str]:
     size = max(PIECE_CHARS, len(whole) // MAX_PIECES)
-    return [{"type": kind, key: whole[at : at + size]} for at in range(0, len(whole), size)]
+    return [whole[at : at + size] for at in range(0, len(whole), size)]
+
+
+def arguments_of(call: dict) -> str:
+    arguments = call["input"] or ""  # A call without arguments streams no JSON.
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)

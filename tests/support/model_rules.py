@@ -30,6 +30,8 @@ _BLOCK_FIELDS = {
     "thinking": {"type", "thinking", "signature"},
     "redacted_thinking": {"type", "data"},
 }
+_OTHER_KINDS = ("document", "search_result", "server_tool_use", "web_search_tool_result")
+_PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _ONLY_FROM = {"tool_result": "user", "image": "user", "tool_use": "assistant"} | dict.fromkeys(
     THINKING, "assistant"
 )
@@ -48,30 +50,30 @@ def parse(raw: bytes) -> dict:
         raise Refused("The request body is not valid JSON: lone surrogate") from None
     except ValueError as error:
         raise Refused(f"The request body is not valid JSON: {error}") from None
-    _require(isinstance(body, dict), "The request body must be an object")
+    require(isinstance(body, dict), "The request body must be an object")
     return body
 
 
-def check(body: dict, *, context_window: int | None = None, signatures: bool = False) -> None:
-    """Raises `Refused` with the endpoint's message. Kinds of block that it does not know pass."""
-    _require(isinstance(body.get("model"), str) and body["model"], "model: Field required")
-    _require(isinstance(body.get("max_tokens"), int) and body["max_tokens"] > 0, "max_tokens: Field required")
-    _require(
-        isinstance(body.get("messages"), list) and body["messages"], "messages: at least one is required"
-    )
+def check(body: dict, *, context_window: int | None = None, signatures: bool = False, own_kinds=()) -> None:
+    """Raises `Refused` with the endpoint's message. `own_kinds` are further kinds of block that it knows."""
+    require(isinstance(body.get("model"), str) and body["model"], "model: Field required")
+    require(isinstance(body.get("max_tokens"), int) and body["max_tokens"] > 0, "max_tokens: Field required")
+    require(isinstance(body.get("messages"), list) and body["messages"], "messages: at least one is required")
     if (thinking := body.get("thinking") or {}).get("type") == "enabled":
         budget = thinking.get("budget_tokens", 0)
-        _require(
+        require(
             1024 <= budget < body["max_tokens"],
             "thinking.budget_tokens: must be from 1024 to below max_tokens",
         )
     _check_tools(body.get("tools", []))
     for block in blocks_of(body.get("system") or []):
-        _require(block.get("type") == "text", "system: only text blocks are allowed")
+        require(block.get("type") == "text", "system: only text blocks are allowed")
         _check_block(block, "system")
     _check_messages(body["messages"])
     _check_pairs(body["messages"])
     blocks = _all_blocks(body)
+    for kind in {block["type"] for block in blocks} - {*_BLOCK_FIELDS, *_OTHER_KINDS, *own_kinds}:
+        raise Refused(f"Input tag '{kind}' found using 'type' does not match any of the expected tags")
     _check_images([block for block in blocks if block["type"] == "image"])
     _check_cache_marks([*body.get("tools", []), *blocks])
     if context_window and (tokens := count_tokens(body)) > context_window:
@@ -101,83 +103,96 @@ def signature(body: dict, thought: str) -> str:
     return _sign(prefix, thought)
 
 
-def _require(condition, message: str) -> None:
+def require(condition, message: str) -> None:
     if not condition:
         raise Refused(message)
 
 
 def _check_tools(tools) -> None:
-    _require(isinstance(tools, list), "tools: must be a list")
+    require(isinstance(tools, list), "tools: must be a list")
     for n, tool in enumerate(tools):
-        _require(
+        require(
             _TOOL_NAME.fullmatch(tool.get("name", "")), f"tools.{n}.name: must match {_TOOL_NAME.pattern}"
         )
-        _require(
+        require(
             tool.get("input_schema", {}).get("type") == "object",
             f"tools.{n}.input_schema.type: must be 'object'",
         )
-        _require(isinstance(tool.get("description", ""), str), f"tools.{n}.description: must be a string")
+        schema = tool["input_schema"]
+        require(
+            not schema.keys() & {"oneOf", "allOf", "anyOf"},
+            f"tools.{n}.input_schema: does not support oneOf, allOf, or anyOf at the top level",
+        )
+        require(
+            all(map(_PROPERTY_NAME.fullmatch, schema.get("properties", {}))),
+            f"tools.{n}.input_schema.properties: keys should match {_PROPERTY_NAME.pattern}",
+        )
+        require(isinstance(tool.get("description", ""), str), f"tools.{n}.description: must be a string")
         for field in ("parallel", "keep_latest"):
-            _require(field not in tool, f"tools.{n}.{field}: Extra inputs are not permitted")
-    _require(len({tool["name"] for tool in tools}) == len(tools), "tools: Tool names must be unique")
+            require(field not in tool, f"tools.{n}.{field}: Extra inputs are not permitted")
+    require(len({tool["name"] for tool in tools}) == len(tools), "tools: Tool names must be unique")
 
 
 def _check_messages(messages: list) -> None:
     for n, message in enumerate(messages):
         where = f"messages.{n}"
-        _require(
+        require(
             isinstance(message, dict) and message.keys() == {"role", "content"},
             f"{where}: must have just role and content",
         )
-        _require(message["role"] in ("user", "assistant"), f"{where}.role: must be user or assistant")
-        _require(
+        require(message["role"] in ("user", "assistant"), f"{where}.role: must be user or assistant")
+        require(
             isinstance(message["content"], str | list) and message["content"],
             f"{where}: all messages must have non-empty content",
         )
         for block in blocks_of(message["content"]):
             _check_block(block, where)
-            _require(
+            require(
                 _ONLY_FROM.get(block["type"], message["role"]) == message["role"],
                 f"{where}: this role cannot send that block",
             )
 
 
 def _check_block(block, where: str) -> None:
-    _require(isinstance(block, dict) and isinstance(block.get("type"), str), f"{where}: a block needs a type")
+    require(isinstance(block, dict) and isinstance(block.get("type"), str), f"{where}: a block needs a type")
     kind = block["type"]
     if extra := block.keys() - _BLOCK_FIELDS.get(kind, block.keys()):
         raise Refused(f"{where}.{kind}.{min(extra)}: Extra inputs are not permitted")
     if kind == "text":
         text = block.get("text")
-        _require(
+        require(
             isinstance(text, str) and text and not text.isspace(),
             f"{where}: text content blocks must contain non-whitespace text",
         )
     elif kind == "tool_use":
-        _require(
+        require(
             isinstance(block.get("id"), str) and _ID.fullmatch(block["id"]),
             f"{where}.tool_use.id: must match {_ID.pattern}",
         )
-        _require(
+        require(
             isinstance(block.get("name"), str) and block["name"], f"{where}.tool_use.name: Field required"
         )
-        _require(isinstance(block.get("input"), dict), f"{where}.tool_use.input: must be an object")
+        require(isinstance(block.get("input"), dict), f"{where}.tool_use.input: must be an object")
     elif kind == "tool_result":
         content = block.get("content", "")
-        _require(isinstance(content, str | list), f"{where}.tool_result.content: must be a string or blocks")
-        _require(
+        require(isinstance(content, str | list), f"{where}.tool_result.content: must be a string or blocks")
+        require(
             content or not block.get("is_error"),
             f"{where}.tool_result: content cannot be empty if `is_error` is true",
         )
         for inner in content if isinstance(content, list) else ():
             _check_block(inner, f"{where}.tool_result")
-            _require(
+            require(
+                inner["type"] == "text" or not block.get("is_error"),
+                f"{where}.tool_result: all content must be type `text` if `is_error` is true",
+            )
+            require(
                 inner["type"] not in ("tool_use", "tool_result", *THINKING),
                 f"{where}.tool_result: cannot hold that block",
             )
     elif kind == "thinking":
-        _require(isinstance(block.get("thinking"), str), f"{where}.thinking.thinking: Field required")
-        _require(block.get("signature"), f"{where}: {STALE_THINKING}")
+        require(isinstance(block.get("thinking"), str), f"{where}.thinking.thinking: Field required")
+        require(block.get("signature"), f"{where}: {STALE_THINKING}")
 
 
 def _check_pairs(messages: list) -> None:
@@ -192,21 +207,21 @@ def _check_pairs(messages: list) -> None:
         results = [block.get("tool_use_id") for block in blocks if block["type"] == "tool_result"]
         if results != awaited:
             missing = [call for call in awaited if call not in results]
-            _require(
+            require(
                 not missing,
                 f"messages.{n}: `tool_use` ids without `tool_result` blocks immediately after: {missing}",
             )
-            _require(
+            require(
                 len(results) == len(awaited),
                 f"messages.{n}: unexpected or repeated `tool_use_id` in `tool_result` blocks",
             )
-        _require(
+        require(
             all(block["type"] == "tool_result" for block in blocks[: len(results)]),
             f"messages.{n}: `tool_result` blocks must come first",
         )
         awaited = [block["id"] for block in blocks if block["type"] == "tool_use"]
         for call in awaited:
-            _require(call not in used, f"messages.{n}: `tool_use` ids must be unique")
+            require(call not in used, f"messages.{n}: `tool_use` ids must be unique")
             used.add(call)
 
 
@@ -224,12 +239,12 @@ def _check_images(images: list[dict]) -> None:
     longest = MAX_SIDE_OF_MANY if len(images) > MANY_IMAGES else MAX_IMAGE_SIDE
     for image in images:
         source = image.get("source")
-        _require(isinstance(source, dict), "image.source: Field required")
+        require(isinstance(source, dict), "image.source: Field required")
         if source.get("type") == "base64":
-            _require(len(source.get("data", "")) <= MAX_IMAGE_BASE64_BYTES, "image exceeds 5 MB maximum")
+            require(len(source.get("data", "")) <= MAX_IMAGE_BASE64_BYTES, "image exceeds 5 MB maximum")
             media_type, side = _measure(source.get("data", ""))
-            _require(media_type == source.get("media_type"), "Image does not match the provided media type")
-            _require(side <= longest, f"At least one of the image dimensions exceeds {longest} pixels")
+            require(media_type == source.get("media_type"), "Image does not match the provided media type")
+            require(side <= longest, f"At least one of the image dimensions exceeds {longest} pixels")
 
 
 @lru_cache(maxsize=64)
@@ -245,16 +260,14 @@ def _measure(data: str) -> tuple[str, int]:
 
 def _check_cache_marks(parts: list[dict]) -> None:
     marks = [part["cache_control"] for part in parts if part.get("cache_control")]
-    _require(
+    require(
         len(marks) <= MAX_CACHE_MARKS,
         f"A maximum of 4 blocks with cache_control may be provided. Found {len(marks)}.",
     )
     lifetimes = [mark.get("ttl", "5m") for mark in marks]
-    _require(
-        all(mark.get("type") == "ephemeral" for mark in marks), "cache_control.type: must be 'ephemeral'"
-    )
-    _require(set(lifetimes) <= {"5m", "1h"}, "cache_control.ttl: must be '5m' or '1h'")
-    _require(
+    require(all(mark.get("type") == "ephemeral" for mark in marks), "cache_control.type: must be 'ephemeral'")
+    require(set(lifetimes) <= {"5m", "1h"}, "cache_control.ttl: must be '5m' or '1h'")
+    require(
         lifetimes == sorted(lifetimes), "a ttl='1h' cache_control block must not come after a ttl='5m' one"
     )
 

@@ -1,5 +1,7 @@
 """`shadow doctor`, with the checks that no daemon can make."""
 
+from collections.abc import Callable
+
 from shadow_client import Json, ShadowError, connect, paths
 from shadow_client.cli.command import Args, Parser, show_progress, working_folder
 from shadow_client.cli.model_flags import add_model_flags, model_params
@@ -23,7 +25,7 @@ def doctor(parser: Parser) -> int:
     return 0 if result["ok"] else 1
 
 
-def run_checks(args: Args, test_model: object) -> Json:
+def run_checks(args: Args, test_model: object, on_progress: Callable[[Json], object] = show_progress) -> Json:
     """The service's `{data, text, ok}`, from a private daemon, since the shared one may be what is broken."""
     own_checks = [_check_daemon(args.profile)]
     params = model_params(args) | {
@@ -33,7 +35,7 @@ def run_checks(args: Args, test_model: object) -> Json:
     }
     try:
         with connect(private=True, profile=args.profile, name="shadow doctor") as connection:
-            return connection.call("project.doctor", params, on_progress=show_progress)
+            return connection.call("project.doctor", params, on_progress=on_progress)
     except ShadowError as error:
         if error.code not in ("no_daemon", "disconnected", "timeout"):
             raise
