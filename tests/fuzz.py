@@ -202,7 +202,7 @@ def log(chance):
     compaction._render_ledger(compaction._next_ledger(transcript, state.edits.files), [])
     request_of(
         transcript.after(
-            *surplus_images(transcript, Messages().images), *fading.after_overflow(transcript, 1000)
+            *surplus_images(transcript, FORMATS["messages"].images), *fading.after_overflow(transcript, 1000)
         )
     )
     list(compaction._ever_smaller(transcript, 1000))

@@ -39,7 +39,7 @@ WORDINGS: dict[Cause, tuple[str, ...]] = {
         "thought.?signature",  # Gemini
         "thinking.{0,60}cannot be modified",
         "encrypted.content",  # Responses
-        "item.{0,80}(required following item|required .{1,2}reasoning|not found)",
+        "item with id.{0,80}not found|without its required (following|.{1,2}reasoning)",
     ),
     "images": (
         "(not|n't|no endpoint.{0,30}) support.{0,30}(image|vision|multi-?modal)",
@@ -50,7 +50,11 @@ WORDINGS: dict[Cause, tuple[str, ...]] = {
         "could not process image|(invalid|unsupported).image",
     ),
     "quota": ("spend(ing)?[ _](cap|limit)", "usage limit", "credit balance", "insufficient.(quota|balance)"),
-    "effort": ("effort", "not support (thinking|reasoning)", "reasoning.summary"),
+    "effort": (
+        "(reasoning|output_config).(effort|summary)",
+        "effort (parameter|level)",
+        "not support (thinking|reasoning)",
+    ),
 }
 _PATTERNS = {cause: re.compile("|".join(each), re.IGNORECASE) for cause, each in WORDINGS.items()}
 _NOT_CONTENT = ("format", "overflow", "quota")
@@ -151,9 +155,11 @@ def _cause(status: int | None, body: Any) -> Cause | None:
     if status == 413:
         return "overflow"
     text = str(body)[:MAX_SEARCHED_CHARS]
-    causes: Iterable[Cause] = ("quota",) if status in (401, 402, 403, 429) else _PATTERNS
-    if status is not None and status < 400:  # A web page, say.
-        causes = causes if isinstance(body, dict) else ()
+    causes: Iterable[Cause] = _PATTERNS
+    if status in (401, 402, 403, 429):
+        causes = ("quota",)
+    elif status is not None and not 400 <= status < 500:  # Local servers and gateways blame themselves.
+        causes = ("overflow", "thinking", "images")
     return next((cause for cause in causes if _PATTERNS[cause].search(text)), None)
 
 

@@ -107,7 +107,7 @@ class Model:
         if self._was_cut(prompt, reply.input_tokens) and _DROPPING not in self._warned:
             self._warned.add(_DROPPING)
             listener.on_warning(_DROPPING.format(reply.input_tokens))
-        self._last = prompt, reply.input_tokens
+        self._last = replace(prompt, messages=list(prompt.messages)), reply.input_tokens
         return reply
 
     async def _watch(self, reader: ResponseReader, listener: Listener, call: anyio.CancelScope) -> None:
@@ -135,8 +135,8 @@ class Model:
         if size > max(MIN_TELLING_CHARS, tokens * MAX_CHARS_PER_TOKEN):
             return True
         last, last_tokens = self._last or (prompt, 0)
-        extends = (last.system, last.messages) == (prompt.system, prompt.messages[: len(last.messages)])
-        # A chat template may leave out all earlier thinking once the user speaks.
+        extends = (last.system, last.messages) == (prompt.system, list(prompt.messages[: len(last.messages)]))
+        # With its thinking, which a chat template may have counted then and not now.
         grown = size - sum(message.chars for message in last.messages)
         return extends and grown >= MIN_TELLING_GROWTH and tokens <= last_tokens
 

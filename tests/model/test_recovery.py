@@ -78,9 +78,9 @@ def test_an_unknown_400_gets_one_try_without_thinking_and_images(host, model, fo
 
 
 def test_if_that_does_not_help_nothing_is_dropped_and_the_user_hears_what_to_do(host, model, chat_folder):
-    refuses(model, "second", 400, "Parameter 7 is unwell")
+    refuses(model, "unwelcome", 400, "Parameter 7 is unwell")
     host.turn(input=LOOK)
-    message = host.turn("second", reason="error").end["error"]["message"]
+    message = host.turn("unwelcome", reason="error").end["error"]["message"]
     assert "Parameter 7 is unwell" in message and "another model" in message and len(model.requests) == 3
     assert not entries(chat_folder, "drop_thinking") and not entries(chat_folder, "drop_images")
 

@@ -135,6 +135,7 @@ class _Output:
     position: int | None
     block: int | None
     pieces: list[str] = field(default_factory=list)
+    done: bool = False
 
 
 class ResponsesParser(Translator):
@@ -188,7 +189,7 @@ class ResponsesParser(Translator):
             self.extend(output.block, text)
 
     def _close(self, output: _Output, item: Json) -> None:
-        opened_as, output.item = output.item, output.item | item
+        opened_as, output.item, output.done = output.item, output.item | item, True
         if output.block is None:
             return
         text, shown = _text_of(item), "".join(output.pieces)
@@ -206,10 +207,11 @@ class ResponsesParser(Translator):
             return
         streamed = {output.item.get("id"): output for output in self._outputs}
         for position, item in enumerate(response.get("output") or ()):
-            if not streamed:
-                self._close(self._output(item, position), item)
-            elif item.get("encrypted_content") and (output := streamed.get(item.get("id"))):
-                output.item["encrypted_content"] = item["encrypted_content"]  # Azure may give it only here.
+            output = streamed.get(item.get("id")) if streamed else self._output(item, position)
+            if output and output.item["type"] == item["type"] and not output.done:
+                self._close(output, item)
+            elif output and item.get("encrypted_content"):  # Azure may give it only here.
+                output.item["encrypted_content"] = item["encrypted_content"]
         parts = [part for output in self._outputs for part in output.item.get("content") or ()]
         refusal, reason = "".join(part.get("refusal") or "" for part in parts), None
         if response.get("status") == "incomplete":
