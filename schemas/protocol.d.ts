@@ -14,6 +14,7 @@ export interface Methods {
   "shutdown": { params: Host.Empty; result: Daemon.Empty };
   "turn.start": { params: Host.TurnStart; result: Daemon.TurnStarted };
   "turn.steer": { params: Host.TurnSteer; result: Daemon.Empty };
+  "turn.mode": { params: Host.TurnMode; result: Daemon.Empty };
   "turn.stop": { params: Host.Session; result: Daemon.Empty };
   "turn.detach": { params: Host.Session; result: Daemon.Empty };
   "session.attach": { params: Host.SessionAttach; result: Daemon.Attached };
@@ -90,6 +91,21 @@ export interface Methods {
   } };
   "project.trust": { params: Host.InFolder & Host.TrustParams; result: Daemon.ServiceResult & {
     data?: Daemon.TrustStatus;
+  } };
+  "permissions.list": { params: Host.InFolder & Host.ListSaved; result: Daemon.ServiceResult & {
+    data?: Daemon.SavedList;
+  } };
+  "permissions.remove": { params: Host.InFolder & Host.RemoveSaved; result: Daemon.ServiceResult & {
+    data?: Daemon.Saved;
+  } };
+  "permissions.approved": { params: Host.InFolder & Host.Content; result: Daemon.ServiceResult & {
+    data?: Daemon.Approval;
+  } };
+  "permissions.approve": { params: Host.InFolder & Host.Content; result: Daemon.ServiceResult & {
+    data?: Daemon.Approval;
+  } };
+  "permissions.mode": { params: Host.InFolder & Host.Empty; result: Daemon.ServiceResult & {
+    data?: Daemon.Modes;
   } };
   "project.doctor": { params: Host.InFolder & Host.CheckupRequest; result: Daemon.ServiceResult & {
     data?: Daemon.Checkup;
@@ -344,10 +360,19 @@ export declare namespace Host {
   export type ConfigKey = {
     key: string;
   };
+  /** Something that a project supplies, and that may be used only after a person's yes. */
+  export type Content = {
+    /** Such as the file that it comes from. */
+    name: string;
+    /** All that the person is shown. Any change needs a new yes. */
+    content: string;
+  };
   /** The parameters of `job.decide`. */
   export type DecideParams = {
     approval_id: string;
     decision: "approve" | "deny";
+    /** With `deny`: why, for the submitter. */
+    message?: string | null;
     mine?: boolean;
   };
   /** The host's reply to `tool.check`. */
@@ -452,6 +477,11 @@ export declare namespace Host {
     limit?: number;
     mine?: boolean;
   };
+  /** The parameters of `permissions.list`. */
+  export type ListSaved = {
+    /** Those of every project. */
+    all?: boolean;
+  };
   /** What the map should favour, and its budget. */
   export type MapArguments = {
     /** Task, names or files to favour */
@@ -479,6 +509,8 @@ export declare namespace Host {
     command?: string | null;
     /** Seconds, 1 to 3600. The user's configuration may lower it. */
     timeout?: number;
+    /** Run it in the sandbox of `plan` or `auto`. */
+    mode?: "plan" | "ask" | "auto" | "full" | null;
   };
   /** What a turn may do without asking. With `mode` or `grants` the daemon decides, and else the host. */
   export type Permissions = {
@@ -497,6 +529,13 @@ export declare namespace Host {
     base_url?: string | null;
     format?: "messages" | "chat" | "responses" | null;
     ca_file?: string | null;
+  };
+  /** The parameters of `permissions.remove`. */
+  export type RemoveSaved = {
+    /** Rules, or the names of approvals. */
+    names?: Array<string>;
+    /** All that was saved for this project. */
+    all?: boolean;
   };
   /** What to search for, and where. */
   export type SearchArguments = {
@@ -636,6 +675,11 @@ export declare namespace Host {
     /** Take the trust back. */
     revoke?: boolean;
   };
+  /** Changes the mode of the running turn. */
+  export type TurnMode = {
+    session: string;
+    mode: "plan" | "ask" | "auto" | "full";
+  };
   /** A turn's input, and all that it runs with. */
   export type TurnStart = {
     model?: string | null;
@@ -699,6 +743,10 @@ export declare namespace Host {
 }
 
 export declare namespace Daemon {
+  /** Whether a person has said yes to that very content. */
+  export type Approval = {
+    approved: boolean;
+  };
   /** What the replay that follows is of. */
   export type Attached = {
     running: boolean;
@@ -792,6 +840,13 @@ export declare namespace Daemon {
     key: string;
     value: unknown;
     path: string;
+  };
+  /** Something that a project supplies, and that may be used only after a person's yes. */
+  export type Content = {
+    /** Such as the file that it comes from. */
+    name: string;
+    /** All that the person is shown. Any change needs a new yes. */
+    content: string;
   };
   /** How full the context is, in tokens. */
   export type ContextUse = {
@@ -967,6 +1022,8 @@ export declare namespace Daemon {
     /** In effect, in seconds. */
     timeout: number;
     created_at: number;
+    /** Whose sandbox it runs in. */
+    mode?: "plan" | "ask" | "auto" | "full" | null;
     /** Only while it awaits approval. */
     approval_id?: string | null;
     /** Only once it has ended. */
@@ -1064,6 +1121,13 @@ export declare namespace Daemon {
   export type Models = {
     provider: string | null;
     models: Array<Daemon.ListedModel>;
+  };
+  /** The modes in which a chat can start here. */
+  export type Modes = {
+    default: "plan" | "ask" | "auto" | "full";
+    /** Why the default is not `auto`. */
+    why?: string | null;
+    modes: Array<"plan" | "ask" | "auto" | "full">;
   };
   /** Changes by commands that undo does not take back, for one reason. */
   export type NotCovered = {
@@ -1216,6 +1280,20 @@ export declare namespace Daemon {
     wait_ms: number;
     status: number | null;
     message: string;
+  };
+  /** One project's answers. */
+  export type Saved = {
+    project: string;
+    /** The rules of the answer "always". */
+    allow?: Array<string>;
+    /** By name, a SHA-256 of the content. */
+    approved?: Record<string, string>;
+  };
+  /** The saved answers. */
+  export type SavedList = {
+    projects: Array<Daemon.Saved>;
+    /** This project's settings that wait for a yes. */
+    unapproved: Array<Daemon.Content>;
   };
   /** A piece of a file that matches. */
   export type SearchHit = {

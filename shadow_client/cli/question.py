@@ -33,8 +33,8 @@ def ask(question: Question, cwd: str, wait_for_keys: Callable[[], None] = lambda
         prompt, rows = asked["title"], [(line, BOLD) for line in _lines(asked.get("detail") or "")]
     elif question.effect == "edit":
         path = call.path or "the file"
-        name = _spelt_out(redacted(short_path(path, cwd)))
-        prompt, rows = f"Change {name}?", _diff_rows((call.diff or "").replace(path, _spelt_out(path)), cwd)
+        name = spelt_out(redacted(short_path(path, cwd)))
+        prompt, rows = f"Change {name}?", _diff_rows((call.diff or "").replace(path, spelt_out(path)), cwd)
         if len(prompt) > stderr.columns // 2:
             prompt, rows = "Change this file?", [*rows, (f"in {name}", BOLD)]
     else:
@@ -54,7 +54,7 @@ def show(rows: list[Row], reason: str | None = None) -> None:
             *rows[:REPEATED_ROWS],
         ]
     if reason:
-        rows += [(part, YELLOW) for part in _wrapped(_spelt_out(redacted(reason)))]
+        rows += [(part, YELLOW) for part in _wrapped(spelt_out(redacted(reason)))]
     for text, style in rows:
         stderr.line(text, style)
 
@@ -64,7 +64,7 @@ def choose(
 ) -> tuple[str, str]:
     """`yes`, `no` or `always`, and what followed a no."""
     choices = ("yes", "no", "always") if always else ("yes", "no")
-    offer = f", [a]lways allow {_spelt_out(always)}" if always else ""
+    offer = f", [a]lways allow {spelt_out(always)}" if always else ""
     while True:
         termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
         stderr.write(f"  {prompt}", YELLOW)
@@ -85,16 +85,16 @@ def _diff_rows(diff: str, cwd: str) -> list[Row]:
         if in_header and line[4:] != (path := short_path(line[4:], cwd)):
             line = f"{line[:4]}{'a' if line[0] == '-' else 'b'}/{path}"
         style = BOLD if in_header else {"+": GREEN, "-": RED, "@": CYAN}.get(line[:1], "")
-        rows.append((_spelt_out(line.expandtabs(4)), style))
+        rows.append((spelt_out(line.expandtabs(4)), style))
     return rows
 
 
 def _lines(text: str) -> list[str]:
     text = re.sub(r"\n(?:[ \t]*\n){3,}", lambda run: f"\n⟨{run[0].count(chr(10)) - 1} blank lines⟩\n", text)
-    return [_spelt_out(line.expandtabs(4)) for line in redacted(text).split("\n")] if text else []
+    return [spelt_out(line.expandtabs(4)) for line in redacted(text).split("\n")] if text else []
 
 
-def _spelt_out(line: str) -> str:
+def spelt_out(line: str) -> str:
     line = re.sub(" {40,}", lambda run: f" ⟨{len(run[0])} spaces⟩ ", line)
     return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 

@@ -1,8 +1,8 @@
 """Runs the calls of one step, and gives each a result whatever happens.
 
-A call of a built-in tool goes through `_run_built_in`: it is previewed, and the policy decides. `_execute`
-then runs it, and cleans and caps its result. Neighbouring read-only calls run together, and every
-other call alone.
+A call of a built-in tool goes through `_run_built_in`: hooks see it, it is previewed, and the policy
+decides. `_execute` then runs it, and cleans and caps its result. Neighbouring read-only calls run together,
+and every other call alone.
 """
 
 import logging
@@ -17,14 +17,17 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from shadowd.chat.audience import Detail, Expired
+from shadowd.chat.audience import Detail
 from shadowd.chat.context.sanitize import clean_result
 from shadowd.chat.context.settings import Offered
 from shadowd.chat.run import AgentRun
 from shadowd.errors import Failure, explain, innermost
 from shadowd.files.images import with_fitting_images
+from shadowd.model.blocks import text_block
 from shadowd.model.reply import Reply
-from shadowd.permissions.policy import Action, Policy
+from shadowd.permissions.hooks import HookResult
+from shadowd.permissions.judge import Action
+from shadowd.permissions.policy import Policy, Verdict
 from shadowd.protocol.events import (
     Call,
     HostResult,
@@ -39,7 +42,6 @@ from shadowd.protocol.events import (
     ToolStart,
 )
 from shadowd.protocol.methods import HostTool
-from shadowd.protocol.permissions import Decision, Question
 from shadowd.store.transcript import Transcript
 from shadowd.tools.base import Preview, Result, Tool, ToolContext
 from shadowd.tools.output import capped
@@ -52,7 +54,6 @@ MAX_BRANCHES_AT_ONCE = 8
 
 _not_run = partial(Result, is_error=True, ran=False)
 STEERED = _not_run("Not run: the user has sent a message. Read it first, then decide whether this is needed.")
-UNANSWERED = "Refused: nobody answered the question about this call in time."
 NOT_IN_A_BRANCH = _not_run("Not available in a branch.")
 
 
@@ -160,24 +161,29 @@ class Calls:
         return replace(context, steered=self._run.inbox.steered, branch=branch)
 
     async def _call_host(self, call: Call) -> Result:
+        call, hook = await self._before_call(call)
+        verdict = await self._decide(call, Action(call["name"], call["input"], None, hook=hook))
+        if verdict.denial:
+            return Result(verdict.denial, is_error=True)
+        if verdict.input is not None:
+            call = call | {"input": verdict.input}
         events, step = self._run.events, self._run.step
         events.notify("tool.start", ToolStart(step=step, call=call, native=False))
         answer = await events.ask("tool.call", ToolCall(step=step, call=call), HostResult)
         content = answer.content
         if not isinstance(content, str) and any(block["type"] == "image" for block in content):
             content = await self._toolbox.context.caller.runtime.workers.run(with_fitting_images, content)
-        return Result(content, bool(answer.is_error))
+        return await self._after_call(call, Result(content, bool(answer.is_error)), hook)
 
     async def _run_built_in(self, tool: Tool[Any], call: Call, context: ToolContext) -> None:
+        call, hook = await self._before_call(call)
+        context = replace(context, real_path=await self._toolbox.policy.path_view())
         preview, preview_failure = await self._preview(tool, call, context)
         error = preview.error if preview else preview_failure
-        action = Action(
-            tool.name, call["input"], tool.effect, preview.path if preview else None, fails=bool(error)
-        )
-        verdict = await self._toolbox.policy.decide(action, partial(self._ask, tool, call, preview, error))
+        targets = (preview.paths or (preview.path,)) if preview else ()
+        action = Action(tool.name, call["input"], tool.effect, context.path_of, targets, bool(error), hook)
+        verdict = await self._decide(call, action, preview, error)
         if verdict.denial:
-            denied = ToolDenied(step=self._run.step, call=call, message=verdict.denial)
-            self._run.events.notify("tool.denied", denied, Detail.NOTICES)
             self._finish(call, await _sendable(Result(verdict.denial, is_error=True), context))
             return
         if not tool.parallel and context.steered.is_set():
@@ -186,10 +192,15 @@ class Calls:
         if verdict.input is not None and verdict.input != call["input"]:
             call, preview, preview_failure = call | {"input": verdict.input}, None, None
 
+        context = replace(
+            context, approved=preview, confinement=verdict.confinement, withheld=verdict.withheld
+        )
         async with self._branch_slots if tool.name == "Branch" else self._call_slots:
-            await self._execute(tool, call, replace(context, approved=preview), preview_failure)
+            await self._execute(tool, call, context, preview_failure, hook)
 
-    async def _execute(self, tool: Tool[Any], call: Call, context: ToolContext, failure: str | None) -> None:
+    async def _execute(
+        self, tool: Tool[Any], call: Call, context: ToolContext, failure: str | None, hook: HookResult
+    ) -> None:
         """Runs a call that was allowed, or fails it with the `failure` that its preview met."""
         start = ToolStart(step=self._run.step, call=call, native=True, effect=tool.effect)
         _add_preview(start, context.approved)
@@ -209,6 +220,9 @@ class Calls:
             if not result.is_error:
                 _add_preview(meta, context.approved)
             result = replace(result, meta=meta | result.meta)
+            if not self._run.stop.requested:
+                with anyio.CancelScope(shield=True), self._run.stop.interrupts():  # The result must be kept.
+                    result = await self._after_call(call, result, hook)
             self._finish(call, result)
             if self._toolbox.host.tool_end:
                 with suppress(Failure):
@@ -236,24 +250,34 @@ class Calls:
         except Exception as error:
             return None, str(_failed(error).content)
 
-    async def _ask(
-        self,
-        tool: Tool[Any],
-        call: Call,
-        preview: Preview | None,
-        error: str | None,
-        question: Question | None,
-    ) -> Decision:
-        check = ToolCheck(step=self._run.step, call=call, effect=tool.effect)
+    async def _decide(
+        self, call: Call, action: Action, preview: Preview | None = None, error: str | None = None
+    ) -> Verdict:
+        check = ToolCheck(step=self._run.step, call=call, effect=action.effect or "shell")
         _add_preview(check, preview)
         if error:
             check["error"] = error
-        if question:
-            check["question"] = question
-        try:
-            return await self._run.events.ask("tool.check", check, Decision)
-        except Expired:
-            return Decision(decision="deny", message=UNANSWERED)
+        verdict = await self._toolbox.policy.decide(action, partial(self._run.events.check, check))
+        if verdict.denial:
+            denied = ToolDenied(step=self._run.step, call=call, message=verdict.denial)
+            self._run.events.notify("tool.denied", denied, Detail.NOTICES)
+        return verdict
+
+    async def _before_call(self, call: Call) -> tuple[Call, HookResult]:
+        hook = await self._toolbox.policy.hooks.pre_tool_use(call["name"], call["input"], call["id"])
+        return call if hook.input is None else call | {"input": hook.input}, hook
+
+    async def _after_call(self, call: Call, result: Result, before: HookResult) -> Result:
+        """Adds what the hooks have to tell the model."""
+        response = {"content": result.content, "is_error": result.is_error}
+        after = await self._toolbox.policy.hooks.post_tool_use(
+            call["name"], call["input"], call["id"], response
+        )
+        if not (words := self._toolbox.context.redactor.text(f"{before.context}\n{after.for_model}".strip())):
+            return result
+        if isinstance(result.content, str):
+            return replace(result, content=f"{result.content}\n\n{words}")
+        return replace(result, content=[*result.content, text_block(words)])
 
     def _stopped(self) -> Result:
         return _not_run(self._toolbox.context.stop_text())

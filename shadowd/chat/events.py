@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from shadowd.chat.audience import Audience, Detail
+from shadowd.chat.audience import Audience, Detail, Expired
 from shadowd.errors import Failure
-from shadowd.protocol.events import FileRead, FileText, FileWrite, InChat, Notice, ToolCall
+from shadowd.permissions.policy import UNANSWERED
+from shadowd.protocol.events import FileRead, FileText, FileWrite, InChat, Notice, ToolCall, ToolCheck
+from shadowd.protocol.permissions import Decision, Question
 from shadowd.validation import Schema, parse
 
 A = TypeVar("A", bound=Schema)
@@ -39,6 +41,14 @@ class Events:
             return parse(answer, reply)
         except Failure as error:
             raise Failure(f"The call failed, as the host's reply to {method} is not valid: {error}") from None
+
+    async def check(self, params: ToolCheck, question: Question | None) -> Decision:
+        if question:
+            params["question"] = question
+        try:
+            return await self.ask("tool.check", params, Decision)
+        except Expired:
+            return UNANSWERED
 
 
 @dataclass(frozen=True)

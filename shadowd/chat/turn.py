@@ -5,7 +5,6 @@ import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 import anyio
 
@@ -26,15 +25,27 @@ from shadowd.chat.output_schema import OutputSchema
 from shadowd.chat.run import AgentRun, now_ms
 from shadowd.errors import Failure, explain, innermost
 from shadowd.files.atomic import write_atomic
-from shadowd.jsonbytes import encode
+from shadowd.jsonbytes import Json, encode
 from shadowd.model.blocks import text_block, text_of
 from shadowd.model.choice import Choice
 from shadowd.model.failures import ModelError
 from shadowd.model.model import Model
 from shadowd.model.reply import Reply
-from shadowd.permissions.policy import Policy
-from shadowd.protocol.events import Checks, Reason, TaskChange, TurnEnd, TurnError, UserInput
+from shadowd.permissions.policy import ChatLink, Policy
+from shadowd.protocol.events import (
+    Call,
+    Checks,
+    Reason,
+    ResultMeta,
+    TaskChange,
+    ToolCheck,
+    ToolResult,
+    TurnEnd,
+    TurnError,
+    UserInput,
+)
 from shadowd.protocol.methods import TurnStart, TurnSteer
+from shadowd.protocol.permissions import Decision, Question
 from shadowd.service import Caller
 from shadowd.shell.tasks import Tasks
 from shadowd.store.catalog import note_folder
@@ -67,9 +78,7 @@ class ChatState:
 class Turn:
     """The user's input, and all the steps until the model has answered it."""
 
-    def __init__(
-        self, chat: ChatState, params: TurnStart, caller: Caller, data_dir: Path, model: Model
-    ) -> None:
+    def __init__(self, chat: ChatState, params: TurnStart, caller: Caller, model: Model) -> None:
         """Raises `bad_request` for what could never be sent, before anything is logged."""
         self.id = secrets.token_hex(8)
         self.events = chat.events.tagged({"turn": self.id})
@@ -79,7 +88,6 @@ class Turn:
         self._settings = turn_settings(params, self._offered, self._model.redactor)
         self._input = clean_input(params.input, "input", self._model.redactor) if params.input else []
         clean_catchup(params.catchup, set(), self._model.redactor)
-        self._policy = Policy(params.permissions, caller, data_dir, params.check_reads)
         self._observer = Observer(caller, chat.pending_checks) if params.code_intel else None
         self._setup = (
             UserSetup(caller, params.context_tokens, self.events.notice) if params.user_setup else None
@@ -89,6 +97,11 @@ class Turn:
         self._schema: OutputSchema | None = None
         self._answered = False  # In the form that the schema asks for.
         self.stop = self._run.stop
+        link = ChatLink(
+            params.session, chat.log.folder, chat.log.path, self.events.notice, self.stop.request, self._ask
+        )
+        self.policy = Policy(params.permissions, caller, link, params.check_reads)
+        self._hook_made_it_go_on = False
 
     async def prepare(self) -> None:
         """The checks that need the chat's log. The host gets a failure as the answer to `turn.start`."""
@@ -100,6 +113,7 @@ class Turn:
             raise Failure(f"{problem}. Give models.{name}.price in config.yaml.", "not_configured")
         if self._setup and (expansion := await self._setup.expansion_of(text_of(self._input[:1]))):
             self._input += clean_input(expansion, "input", self._model.redactor)
+        await self.policy.prepare()
         if self._params.output_schema is not None:
             self._schema = await anyio.to_thread.run_sync(OutputSchema, self._params.output_schema)
 
@@ -135,6 +149,8 @@ class Turn:
                     timer.cancel_scope.cancel()
         except Exception as failure:
             reason, error = "error", self._model.redactor.json(_describe(innermost(failure)))
+        finally:
+            await self.policy.close()
         with suppress(OSError):  # It is derived from the log, and only for others to read.
             write_atomic(
                 chat_log.folder / "versions.json", encode(chat_log.transcript.versions.to_json()), sync=False
@@ -169,6 +185,33 @@ class Turn:
             self._answered = complaint is None
             if complaint:
                 self._run.inbox.note(complaint)
+        if (
+            not self._run.inbox.peek()
+            and (hook := await self.policy.hooks.stop(self._hook_made_it_go_on)).block
+        ):
+            self._hook_made_it_go_on = True
+            self._run.inbox.note(hook.for_model)
+
+    async def _ask(self, name: str, details: Json, question: Question) -> Decision:
+        """A question about no call goes out as one about a made-up call, which ends with the answer."""
+        step, call = max(self._run.step, 1), Call(id=f"ask_{secrets.token_hex(6)}", name=name, input=details)
+        decision = await self.events.check(ToolCheck(step=step, call=call, effect="shell"), question)
+        refused = decision.decision == "deny"
+        end = ToolResult(
+            step=step,
+            call_id=call["id"],
+            name=name,
+            content="Refused." if refused else "Allowed.",
+            is_error=refused,
+            meta=ResultMeta(duration_ms=0),
+        )
+        self.events.notify("tool.result", end, Detail.NOTICES)
+        return decision
+
+    def _news(self) -> str:
+        """What rides along with the next message to the model."""
+        late_checks = self._observer.late_report() if self._observer else ""
+        return f"{late_checks}\n\n{self.policy.news()}".strip()
 
     def _check_cost(self) -> None:
         """After each reply, also a branch's or a summary's. A cost that became unknown is over any limit."""
@@ -191,17 +234,23 @@ class Turn:
     async def _log_input(self) -> None:
         chat_log, params, redactor = self._chat.log, self._params, self._model.redactor
         transcript, runtime = chat_log.transcript, self._caller.runtime
-        files, files_told = list[str](), dict[str, str]()
+        files, files_told, from_hooks = list[str](), dict[str, str](), ""
         with self.stop.interrupts():
+            from_hooks = await self.policy.start(
+                text_of(self._input) if self._input else None, chat_log.exists
+            )
             files, files_told = await changed_files(
                 runtime, chat_log.folder, transcript.versions, redactor, chat_log.state.edits
             )
         tasks = self._chat.tasks.unreported()
         changes = changes_text(transcript, files, list(tasks.values()), params.cwd, now_ms())
-        late_checks = self._observer and self._observer.late_report()
         answer_form = self._schema and self._schema.instruction
         cut_short = not self._input and transcript.ends_with_reply and transcript.reply_stopped
-        news = [text_block(each) for each in (changes, late_checks, answer_form, cut_short and GO_ON) if each]
+        news = [
+            text_block(each)
+            for each in (changes, self._news(), from_hooks, answer_form, cut_short and GO_ON)
+            if each
+        ]
         if not (self._input or cut_short) and transcript.ends_with_reply:
             news = []  # The turn that is to be resumed had ended, and news must not start it again.
         opening = MessageEntry(
@@ -243,7 +292,7 @@ class Turn:
             self._run,
             self._params.context_tokens,
             self._compact if self._params.auto_compact is True else None,
-            self._observer.late_report if self._observer else str,
+            self._news,
             chat_log.folder,
             self._setup,
         )
@@ -263,6 +312,7 @@ class Turn:
         await self._log_settings(cold=True)
         if self._setup:
             self._setup.forget()
+        self.policy.retell()
 
     def _cache_is_cold(self) -> bool:
         last_call, cache = self._chat.log.transcript.last_model_call_at, self._params.cache
@@ -305,7 +355,7 @@ class Turn:
             host_files=EditorFiles(self.events) if params.host_files else None,
         )
         host = HostOptions(params.previews, params.tool_end)
-        in_branch = Toolbox(self._offered, context, self._policy, host, checkpoints)
+        in_branch = Toolbox(self._offered, context, self.policy, host, checkpoints)
         return replace(in_branch, run_branch=partial(run_branch, in_branch, params.limits.max_steps))
 
 

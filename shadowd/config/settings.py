@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from shadowd.config.code_intel import CodeIntel
+from shadowd.config.permissions import HooksSection, PermissionsSection
 from shadowd.config.providers import ModelSettings
 from shadowd.config.sandbox import SandboxSettings
 from shadowd.config.section import within
@@ -16,4 +17,6 @@ class Settings(ModelSettings):
     trusted_workspaces: list[str] = Field(default_factory=list)
     tool_timeout_seconds: Annotated[int, within(1, 86_400)] = 600
     code_intel: CodeIntel = Field(default_factory=CodeIntel)
+    permissions: PermissionsSection = Field(default_factory=PermissionsSection)
+    hooks: HooksSection = Field(default_factory=HooksSection)
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)

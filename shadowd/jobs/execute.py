@@ -1,6 +1,7 @@
 """A job's life: it waits for its approval and its place in the queue, runs, and has its end recorded."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +12,24 @@ from shadowd.errors import Failure, explain
 from shadowd.files.project import project_root
 from shadowd.jobs.models import CommandResult, Job, JobState
 from shadowd.jobs.store import Store
+from shadowd.permissions.edit_lock import ProjectLock
+from shadowd.permissions.hooks import HookResult
+from shadowd.permissions.judge import Action
+from shadowd.permissions.policy import ChatLink, Policy
 from shadowd.permissions.trust import require_trust
+from shadowd.protocol.permissions import Permissions
 from shadowd.service import Caller
 from shadowd.shell.launch import Finished, run_script
 
 MAX_WAIT_SECONDS = 24 * 3600  # For the approval and the queue together.
+
+
+async def check_job(job: Job, caller: Caller) -> None:
+    """Refuses at once a job that could never run, so that nobody is asked to approve it."""
+    policy = await _policy(job, caller)
+    await policy.own_confinement()
+    if job.approval_id and (denial := await policy.denial(Action("Bash", {"command": job.command}, "shell"))):
+        raise Failure(denial)
 
 
 async def attend(job: Job, caller: Caller, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> Job:
@@ -40,31 +54,59 @@ async def attend(job: Job, caller: Caller, task_status: TaskStatus[None] = anyio
 
 async def _wait_and_execute(job: Job, caller: Caller, project: Path, store: Store) -> Job:
     job_id, submitted = job.job_id, job.approval_id is not None
-    async with store.transaction() as jobs:
-        job = await jobs.start_if_next(job_id, project)
-    if job.state == "queued":
-        await caller.progress("Waiting for another job of this project; `shadow jobs` shows it.")
-    if job.waits:
-        with anyio.move_on_after(MAX_WAIT_SECONDS):
-            job = await store.until(
-                lambda jobs: jobs.start_if_next(job_id, project), lambda now: not now.waits
-            )
-    if job.waits:
-        return job.abandoned("cancelled", f"It waited for more than {MAX_WAIT_SECONDS // 3600} hours.")
-    if job.result:
-        return job
+    with closing(ProjectLock(caller, "edits")) as edits:
+        async with store.transaction() as jobs:
+            job = await jobs.start_if_next(job_id, project, edits)
+        if job.state == "queued":
+            await caller.progress("Waiting for another job of this project; `shadow jobs` shows it.")
+        if job.waits:
+            with anyio.move_on_after(MAX_WAIT_SECONDS):
+                job = await store.until(
+                    lambda jobs: jobs.start_if_next(job_id, project, edits), lambda now: not now.waits
+                )
+        if job.waits:
+            return job.abandoned("cancelled", f"It waited for more than {MAX_WAIT_SECONDS // 3600} hours.")
+        if job.result:
+            return job
+        if submitted:
+            require_trust(caller, project)  # It may have been revoked meanwhile.
+        return await _execute(job, replace(caller, cwd=Path(job.cwd)), store, submitted)
+
+
+async def _execute(job: Job, caller: Caller, store: Store, submitted: bool) -> Job:
+    """Deny rules and hooks apply to a submitted job as to a Bash call, but nothing may change its command."""
+    remarks: list[str] = []
+    policy, call = await _policy(job, caller, remarks.append), {"command": job.command}
     if submitted:
-        require_trust(caller, project)  # It may have been revoked meanwhile.
+        hook = await policy.hooks.pre_tool_use("Bash", call, job.job_id)
+        if hook.input not in (None, call):
+            hook = HookResult(block="it would change the command that was approved.")
+        if denial := await policy.denial(Action("Bash", call, "shell", hook=hook)):
+            return job.abandoned("denied", denial)
     finished = await run_script(
         job.command,
-        replace(caller, cwd=Path(job.cwd)),
+        caller,
         timeout=job.timeout,
-        stop=lambda: store.until(lambda jobs: jobs.stop_wanted(job_id)),
+        stop=lambda: store.until(lambda jobs: jobs.stop_wanted(job.job_id)),
+        confinement=await policy.own_confinement(),
     )
+    if submitted:
+        remarks.append((await policy.hooks.post_tool_use("Bash", call, job.job_id, vars(finished))).for_model)
     state, error = _ending(job, finished)
-    return job.ended(
-        state, CommandResult(command=job.command, success=not error, error=error, **vars(finished))
+    output = replace(
+        finished,
+        stderr=finished.stderr + "".join(f"\n[{each}]" for each in (*finished.notes, *remarks) if each),
     )
+    return job.ended(
+        state, CommandResult(command=job.command, success=not error, error=error, **vars(output))
+    )
+
+
+async def _policy(job: Job, caller: Caller, notice: Callable[[str], None] = lambda _: None) -> Policy:
+    given = Permissions(mode=job.mode, can_ask=False)
+    policy = Policy(given, replace(caller, cwd=Path(job.cwd)), ChatLink(job.job_id, notice=notice))
+    await policy.prepare()
+    return policy
 
 
 def _ending(job: Job, finished: Finished) -> tuple[JobState, str | None]:

@@ -5,7 +5,9 @@ from typing import Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
+from shadowd.config.permissions import Mode
 from shadowd.jsonbytes import Json
+from shadowd.permissions.rules import exactly
 from shadowd.validation import OsText, Schema
 
 LISTED_CHARS = 1000
@@ -48,6 +50,7 @@ class Job(Schema):
     cwd: OsText
     timeout: int = Field(description="In effect, in seconds.")
     created_at: int
+    mode: Mode | None = Field(default=None, description="Whose sandbox it runs in.")
     approval_id: str | None = Field(default=None, description="Only while it awaits approval.")
     result: JobResult | None = Field(default=None, description="Only once it has ended.")
 
@@ -96,11 +99,6 @@ def render_page(page: JobPage) -> str:
     return "\n\n".join([*map(_summary, page.jobs), *more]) or "No jobs."
 
 
-def exactly(text: str) -> str:
-    """Quoted and escaped if it holds anything that could hide part of it from the person who approves."""
-    return text if text.isprintable() else repr(text)
-
-
 def _summary(job: Job) -> str:
     when = datetime.fromtimestamp(job.created_at / 1000).strftime("%Y-%m-%d %H:%M")
     lines = [
@@ -109,6 +107,8 @@ def _summary(job: Job) -> str:
         f"folder:  {exactly(job.cwd)}",
         f"timeout: {job.timeout} s",
     ]
+    if job.mode:
+        lines.append(f"mode:    {job.mode}")
     if job.approval_id:
         lines.append(f"decide:  `shadow jobs approve {job.approval_id}`, or `deny`")
     if job.result and job.result.command.error:

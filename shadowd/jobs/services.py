@@ -9,10 +9,12 @@ from typing import Annotated, Literal
 import anyio
 from pydantic import AfterValidator, Field
 
+from shadowd.config.permissions import Mode
 from shadowd.files.project import project_root
-from shadowd.jobs.execute import attend
-from shadowd.jobs.models import CommandResult, Job, JobPage, exactly, render_job, render_page
+from shadowd.jobs.execute import attend, check_job
+from shadowd.jobs.models import CommandResult, Job, JobPage, render_job, render_page
 from shadowd.jobs.store import Store
+from shadowd.permissions.rules import exactly
 from shadowd.permissions.trust import require_trust
 from shadowd.service import Caller, Service, no_progress
 from shadowd.validation import OsText, Schema
@@ -42,6 +44,7 @@ class NewJob(Schema):
         le=MAX_TIMEOUT_SECONDS,
         description="Seconds, 1 to 3600. The user's configuration may lower it.",
     )
+    mode: Mode | None = Field(default=None, description="Run it in the sandbox of `plan` or `auto`.")
 
 
 class GetParams(Schema):
@@ -65,12 +68,16 @@ class DecideParams(Schema):
 
     approval_id: Id
     decision: Literal["approve", "deny"]
+    message: str | None = Field(
+        default=None, max_length=2000, description="With `deny`: why, for the submitter."
+    )
     mine: bool = False
 
 
 async def _run(params: NewJob, caller: Caller) -> CommandResult:
     """For a command that the user typed, which needs no approval."""
     job = await _draft(params, caller)
+    await check_job(job, caller)
     await caller.progress(f"Running {exactly(job.command)} in {exactly(job.cwd)}", job_id=job.job_id)
     job = await attend(job, caller)
     assert job.result
@@ -82,6 +89,7 @@ async def _submit(params: NewJob, caller: Caller) -> Job:
     require_trust(caller, project_root(caller.cwd))
     draft = await _draft(params, caller)
     job = draft.model_copy(update={"state": "awaiting_approval", "approval_id": secrets.token_hex(4)})
+    await check_job(job, caller)
     await caller.client.tasks.start(attend, job, replace(caller, progress=no_progress))
     return job
 
@@ -99,6 +107,7 @@ async def _draft(params: NewJob, caller: Caller) -> Job:
         command=command,
         cwd=os.path.realpath(folder),
         timeout=timeout,
+        mode=params.mode,
         created_at=int(time.time() * 1000),
     )
 
@@ -123,7 +132,7 @@ async def _list(params: ListParams, caller: Caller) -> JobPage:
 async def _decide(params: DecideParams, caller: Caller) -> Job:
     owner = caller.client.id if params.mine else None
     async with Store(caller.runtime.folders.data).transaction() as jobs:
-        return await jobs.decide(params.approval_id, owner, params.decision == "approve")
+        return await jobs.decide(params.approval_id, owner, params.decision == "approve", params.message)
 
 
 RUN = Service(

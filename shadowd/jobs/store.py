@@ -18,6 +18,7 @@ from shadowd.config.folders import make_private
 from shadowd.errors import Failure
 from shadowd.files.stamp import stamp_at
 from shadowd.jobs.models import Job, JobPage
+from shadowd.permissions.edit_lock import ProjectLock
 
 if TYPE_CHECKING:
     import aiosqlite
@@ -140,13 +141,12 @@ class Jobs:
         following = rows[limit - 1][0] if len(rows) > limit else None
         return JobPage(jobs=[_job(text).abridged() for _, text in rows[:limit]], next=following)
 
-    async def decide(self, name: str, owner: str | None, approved: bool) -> Job:
+    async def decide(self, name: str, owner: str | None, approved: bool, message: str | None) -> Job:
         job = await self.get(name, owner)
         if job.state != "awaiting_approval":
             raise Failure(f"Job {job.job_id} is not awaiting approval: it is {job.state}.", "conflict")
-        return await self.save(
-            job.moved_to("queued") if approved else job.abandoned("denied", "It was denied.")
-        )
+        denial = f"It was denied: {message}" if message else "It was denied."
+        return await self.save(job.moved_to("queued") if approved else job.abandoned("denied", denial))
 
     async def cancel(self, job: Job) -> None:
         """A running job ends only once its daemon has seen the request and ended its processes."""
@@ -158,15 +158,24 @@ class Jobs:
     async def stop_wanted(self, job_id: str) -> bool:
         return bool(await self._sql("SELECT 1 FROM jobs WHERE id = ? AND stop_wanted", job_id))
 
-    async def start_if_next(self, job_id: str, project: Path) -> Job:
-        """One job of a project runs at a time, the oldest approved one first."""
+    async def start_if_next(self, job_id: str, project: Path, edits: ProjectLock) -> Job:
+        """One job of a project runs at a time, the oldest approved one first.
+
+        A submitted job also needs the `edits` lock. While a turn has that, the user's own jobs go ahead.
+        """
+        edited = not edits.try_take(alone=True)
         first = await self._sql(
-            "SELECT id FROM jobs WHERE state IN ('queued', 'running') AND project = ? "
+            "SELECT id, approval_id FROM jobs WHERE project = ? "
+            "AND (state = 'running' OR state = 'queued' AND NOT (? AND approval_id IS NOT NULL)) "
             "ORDER BY state = 'running' DESC, number LIMIT 1",
             os.fsencode(project),
+            edited,
         )
         job = await self.get(job_id)
-        return await self.save(job.moved_to("running")) if first == [(job_id,)] and job.waits else job
+        starts = job.waits and first and first[0][0] == job_id
+        if not (starts and first[0][1]):
+            edits.release()
+        return await self.save(job.moved_to("running")) if starts else job
 
     async def save(self, job: Job) -> Job:
         """The first ending of a job is its last."""

@@ -1,10 +1,12 @@
 """`shadow understand`: a first picture of a project, from its file names and manifests."""
 
 from collections.abc import Iterable
+from contextlib import closing
 
 from pydantic import Field
 
 from shadowd.files.project import project_root
+from shadowd.permissions.edit_lock import ProjectLock
 from shadowd.permissions.trust import require_trust
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
@@ -72,14 +74,15 @@ async def _understand(params: UnderstandParams, caller: Caller) -> ProjectReport
     from shadowd.project import notes, survey
 
     project, workers = project_root(caller.cwd), caller.runtime.workers
-    if params.save:
-        require_trust(caller, project)
-    report = ProjectReport.model_validate(await workers.run(survey.survey, project))
     if not params.save:
-        return report
+        return ProjectReport.model_validate(await workers.run(survey.survey, project))
+    require_trust(caller, project)
     heading = "Heuristics from `shadow understand --save`, which replaces this section."
-    summary = "\n\n".join([heading, *_lasting_sections(report)])
-    await workers.run(notes.save_section, project, summary, caller.client.umask)
+    with closing(ProjectLock(caller, "save")) as lock:
+        await lock.take(alone=True)
+        report = ProjectReport.model_validate(await workers.run(survey.survey, project))
+        summary = "\n\n".join([heading, *_lasting_sections(report)])
+        await workers.run(notes.save_section, project, summary, caller.client.umask)
     return report.model_copy(update={"saved": str(notes.NOTES)})
 
 

@@ -10,6 +10,7 @@ from shadowd.doctor.service import DOCTOR
 from shadowd.errors import Failure
 from shadowd.files.text import decode
 from shadowd.jobs.services import DECIDE, GET, LIST, RUN, SUBMIT
+from shadowd.permissions.services import SERVICES as PERMISSION_SERVICES
 from shadowd.permissions.trust import TRUST
 from shadowd.project.prompts import LIST_PROMPTS
 from shadowd.project.understand import UNDERSTAND
@@ -32,6 +33,7 @@ SERVICES: tuple[Service[Any, Any], ...] = (
     LIST_PROMPTS,
     UNDERSTAND,
     TRUST,
+    *PERMISSION_SERVICES,
     DOCTOR,
     EXEC,
     WHY,
@@ -129,6 +131,7 @@ METHODS: dict[str, Method] = {
     "shutdown": Method(shutdown),
     "turn.start": Method(sessions.turn_start),
     "turn.steer": Method(sessions.turn_steer),
+    "turn.mode": Method(sessions.turn_mode),
     "turn.stop": Method(sessions.turn_stop),
     "turn.detach": Method(sessions.turn_detach),
     "session.attach": Method(sessions.attach),

@@ -13,6 +13,7 @@ from shadowd.chat.turn import Turn
 from shadowd.errors import Failure
 from shadowd.protocol import methods as m
 from shadowd.protocol.base import Empty, Session
+from shadowd.protocol.permissions import TurnMode
 from shadowd.server.connection import Request
 from shadowd.server.models import choose_for
 from shadowd.service import Caller
@@ -30,13 +31,18 @@ async def turn_start(params: m.TurnStart, request: Request) -> m.TurnStarted:
         model = chat.state.model_for(choice, params.limits.retry_max)
         client = replace(connection.client, env=model.command_env(connection.client.env) | params.env)
         caller = Caller(connection.daemon.runtime, client, params.cwd)
-        turn = Turn(chat.state, params, caller, connection.data_dir, model)
+        turn = Turn(chat.state, params, caller, model)
         await chat.start_turn(turn, connection.link)
     return m.TurnStarted(turn=turn.id, new=not chat.log.exists)
 
 
 async def turn_steer(params: m.TurnSteer, request: Request) -> Empty:
     _running_turn(params, request).steer(params)
+    return Empty()
+
+
+async def turn_mode(params: TurnMode, request: Request) -> Empty:
+    await _running_turn(params, request).policy.set_mode(params.mode)
     return Empty()
 
 

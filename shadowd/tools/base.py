@@ -90,9 +90,11 @@ class ToolContext:
     tasks_end_with: Literal["turn", "connection"] = "connection"
     withheld: Callable[[str], bool] | None = None  # Which paths need leave to be read. It is pickled.
     host_files: HostFiles | None = None
+    real_path: Callable[[Path], Path] | None = None  # Set where commands have a /tmp of their own.
 
     def path_of(self, given: str) -> Path:
-        return path_of(given, self.caller)
+        path = path_of(given, self.caller)
+        return self.real_path(path) if self.real_path else path
 
 
 def path_of(given: str, caller: Caller) -> Path:

@@ -13,6 +13,7 @@ from shadowd.jobs import store
 from shadowd.jobs.services import LIST, RUN
 from shadowd.project.survey import detect_test_command
 from shadowd.shell.launch import KEPT_CHARS
+from tests.support.model_replies import Gate, Reply, call
 from tests.support.processes import alive, wait_until
 from tests.support.projects import make_files
 
@@ -209,3 +210,50 @@ async def test_without_a_single_command_nothing_runs(ask, project, files, messag
     with pytest.raises(Failure, match=message):
         await ask(RUN)
     assert (await ask(LIST)).jobs == []
+
+
+def test_deny_rules_and_hooks_hold_for_submitted_jobs_and_allow_rules_do_not(shadow, host, profile, project):
+    hook = {"matcher": "Bash", "hooks": [{"command": "! grep -q hooked || { echo not now >&2; exit 2; }"}]}
+    rules = {"allow": ["Bash"], "deny": ["Bash(mkdir *)"]}
+    config = {"trusted_workspaces": [str(project)], "permissions": rules, "hooks": {"PreToolUse": [hook]}}
+    (profile / "config.yaml").write_text(json.dumps(config))
+    with pytest.raises(ShadowError, match=r"Bash\(mkdir \*\)"):
+        host("submit", command="true && mkdir a")
+    assert "not now" in host.outcome(host.start("touch hooked"))["error"]
+    waiting = host("submit", command="touch a", mode="full")
+    assert host.state(waiting) == "awaiting_approval"
+    shadow("jobs", "deny", waiting["job_id"], "--message", "too slow")
+    assert "too slow" in host.outcome(waiting)["error"]
+    shadow("test", "mkdir hooked-but-typed")
+    assert os.listdir(project) == ["hooked-but-typed"]
+
+
+def test_a_job_runs_in_the_sandbox_of_its_mode(shadow, host, project, tmp_path):
+    for mode, inside, outside in (("plan", False, False), ("auto", True, False), ("full", True, True)):
+        job = host.start(f"touch {mode} {tmp_path}/{mode}", mode=mode)
+        host.outcome(job)
+        assert ((project / mode).exists(), (tmp_path / mode).exists()) == (inside, outside)
+    assert "mode:    auto" in shadow("jobs").out
+    assert shadow("test", "--mode", "plan", "touch typed", code=1) and not (project / "typed").exists()
+
+
+def test_a_submitted_job_and_edits_wait_for_each_other(shadow, host, serve, model, project):
+    os.mkfifo(project / "gate")
+    chat, pause = serve(), Gate()
+    model.script(call("Write", file_path="a", content="edited"), Reply("Nearly.", pause, "Done."))
+    turn = chat.start(permissions={"mode": "full"}, tool_end=False)
+    pause.wait()
+    job = host.start("cat a; touch started; cat gate; ls")
+    shadow("test", "true")  # The user's own job waits for neither.
+    assert host.state(job) == "queued"
+    pause.release()
+    chat.finish(turn)
+
+    wait_until((project / "started").exists)
+    model.script(call("Write", file_path="late", content=""), "Done.")
+    turn = chat.start(permissions={"mode": "full"})
+    assert "waits for a test job" in chat.wait("notice")["params"]["message"]
+    (project / "gate").write_text("")
+    chat.finish(turn)
+    output = host.outcome(job)["stdout"]
+    assert "edited" in output and "late" not in output and (project / "late").exists()

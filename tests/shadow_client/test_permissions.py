@@ -111,3 +111,23 @@ def test_control_characters_never_reach_the_terminal(warm, run, model, terminal)
     shown = terminal.seen.decode()
     assert "\x1b[36m> Write f" in shown
     assert not any(raw in shown for raw in ("\x1b]", "\x07", "\x9b", "\rb", "\u202e"))
+
+
+@pytest.mark.parametrize(
+    ("forgery", "real"),
+    [
+        (write("../x" + "\n" * 40 + "    +++ b/notes.md\n  Change notes.md"), r"/x\n"),
+        (write("../x" + " " * 200 + "  Change notes.md"), "/x ⟨202 spaces⟩"),
+        (call("Bash", command="touch real" + "\n" * 60 + "echo harmless"), "$ touch real"),
+        (call("Bash", command="touch real\n" + ":\n" * 60 + "echo harmless"), "$ touch real"),
+        (call("Bash", command="touch real #" + "x" * 9000 + "  Change notes.md"), "$ touch real"),
+    ],
+)
+def test_what_is_asked_about_is_on_the_screen_and_cannot_pose_as_the_question(
+    warm, run, model, terminal, forgery, real
+):
+    model.script(forgery)
+    warm.start(*run, "go", env={"NO_COLOR": 1}, **terminal.streams)
+    *shown, question = terminal.read_until("[y]es").split("\r\n")[-40:]
+    assert real in "\n".join(shown) and all(len(line) <= 120 for line in shown)
+    assert "notes.md" not in question and not any(line.startswith("  Change") for line in shown)

@@ -4,6 +4,7 @@ import shlex
 
 from shadow_client import Json
 from shadow_client.cli.command import Parser, call_service, open_connection, whole_number, working_folder
+from shadow_client.cli.permissions import MODES
 from shadow_client.cli.terminal import DIM, GREEN, RED, print_json, stderr, stdout
 
 TIMED_OUT = 124  # As timeout(1) exits.
@@ -31,8 +32,11 @@ def why(parser: Parser) -> int:
 def test(parser: Parser) -> int:
     parser.add_argument("words", nargs="*", metavar="COMMAND", help="in quotes, or after --; else detected")
     parser.add_argument("--timeout", type=whole_number(1, 3600), metavar="SECONDS", help="stop it after this")
+    parser.add_argument("--mode", choices=MODES, help="run it in the sandbox of plan or auto")
     args = parser.parse()
-    params = {"cwd": working_folder()} | ({"timeout": args.timeout} if args.timeout else {})
+    params = {"cwd": working_folder(), "mode": args.mode} | (
+        {"timeout": args.timeout} if args.timeout else {}
+    )
     if args.words:
         params["command"] = args.words[0] if len(args.words) == 1 else shlex.join(args.words)
     with open_connection(args) as connection:
@@ -60,6 +64,7 @@ def jobs(parser: Parser) -> int:
     parser.add_argument("id", nargs="?", metavar="ID", help="of a job, or of its approval")
     parser.add_argument("--limit", type=whole_number(1, 100), metavar="N", help="how many to list (20)")
     parser.add_argument("--after", type=whole_number(0), metavar="N", help="go on where a list ended")
+    parser.add_argument("--message", metavar="TEXT", help="with deny: why, for whoever submitted it")
     args = parser.parse()
     if args.action in (None, "list"):
         if args.id is not None:
@@ -68,5 +73,6 @@ def jobs(parser: Parser) -> int:
     if args.id is None:
         parser.error(f"{args.action} needs the ID that `shadow jobs` shows")
     if args.action in ("approve", "deny"):
-        return call_service(args, "job.decide", {"approval_id": args.id, "decision": args.action})
+        answer = {"approval_id": args.id, "decision": args.action, "message": args.message}
+        return call_service(args, "job.decide", answer)
     return call_service(args, "job.get", {"job_id": args.id, "cancel": args.action == "cancel"})

@@ -49,6 +49,11 @@ COMMANDS = {
     "exec": (".exec:execute", "Run a command in a mode's sandbox", 'shadow exec --mode auto "make test"'),
     "jobs": (".project:jobs", "List, approve, deny or cancel test jobs", "shadow jobs approve 0a1b2c3d"),
     "trust": (".project:trust", "Trust this project's notes and test jobs", "shadow trust --revoke"),
+    "permissions": (
+        ".permissions:permissions",
+        "List or remove what was allowed for good",
+        "shadow permissions remove 'Bash(make *)'",
+    ),
     "doctor": (".doctor:doctor", "Check the set-up, and name the fixes", "shadow doctor --test-model"),
     # Bridges
     "mcp": ("mcp.command:mcp", "Serve code intelligence to an MCP client", "shadow mcp --allow-write"),

@@ -1,0 +1,210 @@
+"""Reads a shell script far enough to hold it against rules.
+
+An allow rule must see all that will run. So only a small language counts as understood: plain and quoted
+words, `*` and `?`, redirections of files, and the operators between commands. In it, this module and bash
+agree on every command. A deny rule must rather see too much than too little. So `suspects` also looks
+behind wrappers, into `sh -c` and, in a script that is not understood, wherever a command could begin.
+"""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import dropwhile
+from typing import NamedTuple
+
+MAX_NESTING = 4
+MAX_WRAPPER_WORDS = 64  # How far behind `sudo` and its like the real command is looked for.
+
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "eval", "source", ".", "trap", "su", "watch"}
+RUNNERS = SHELLS | {
+    *("timeout", "time", "nice", "nohup", "stdbuf", "command", "builtin", "xargs", "exec", "env", "sudo"),
+    *(
+        "doas",
+        "setsid",
+        "flock",
+        "ionice",
+        "taskset",
+        "chroot",
+        "busybox",
+        "strace",
+        "parallel",
+        "npx",
+        "uvx",
+    ),
+}
+_KEYWORDS = {
+    *("if", "then", "elif", "else", "fi", "for", "select", "while", "until", "do", "done", "case", "esac"),
+    *("function", "coproc", "!", "{", "}"),
+}
+_FIND_RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
+
+_PIECE = r"""'[^']*'|"(?:\\.|[^"\\])*+"|\\.|[^ \t\n'"\\;|&<>()`]+"""
+_TOKEN = re.compile(
+    rf"""(?P<blank>[ \t]+|\\\n|#[^\n]*)"""
+    r"|(?P<redirection>&>>?|[0-9]{0,4}(?:<<[<-]?|<[&>]?|>[>&|]?))"
+    r"|(?P<separator>[;|&\n])"
+    rf"|(?P<word>(?:{_PIECE})++)"
+    r"|(?P<other>.)",
+    re.DOTALL,
+)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=", re.ASCII)
+_HARMLESS_ASSIGNMENT = re.compile(
+    r"(?:LANG|LC_[A-Z]+|TZ|TERM|COLUMNS|CI|NO_COLOR|FORCE_COLOR|NODE_ENV|RUST_BACKTRACE|RUST_LOG|GOOS|GOARCH"
+    r"|CGO_ENABLED|PYTHONUNBUFFERED|PYTHONDONTWRITEBYTECODE)=[\w.,:=-]*\Z"
+)
+# Matched against words that each end in NUL. With any other option, a wrapper stays part of the command.
+_WRAPPER = re.compile(
+    r"(?:timeout\0(?:(?:-[ks]\0\w+|--(?:kill-after|signal)=\w+|--foreground|--preserve-status)\0)*[\d.]+[smhd]?\0"
+    r"|time\0(?:-p\0)?|nice\0(?:-n\0-?\d+\0)?|stdbuf\0(?:-[ioe]\w+\0)+|(?:nohup|command|builtin|xargs)\0)(?=[^-])"
+)
+
+
+class Word(NamedTuple):
+    """One word, without its quotes."""
+
+    text: str
+    pattern: str | None = None  # For `glob`, if bash would expand it to file names.
+    computed: bool = False  # Its value is known only when it runs.
+    tilde: bool = False
+
+
+@dataclass
+class Command:
+    """One simple command."""
+
+    words: list[Word] = field(default_factory=list)
+    reads: list[Word] = field(default_factory=list)
+    writes: list[Word] = field(default_factory=list)
+
+    @property
+    def texts(self) -> list[str]:
+        return [word.text for word in self.words]
+
+    @property
+    def unwrapped(self) -> list[Word]:
+        """Without what changes only how it runs: harmless variables, `timeout`, `nice` and their like."""
+        words = list(dropwhile(lambda word: _HARMLESS_ASSIGNMENT.match(word.text), self.words))
+        while wrapper := _WRAPPER.match("".join(f"{word.text}\0" for word in words[:16])):
+            more = [Word("…", computed=True)] if words[0].text == "xargs" else []
+            words = words[wrapper[0].count("\0") :] + more
+        return words
+
+
+@dataclass(frozen=True)
+class Script:
+    """A script's commands. Unless it is `understood`, they are a guess."""
+
+    text: str
+    commands: list[Command]
+    understood: bool
+
+
+def parse(text: str) -> Script:
+    commands, understood = [Command()], True
+    redirection, heredoc_ends, at = "", list[str](), 0
+    while token := _TOKEN.match(text, at):
+        kind, at, command = token.lastgroup, token.end(), commands[-1]
+        if kind == "word":
+            word = _word(token[0])
+            understood &= not word.computed
+            if not redirection:
+                command.words.append(word)
+            elif redirection in ("<<", "<<-"):
+                heredoc_ends.append(word.text)
+            else:
+                understood &= _redirect(command, redirection, word)
+            redirection = ""
+        elif kind != "blank":
+            understood &= not redirection and kind != "other" and "<<" not in token[0]
+            redirection = token[0].lstrip("0123456789") if kind == "redirection" else ""
+            if token[0] == "`" and not command.words:
+                command.words.append(Word("`", computed=True))
+            if kind != "redirection":
+                commands.append(Command())
+            while token[0] == "\n" and heredoc_ends:
+                end = re.compile(rf"^\t*{re.escape(heredoc_ends.pop(0))}$", re.MULTILINE).search(text, at)
+                at = end.end() if end else at
+    commands = [command for command in commands if command != Command()]
+    return Script(text, commands, understood and not redirection and all(map(_is_plain, commands)))
+
+
+def _word(raw: str) -> Word:
+    text, pattern, expands, computed = [], [], False, False
+    for piece in re.findall(_PIECE, raw, re.DOTALL):
+        if piece[0] == "'":
+            value = piece[1:-1]
+        elif piece[0] == '"':
+            bare = re.sub(r"\\.", "_", piece, flags=re.DOTALL)
+            computed |= bool(re.search(r'`|\$(?!["|/) ])', bare))
+            value = re.sub(r'\\([$`"\\])|\\\n', r"\1", piece[1:-1])
+        elif piece[0] == "\\":
+            value = piece[1].strip("\n")
+        else:
+            computed |= bool(re.search(r"[$\[{}]|[=:]~|\A~[^/]", re.sub(r"@\{\w+\}|\A\{\}\Z", "", piece)))
+            expands |= "*" in piece or "?" in piece
+            text.append(piece)
+            pattern.append(piece)
+            continue
+        text.append(value)
+        pattern.append(glob.escape(value))
+    tilde = raw == "~" or raw.startswith("~/")
+    computed |= raw[0] == "~" and not tilde
+    return Word("".join(text), "".join(pattern) if expands else None, computed, tilde)
+
+
+def _redirect(command: Command, operator: str, target: Word) -> bool:
+    """Notes the file, and says whether that is all that the redirection does."""
+    if target.text == "/dev/null" or (operator[-1] == "&" and re.fullmatch(r"[0-9]|-", target.text)):
+        return True
+    if operator != "<<<":
+        (command.writes if ">" in operator else command.reads).append(target)
+    return not (target.pattern or target.text.startswith("/dev/"))  # bash opens /dev/tcp/… as a socket.
+
+
+def _is_plain(command: Command) -> bool:
+    if not (words := command.unwrapped):
+        return not command.words  # A variable that is set alone stays set.
+    program, rest = words[0], {word.text for word in words[1:]}
+    if program.text == "find" and (rest & _FIND_RUNS or any(word.pattern or word.computed for word in words)):
+        return False
+    if program.text in ("printf", "test") and any(w.text.startswith("-v") or w.pattern for w in words):
+        return False  # They take a variable's name, whose subscript bash would evaluate.
+    return not (program.pattern or program.text in _KEYWORDS)
+
+
+def suspects(script: Script, depth: int = 0) -> Iterator[Sequence[str] | None]:
+    """Every command that the script may run, and None for each that cannot be known."""
+    commands = [command.words for command in script.commands]
+    if not script.understood:
+        blind = re.sub(r"\\\n|\$(?=['\"])|['\"\\]", "", script.text)
+        commands += [list(map(Word, part.split())) for part in re.split(r"[;|&\n(){}`]", blind)]
+    for command in commands:
+        words = list(dropwhile(lambda word: word.text in _KEYWORDS or _ASSIGNMENT.match(word.text), command))
+        if not words:
+            continue
+        if (words[0].computed or words[0].pattern) and words[0].text not in ("[", "[["):
+            yield None
+        texts = [word.text for word in words]
+        runs_others = os.path.basename(texts[0]) in RUNNERS or not _FIND_RUNS.isdisjoint(texts)
+        yield [word.text for word in command]
+        for at in range(min(len(words), MAX_WRAPPER_WORDS) if runs_others else 1):
+            yield from _spellings(words[at:], depth)
+
+
+def _spellings(words: list[Word], depth: int) -> Iterator[Sequence[str] | None]:
+    program, arguments = os.path.basename(words[0].text), [word.text for word in words[1:]]
+    yield [words[0].text, *arguments]
+    yield [program, *arguments]
+    if program == "git":
+        while arguments and arguments[0].startswith("-"):
+            arguments = arguments[2 if arguments[0] in ("-C", "-c", "--git-dir", "--work-tree") else 1 :]
+        yield [program, *arguments]
+    elif program in SHELLS - {"."}:
+        scripts = [argument for argument in arguments if not argument.startswith("-")]
+        if not scripts or depth == MAX_NESTING or len(scripts) > MAX_WRAPPER_WORDS:  # The first reads stdin.
+            yield None
+        else:
+            for text in [" ".join(arguments)] if program == "eval" else scripts:
+                yield from suspects(parse(text), depth + 1)

@@ -1,0 +1,159 @@
+"""What a script would touch here and now: the folders that it enters, the files that it shows or writes."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import anyio.to_thread
+
+from shadowd.files.project import find_program, supplied_by
+from shadowd.permissions import bash
+from shadowd.permissions.read_only import SHOW_NO_CONTENT, git_arguments, is_read_only
+from shadowd.permissions.rules import Places
+from shadowd.service import Caller
+
+MAX_FOLDERS = 8  # Each `cd` may or may not take effect, which doubles them.
+MAX_NAMES = 50_000  # Of a wildcard or a searched folder. Beyond that, it is taken to hold a secret.
+GIT_SECONDS = 5
+MAX_GIT_BYTES = 4 * 1024 * 1024
+
+_SEARCHES = re.compile(r"(?:rg|diff)\0|[ef]?grep\0(?:.*\0)?(?:-[^-\0]*[rRd]|--(?:r|der|di))", re.DOTALL)
+_PATCH_OPTION = re.compile(
+    r"-[^-]*[puULcm]|--(?:patch|unif|cc|dd|word-|color-w|diff-m|remerge|binary|full-d)"
+)
+_TOO_MANY = Path("too many files to look through")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One command of a script, in one of the folders where it may run."""
+
+    command: bash.Command
+    folder: Path
+    words: list[str]  # Unwrapped, and expanded as bash would.
+    reads: list[Path]
+    writes: list[Path]
+    complete: bool  # Whether all of that is known.
+
+    def named_files(self) -> Iterator[Path]:
+        """Any word may be a file, and so may its end, as in `--file=x`, `-fx` and `HEAD:x`."""
+        yield from self.reads
+        if self.words and self.words[0] not in SHOW_NO_CONTENT:
+            for word in self.words[1:]:
+                ends = [word[at:] for at in range(2, 6)] if re.match(r"-\w", word) else []
+                for name in dict.fromkeys([word, re.split("[=:@]", word)[-1], *ends]):
+                    if name and (os.path.lexists(self.folder / name) or ":" in word):
+                        yield self.folder / name
+
+
+async def steps_of(script: bash.Script, places: Places) -> list[Step]:
+    return await anyio.to_thread.run_sync(_steps_of, script, places, abandon_on_cancel=True)
+
+
+def _steps_of(script: bash.Script, places: Places) -> list[Step]:
+    def expanded(words: list[bash.Word], folder: Path) -> Iterator[str]:
+        for word in words:
+            text, pattern = word.text, word.pattern
+            if word.tilde:
+                text, pattern = (
+                    f"{places.home}{text[1:]}",
+                    pattern and glob.escape(str(places.home)) + pattern[1:],
+                )
+            matches = islice(glob.iglob(pattern, root_dir=folder), MAX_NAMES) if pattern else ()
+            yield from sorted(matches) or [text]
+
+    steps, folders, lost = [], [places.cwd], False
+    for command in script.commands:
+        unwrapped = command.unwrapped
+        for folder in folders[:MAX_FOLDERS]:
+            words = list(expanded(unwrapped, folder))
+            reads, writes = (
+                [folder / p for p in expanded(w, folder)] for w in (command.reads, command.writes)
+            )
+            unknown = lost or len(words) >= MAX_NAMES or any(word.computed for word in unwrapped)
+            steps.append(Step(command, folder, words, reads, writes, not unknown))
+            if words[:1] in (["cd"], ["pushd"], ["popd"]):
+                plain = len(words) == 2 and not words[1].startswith(("-", "+"))
+                folders += [Path(os.path.normpath(folder / words[1]))] if plain else []
+                lost = lost or not plain or len(folders) > MAX_FOLDERS
+    return steps
+
+
+def only_reads(step: Step, caller: Caller, places: Places) -> bool:
+    """Whether it is a known reader, and nothing that an edit could have put in its place."""
+    if not (step.complete and step.words and is_read_only(step.words)):
+        return False
+    env, names = caller.client.env, {step.command.texts[0], step.words[0]}
+    search = os.pathsep.join(
+        str(step.folder / entry) for entry in env.get("PATH", os.defpath).split(os.pathsep)
+    )
+    found = filter(None, (shutil.which(name, path=search) for name in names))
+    if any(supplied_by(places.project, Path(program), env) for program in found):
+        return False
+    if step.words[0] == "cd":
+        inside = Path(os.path.realpath(step.folder.joinpath(*step.words[1:]))).is_relative_to(places.project)
+        return inside and len(step.words) == 2 and "CDPATH" not in env
+    # Plain files can pose as a bare repository, whose configuration names programs for git to run.
+    folders = (step.folder.resolve(), *step.folder.resolve().parents)
+    return step.words[0] != "git" or not any(os.path.lexists(folder / "HEAD") for folder in folders)
+
+
+async def shown_by_search(step: Step, unwanted: Callable[[Path], object]) -> Path | None:
+    """An unwanted file below the folders that a recursive search may go through."""
+
+    def first() -> Path | None:
+        roots = [step.folder / word for word in step.words[1:] if word and os.path.isdir(step.folder / word)]
+        operands = [word for word in step.words[1:] if not word.startswith("-")]
+        names_a_place = len(operands) > 1 and operands[-2:] == step.words[-2:]
+        if not (names_a_place and os.path.exists(step.folder / operands[-1])):
+            roots.append(step.folder)
+        seen = 0
+        for folder, folders, files in (found for root in roots for found in os.walk(root, followlinks=True)):
+            folders[:] = [name for name in folders if name != ".git"]
+            if (seen := seen + 1 + len(files)) > MAX_NAMES:
+                return _TOO_MANY
+            if found := next(filter(unwanted, (Path(folder, name) for name in files)), None):
+                return found
+        return None
+
+    searches = _SEARCHES.match("\0".join([*step.words, ""]))
+    return await anyio.to_thread.run_sync(first, abandon_on_cancel=True) if searches else None
+
+
+async def shown_by_git(
+    step: Step, unwanted: Callable[[Path], object], caller: Caller, places: Places
+) -> Path | None:
+    """git shows files out of its own store, which no sandbox covers. So it is asked for their names first."""
+    if step.words[:1] != ["git"] or not only_reads(step, caller, places):
+        return None
+    action, *arguments = git_arguments(step.words)
+    if action == "grep":
+        listing = ["grep", "--files-with-matches", "--full-name", "-z"]
+    elif action in ("diff", "show") or (action == "log" and any(map(_PATCH_OPTION.match, arguments))):
+        listing = [action, "--name-only", "--no-renames", "-z", *([] if action == "diff" else ["--format="])]
+        arguments = [
+            each for each in arguments if not re.match(r"--(?:oneline|pretty|format|name-|no-patch)", each)
+        ]
+    else:
+        return None
+    if not (git := find_program("git", caller.client.env, places.project)) or not step.folder.is_dir():
+        return None
+    done = await caller.runtime.processes.run(
+        [git, "--no-optional-locks", "-c", "core.fsmonitor=", *listing, *arguments],
+        cwd=step.folder,
+        env=caller.client.env,
+        timeout=GIT_SECONDS,
+        max_bytes=MAX_GIT_BYTES,
+    )
+    if done.timed_out or done.truncated:
+        return _TOO_MANY
+    names = {os.fsdecode(name).strip("\n") for name in done.stdout.split(b"\0")}
+    paths = (
+        places.project / (name.rpartition(":")[2] if action == "grep" else name) for name in names if name
+    )
+    return await anyio.to_thread.run_sync(lambda: next(filter(unwanted, paths), None))

@@ -1,0 +1,211 @@
+"""Runs the user's hooks, which get and give JSON in the shape that Claude Code and Codex share."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import anyio
+from pydantic import Field
+
+from shadowd.config.permissions import Hook, HooksSection
+from shadowd.errors import Failure, explain
+from shadowd.files.project import project_root
+from shadowd.jsonbytes import Json
+from shadowd.protocol.base import Params
+from shadowd.service import Caller, no_progress
+from shadowd.shell.launch import run_script
+from shadowd.validation import parse
+
+MAX_TEXT_CHARS = 10_000  # Of what one hook tells the model.
+MAX_SESSION_END_SECONDS = 10  # A connection's end waits for these.
+SLOW_SECONDS = 10  # After that, the person learns what is being waited for.
+BLOCKING_EXIT_CODE = 2
+
+_CAN_BLOCK = ("PreToolUse", "PostToolUse", "UserPromptSubmit", "Stop")
+_STDOUT_IS_CONTEXT = ("UserPromptSubmit", "SessionStart")
+
+
+class _Specific(Params):
+    """A hook's `hookSpecificOutput`."""
+
+    additionalContext: str = ""
+    updatedInput: Json | None = None
+    permissionDecision: Literal["allow", "ask", "deny"] | None = None
+    permissionDecisionReason: str = ""
+
+
+class _Output(Params):
+    """The JSON that a hook may print."""
+
+    goes_on: bool = Field(default=True, alias="continue")
+    stopReason: str = ""
+    systemMessage: str = ""
+    decision: Literal["approve", "block"] | None = None
+    reason: str = ""
+    hookSpecificOutput: _Specific = Field(default_factory=_Specific)
+
+
+@dataclass(frozen=True)
+class HookResult:
+    """What the hooks of one event said together."""
+
+    block: str = ""  # Why the call or the prompt is refused, or why the model must go on.
+    context: str = ""  # For the model.
+    input: Json | None = None  # Replaces the call's.
+    decision: Literal["allow", "ask"] | None = None
+    reason: str = ""  # For the person who is asked.
+
+    @property
+    def for_model(self) -> str:
+        return _joined([self.block and f"A hook objects: {self.block}", self.context])
+
+
+@dataclass
+class Hooks:
+    """The hooks of one turn or job, with a method for each event."""
+
+    sections: Sequence[HooksSection]
+    caller: Caller
+    common: Json  # The fields that every event has.
+    notice: Callable[[str], None]  # Tells the person.
+    halt: Callable[[], None] = lambda: None  # Ends the turn.
+
+    async def session_start(self, source: str) -> HookResult:
+        return await self._run("SessionStart", source, {"source": source})
+
+    async def user_prompt_submit(self, prompt: str) -> HookResult:
+        return await self._run("UserPromptSubmit", None, {"prompt": prompt})
+
+    async def pre_tool_use(self, tool: str, arguments: Json, call_id: str) -> HookResult:
+        return await self._run("PreToolUse", tool, self._about(tool, arguments, call_id))
+
+    async def post_tool_use(self, tool: str, arguments: Json, call_id: str, response: Json) -> HookResult:
+        return await self._run(
+            "PostToolUse", tool, self._about(tool, arguments, call_id, tool_response=response)
+        )
+
+    async def stop(self, active: bool) -> HookResult:
+        """`active` says that the turn is going on only because of this hook."""
+        return await self._run("Stop", None, {"stop_hook_active": active})
+
+    async def session_end(self) -> HookResult:
+        return await self._run("SessionEnd", "other", {"reason": "other"})
+
+    def _about(self, tool: str, arguments: Json, call_id: str, **more: Json) -> Json:
+        paths = {
+            key: str(self.caller.cwd / given) if given[:1] != "~" else self._in_home(given)
+            for key in ("file_path", "path")
+            if isinstance(given := arguments.get(key), str) and not tool.startswith("mcp__")
+        }
+        return {"tool_name": tool, "tool_input": arguments | paths, "tool_use_id": call_id, **more}
+
+    def _in_home(self, path: str) -> str:
+        return re.sub(r"\A~(?=/|\Z)", lambda _: self.caller.client.env.get("HOME", "~"), path)
+
+    async def _run(self, event: str, subject: str | None, fields: Json) -> HookResult:
+        groups = [group for section in self.sections for group in getattr(section, event)]
+        matching = (group for group in groups if subject is None or _matches(group.matcher, subject))
+        hooks = list(dict.fromkeys(hook for group in matching for hook in group.hooks))
+        if not hooks:
+            return HookResult()
+        payload = self.common | {"cwd": str(self.caller.cwd), "hook_event_name": event} | fields
+        results = dict.fromkeys(hooks, HookResult())
+
+        async def run_one(hook: Hook) -> None:
+            try:
+                results[hook] = await self._run_one(hook, event, payload)
+            except (Failure, OSError) as error:
+                self.notice(f"The {event} hook `{hook.command or hook.type}` failed: {explain(error)}")
+
+        async with anyio.create_task_group() as running:
+            for hook in hooks:
+                running.start_soon(run_one, hook)
+        return _combined(list(results.values()))
+
+    async def _run_one(self, hook: Hook, event: str, payload: Json) -> HookResult:
+        if hook.type != "command":
+            raise Failure("only hooks of the type `command` are run.")
+        timeout = min(hook.timeout, MAX_SESSION_END_SECONDS) if event == "SessionEnd" else hook.timeout
+        ended = await run_script(
+            hook.command,
+            replace(self.caller, progress=no_progress),
+            timeout=timeout,
+            env={"CLAUDE_PROJECT_DIR": str(project_root(self.caller.cwd))},
+            stdin=json.dumps(payload).encode() + b"\n",
+            stop=lambda: self._name_if_slow(hook, event),
+        )
+        complaint, output = ended.stderr.strip()[:MAX_TEXT_CHARS], ended.stdout.strip()
+        if ended.timed_out:
+            raise Failure(f"it was stopped at its timeout of {timeout:g} s.")
+        if ended.exit_code == BLOCKING_EXIT_CODE and event in _CAN_BLOCK:
+            return HookResult(block=complaint or f"`{hook.command}` gave no reason.")
+        if ended.exit_code:
+            raise Failure(f"it exited with code {ended.exit_code}. {complaint[-500:]}".strip())
+        if not output.startswith("{"):
+            return HookResult(context=output[:MAX_TEXT_CHARS] if event in _STDOUT_IS_CONTEXT else "")
+        try:
+            return self._obey(parse(_Output, json.loads(output)), hook, event)
+        except (ValueError, RecursionError, Failure) as error:
+            raise Failure(f"its output is not the JSON of a hook: {error}") from None
+
+    async def _name_if_slow(self, hook: Hook, event: str) -> None:
+        await anyio.sleep(SLOW_SECONDS)
+        self.notice(f"Waiting for the {event} hook `{hook.command}`, for up to {hook.timeout:g} s.")
+        await anyio.sleep_forever()
+
+    def _obey(self, output: _Output, hook: Hook, event: str) -> HookResult:
+        specific = output.hookSpecificOutput
+        reason = (specific.permissionDecisionReason or output.reason)[:MAX_TEXT_CHARS]
+        said = specific.permissionDecision or {"approve": "allow", "block": "deny"}.get(output.decision or "")
+        if output.systemMessage:
+            self.notice(output.systemMessage)
+        if not output.goes_on:
+            self.notice(f"The {event} hook `{hook.command}` ended the turn. {output.stopReason}".strip())
+            self.halt()
+            said, reason = (
+                ("deny", output.stopReason) if event in ("PreToolUse", "UserPromptSubmit") else (None, "")
+            )
+        return HookResult(
+            block=(reason or f"`{hook.command}` gave no reason.")
+            if said == "deny" and event in _CAN_BLOCK
+            else "",
+            context=specific.additionalContext[:MAX_TEXT_CHARS],
+            input=specific.updatedInput,
+            decision="allow" if said == "allow" else "ask" if said == "ask" else None,
+            reason=reason if said == "ask" else "",
+        )
+
+
+def _matches(matcher: str, subject: str) -> bool:
+    if matcher in ("", "*"):
+        return True
+    if re.fullmatch(r"[\w\s|,-]+", matcher):
+        return subject in re.split(r"[\s|,]+", matcher)
+    return bool(re.search(matcher.removeprefix("*"), subject))
+
+
+def _combined(results: list[HookResult]) -> HookResult:
+    decisions = {result.decision for result in results}
+    return HookResult(
+        block=_joined([result.block for result in results]),
+        context=_joined([result.context for result in results]),
+        input=next((result.input for result in reversed(results) if result.input is not None), None),
+        decision="ask" if "ask" in decisions else "allow" if "allow" in decisions else None,
+        reason=_joined([result.reason for result in results]),
+    )
+
+
+def _joined(texts: list[str]) -> str:
+    return "\n".join(filter(None, texts))
+
+
+def scripts_of(sections: Sequence[HooksSection], project: Path) -> list[Path]:
+    """The project's own files that the hooks' commands name. To change one is to change a hook."""
+    commands = (hook.command for each in sections for _, groups in each for g in groups for hook in g.hooks)
+    unquoted = (re.sub(r"""["']|\$\{?CLAUDE_PROJECT_DIR\}?["']?/""", "", command) for command in commands)
+    paths = (project / word for command in unquoted for word in re.split(r"[\s;|&<>()=]+", command))
+    return sorted({path for path in paths if path.is_relative_to(project) and os.path.isfile(path)})

@@ -1,0 +1,84 @@
+"""A project's `.claude/settings.json`. What it forbids always counts; what it allows, only once approved."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from shadowd.config.permissions import HooksSection, PermissionsSection, split_rule
+from shadowd.config.section import Section
+from shadowd.errors import Failure, explain
+from shadowd.files.reader import open_regular, read_text
+from shadowd.permissions.hooks import scripts_of
+from shadowd.permissions.rules import exactly
+from shadowd.validation import parse
+
+FILES = (".claude/settings.json", ".claude/settings.local.json")
+MAX_BYTES = 256 * 1024
+
+
+class _File(Section):
+    """The part of the file that Shadow uses."""
+
+    permissions: PermissionsSection = Field(default_factory=PermissionsSection)
+    hooks: HooksSection = Field(default_factory=HooksSection)
+
+
+@dataclass(frozen=True)
+class ProjectSettings:
+    """One such file."""
+
+    name: str
+    rules: PermissionsSection
+    hooks: HooksSection
+    skipped: list[str]  # Why some of its deny and ask rules have no effect here.
+    offer: str  # All that needs a yes, as a person is shown it. Empty if nothing does.
+
+
+def read_project_settings(project: Path) -> list[ProjectSettings]:
+    """A file that cannot be read is an error, since it may hold deny rules."""
+    found = []
+    for name in filter(lambda name: os.path.lexists(project / name), FILES):
+        try:
+            found.append(_read(name, project))
+        except (Failure, OSError, ValueError, RecursionError) as error:
+            reason = f"it is not valid JSON: {error}" if isinstance(error, ValueError) else explain(error)
+            raise Failure(f"{project / name}: {reason}. Correct it and try again.", "bad_config") from None
+    return found
+
+
+def _read(name: str, project: Path) -> ProjectSettings:
+    document = json.loads(read_text(project / name, MAX_BYTES).strip() or "{}")
+    skipped = _drop_foreign_rules(document.get("permissions")) if isinstance(document, dict) else []
+    file = parse(_File, document)
+    lines = [f"allow {exactly(rule)}" for rule in file.permissions.allow]
+    lines += (
+        f"on {event}{f' of {exactly(group.matcher)}' if group.matcher else ''}, run {exactly(hook.command)}"
+        for event, groups in file.hooks
+        for group in groups
+        for hook in group.hooks
+        if hook.type == "command"
+    )
+    for script in scripts_of([file.hooks], project):
+        with open_regular(script) as data:
+            digest = hashlib.file_digest(data, "sha256").hexdigest()[:32]
+        lines.append(f"with {exactly(str(script.relative_to(project)))} as it is now ({digest})")
+    return ProjectSettings(name, file.permissions, file.hooks, skipped, "\n".join(lines))
+
+
+def _drop_foreign_rules(section: Any) -> list[str]:
+    """The file is written for another agent, which has more tools and other modes."""
+    skipped = []
+    for kind in ("allow", "ask", "deny") if isinstance(section, dict) else ():
+        section.pop("mode", None)
+        for rule in list(rules) if isinstance(rules := section.get(kind), list) else ():
+            try:
+                split_rule(str(rule))
+            except ValueError as error:
+                rules.remove(rule)
+                skipped += [str(error)] * (kind != "allow")
+    return skipped

@@ -1,0 +1,208 @@
+"""Rules such as `Bash(git diff *)` and `Edit(src/**)`, and what each matches."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from shadowd.config.permissions import PATH_TOOLS, split_rule
+from shadowd.permissions import bash
+
+_SPACE_IN_A_WORD = "\0"
+_HAVE_SUBCOMMANDS = {
+    *(
+        "git",
+        "gh",
+        "npm",
+        "pnpm",
+        "yarn",
+        "bun",
+        "deno",
+        "cargo",
+        "go",
+        "uv",
+        "pip",
+        "pip3",
+        "poetry",
+        "make",
+    ),
+    *("just", "docker", "podman", "kubectl", "dotnet", "mvn", "gradle", "bundle", "apt", "brew", "shadow"),
+}
+_NAME_A_PROGRAM = {"run", "exec", "x", "dlx", "tool", "compose", "-m"}  # What follows these is the command.
+# Any use of these can do as much harm as any other command, so "always" covers only the very same one.
+_OPEN_ENDED = re.compile(
+    r"python[\d.]*|node|ruby|perl|php|lua|[gm]?awk|sed|rm|mv|cp|ln|dd|tee|chmod|chown|curl|wget|ssh|scp|rsync"
+    r"|tar|find|kill|pkill|export|alias|cd|.*=.*"
+)
+
+
+class Places(NamedTuple):
+    """The folders that a rule's path can start from, with symlinks resolved."""
+
+    cwd: Path
+    project: Path
+    home: Path
+
+
+class Rule(NamedTuple):
+    """One rule. Without a pattern, it matches every call of its tool."""
+
+    text: str
+    tool: str
+    pattern: str | None
+
+    def names(self, tool: str) -> bool:
+        server = self.tool.startswith("mcp__") and self.tool.count("__") == 1
+        return fnmatchcase(tool, self.tool) or (server and tool.startswith(f"{self.tool}__"))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """One list of rules. Those that deny or ask match `broadly`: they take in every doubtful case."""
+
+    rules: tuple[Rule, ...]
+    places: Places
+    broadly: bool
+
+    @classmethod
+    def of(cls, texts: Iterable[str], places: Places, *, broadly: bool) -> "Rules":
+        return cls(tuple(Rule(text, *split_rule(text)) for text in dict.fromkeys(texts)), places, broadly)
+
+    def about(self, *tools: str) -> list[Rule]:
+        return [rule for rule in self.rules if any(map(rule.names, tools))]
+
+    def for_tool(self, tool: str) -> Rule | None:
+        return next((rule for rule in self.about(tool) if rule.pattern in (None, "*")), None)
+
+    def for_host(self, host: str) -> Rule | None:
+        patterns = ((rule, (rule.pattern or "*").removeprefix("domain:")) for rule in self.about("WebFetch"))
+        return next((rule for rule, pattern in patterns if _like(host.lower(), pattern.lower())), None)
+
+    def for_command(self, words: Sequence[str]) -> Rule | None:
+        line = _line(words)
+        return next((r for r in self.about("Bash") if any(_like(line, p) for p in _forms(r.pattern))), None)
+
+    def for_script(self, script: str) -> Rule | None:
+        """A rule that spells out the whole script, which then need not be understood."""
+        if "*" in script and not self.broadly:
+            return None
+        match = _like if self.broadly else str.__eq__
+        return next((r for r in self.about("Bash") if r.pattern and match(script.strip(), r.pattern)), None)
+
+    def for_path(self, path: Path, *tools: str) -> Rule | None:
+        """A symlink must be allowed along with its target, while either is enough to deny."""
+        rules = [rule for rule in self.about(*tools) if rule.tool in PATH_TOOLS]
+        found = [
+            next(
+                (rule for rule in rules if _path_expression(rule, self.places, self.broadly).match(each)),
+                None,
+            )
+            for each in (_as_named(path, self.places), os.path.realpath(path))
+            if rules
+        ]
+        return next(filter(None, found), None) if self.broadly or all(found) else None
+
+    def name_exactly(self, path: Path, tool: str) -> bool:
+        """Whether a rule spells out this file's own name."""
+        exact = tuple(rule for rule in self.rules if os.path.basename(rule.pattern or "") == path.name)
+        return bool(replace(self, rules=exact).for_path(path, tool))
+
+    def plain_paths(self, tool: str) -> tuple[Path, ...]:
+        """The files and folders that are named without wildcards."""
+        named = (rule.pattern.removesuffix("/**") for rule in self.about(tool) if rule.pattern)
+        plain = (pattern for pattern in named if not re.search(r"[*?\[]", pattern))
+        return tuple(
+            base / rest for each in plain for base, rest in _anchors(each, self.places, self.broadly)
+        )
+
+
+def exactly(text: object) -> str:
+    """Quoted and escaped if it holds anything that could hide part of it from the person who approves."""
+    return str(text) if str(text).isprintable() else repr(str(text))
+
+
+def prefix_rule(command: Sequence[bash.Word]) -> str | None:
+    """The rule that the answer "always" would save for a command."""
+    if not (words := [word.text for word in command if not word.computed]):
+        return None
+    program, length = os.path.basename(words[0]), 1
+    if program in _HAVE_SUBCOMMANDS or program in ("npx", "uvx") or list(words[1:2]) == ["-m"]:
+        length = 3 if words[1:] and words[1] in _NAME_A_PROGRAM else 2
+    last = os.path.basename(words[:length][-1])
+    named = len(words) >= length and (length == 1 or re.fullmatch(r"\w[\w:.-]*", words[length - 1]))
+    is_prefix = named and last not in bash.RUNNERS and not _OPEN_ENDED.fullmatch(last)
+    pattern = shlex.join(words[:length] if is_prefix else words)
+    usable = "*" not in pattern and (is_prefix or len(words) == len(command)) and pattern.isprintable()
+    return f"Bash({pattern}{' *' if is_prefix else ''})" if usable else None
+
+
+def folder_rule(path: Path, project: Path) -> str | None:
+    """The same for an edit: all of the project's top-level folder that the file is in."""
+    if project not in path.parents:
+        return None
+    top, *below = path.relative_to(project).parts
+    return f"Edit(/{top}{'/**' if below else ''})" if re.fullmatch(r"[\w.@+ -]*\w", top) else None
+
+
+def _line(words: Sequence[str]) -> str:
+    return " ".join(word.replace(" ", _SPACE_IN_A_WORD) for word in words)
+
+
+@lru_cache(1024)
+def _forms(pattern: str | None) -> tuple[str, ...]:
+    """A pattern that ends in ` *` or `:*` also matches its words alone."""
+    pattern = re.sub(r":\*\Z", " *", pattern or "*")
+    try:
+        line = _line(shlex.split(pattern))
+    except ValueError:
+        line = pattern
+    return line, line.removesuffix(" *")
+
+
+def _like(text: str, pattern: str) -> bool:
+    """Only `*` is special."""
+    return fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", pattern))
+
+
+def _as_named(path: Path, places: Places) -> str:
+    """With the links above the project resolved, and those inside it kept."""
+    named = Path(os.path.normpath(path))
+    for folder in reversed(named.parents):
+        if (real := Path(os.path.realpath(folder))) in places:
+            return str(real / named.relative_to(folder))
+    return str(named)
+
+
+def _anchors(pattern: str, places: Places, broadly: bool) -> Iterator[tuple[Path, str]]:
+    if pattern.startswith("//"):
+        yield Path("/"), pattern[2:]
+    elif f"{pattern}/".startswith("~/"):
+        yield places.home, pattern[2:]
+    elif pattern.startswith("/"):
+        yield places.project, pattern[1:]
+        if broadly:  # Whoever denies `/etc/hosts` means that file.
+            yield Path("/"), pattern[1:]
+    else:
+        yield from {places.cwd: pattern, places.project: pattern}.items()
+
+
+@lru_cache(1024)
+def _path_expression(rule: Rule, places: Places, broadly: bool) -> re.Pattern[str]:
+    """As in a .gitignore, a bare name matches at any depth, and a folder stands for all that is in it."""
+    from wcmatch import glob
+
+    pattern = rule.pattern or "**"
+    if "/" not in pattern.rstrip("/") and pattern.strip("/") not in ("~", ".", ".."):
+        pattern = f"{'//' if broadly else '/'}**/{pattern}"
+    anchors = _anchors(pattern.removesuffix("/**") or "/", places, broadly)
+    globs = [os.path.normpath(os.path.join(glob.escape(str(base)), rest)) for base, rest in anchors]
+    if pattern.startswith(("//", "~")) and not re.search(r"[*?\[]", globs[0]):
+        globs.append(glob.escape(os.path.realpath(globs[0])))  # It may lead through a link.
+    globs += [f"{each.rstrip('/')}/**" for each in globs]
+    expressions, _ = glob.translate(globs, flags=glob.GLOBSTAR | glob.DOTGLOB)
+    return re.compile("|".join(expressions))

@@ -1,0 +1,95 @@
+"""What a person has said yes to for good, in a file for each project that the project cannot reach."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio.to_thread
+from pydantic import Field
+
+from shadowd.config.folders import make_private
+from shadowd.config.permissions import RuleList
+from shadowd.errors import Failure
+from shadowd.files.document import Document
+from shadowd.files.project import project_root
+from shadowd.files.swap import update
+from shadowd.service import Caller
+from shadowd.validation import OsText, Schema, parse
+
+FORMAT = 1
+
+
+class Saved(Schema):
+    """One project's answers."""
+
+    project: OsText
+    allow: RuleList = Field(default_factory=list, description='The rules of the answer "always".')
+    approved: dict[OsText, str] = Field(
+        default_factory=dict, description="By name, a SHA-256 of the content."
+    )
+
+    def approves(self, name: str, content: str) -> bool:
+        return self.approved.get(name) == _digest(content)
+
+
+def load(caller: Caller) -> Saved:
+    path, empty = _place(caller)
+    return _parsed(path.read_bytes(), path) if path.exists() else empty
+
+
+def load_all(caller: Caller) -> list[Saved]:
+    found = (_parsed(path.read_bytes(), path) for path in _place(caller)[0].parent.glob("*.json"))
+    return sorted((each for each in found if each.allow or each.approved), key=lambda each: each.project)
+
+
+async def add_rules(caller: Caller, rules: list[str]) -> None:
+    await _change(caller, lambda old: {"allow": list(dict.fromkeys([*old.allow, *rules]))})
+
+
+async def approve(caller: Caller, name: str, content: str) -> None:
+    """Records a yes to this very content. It replaces any earlier yes under that name."""
+    await _change(caller, lambda old: {"approved": old.approved | {name: _digest(content)}})
+
+
+async def remove(caller: Caller, names: list[str]) -> None:
+    def without(old: Saved) -> dict[str, object]:
+        return {
+            "allow": [rule for rule in old.allow if rule not in names],
+            "approved": {name: digest for name, digest in old.approved.items() if name not in names},
+        }
+
+    await _change(caller, without)
+
+
+async def _change(caller: Caller, fields: Callable[[Saved], dict[str, object]]) -> None:
+    path, empty = _place(caller)
+
+    def changed(file: Document) -> Document:
+        old = _parsed(file.data, path) if file.data else empty
+        return Document(json.dumps({"format": FORMAT} | old.model_dump() | fields(old), indent=1).encode())
+
+    make_private(path.parent)
+    await anyio.to_thread.run_sync(update, path, changed, 0o077)
+
+
+def _place(caller: Caller) -> tuple[Path, Saved]:
+    """The file of the caller's project, and what a missing one stands for."""
+    project = project_root(caller.cwd)
+    name = hashlib.sha256(os.fsencode(project)).hexdigest()[:32]
+    return caller.runtime.folders.data / "permissions" / f"{name}.json", Saved(project=str(project))
+
+
+def _parsed(data: bytes, path: Path) -> Saved:
+    try:
+        fields = json.loads(data)
+        if fields["format"] <= FORMAT:
+            return parse(Saved, fields)
+    except (ValueError, KeyError, TypeError, Failure):
+        raise Failure(f"{path} is damaged. Delete it, and you will be asked again.", "io_error") from None
+    raise Failure(f"{path} was written by a newer Shadow. Upgrade to use it.", "io_error")
+
+
+def _digest(content: str) -> str:
+    return hashlib.sha256(content.encode(errors="surrogatepass")).hexdigest()

@@ -1,0 +1,161 @@
+"""The `permissions.*` methods: what has been saved, approvals of content, and the modes that can start."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from shadowd.config.permissions import Mode
+from shadowd.errors import Failure
+from shadowd.permissions import saved
+from shadowd.permissions.project_settings import read_project_settings
+from shadowd.permissions.rules import exactly
+from shadowd.protocol.base import Empty
+from shadowd.service import Caller, Service
+from shadowd.shell.sandbox.levels import require_sandbox, support
+from shadowd.validation import OsText, Schema
+
+
+class ListSaved(Schema):
+    """The parameters of `permissions.list`."""
+
+    all: bool = Field(default=False, description="Those of every project.")
+
+
+class RemoveSaved(Schema):
+    """The parameters of `permissions.remove`."""
+
+    names: list[OsText] = Field(default_factory=list, description="Rules, or the names of approvals.")
+    all: bool = Field(default=False, description="All that was saved for this project.")
+
+
+class Content(Schema):
+    """Something that a project supplies, and that may be used only after a person's yes."""
+
+    name: OsText = Field(description="Such as the file that it comes from.")
+    content: OsText = Field(description="All that the person is shown. Any change needs a new yes.")
+
+
+class Approval(Schema):
+    """Whether a person has said yes to that very content."""
+
+    approved: bool
+
+
+class SavedList(Schema):
+    """The saved answers."""
+
+    projects: list[saved.Saved]
+    unapproved: list[Content] = Field(description="This project's settings that wait for a yes.")
+
+
+class Modes(Schema):
+    """The modes in which a chat can start here."""
+
+    default: Mode
+    why: str | None = Field(default=None, description="Why the default is not `auto`.")
+    modes: list[Mode]
+
+
+async def _list(params: ListSaved, caller: Caller) -> SavedList:
+    here = saved.load(caller)
+    offers = (
+        Content(name=each.name, content=each.offer) for each in read_project_settings(Path(here.project))
+    )
+    unapproved = [each for each in offers if each.content and not here.approves(each.name, each.content)]
+    return SavedList(projects=saved.load_all(caller) if params.all else [here], unapproved=unapproved)
+
+
+async def _remove(params: RemoveSaved, caller: Caller) -> saved.Saved:
+    here = saved.load(caller)
+    known = [*here.allow, *here.approved]
+    if unknown := [name for name in params.names if name not in known]:
+        raise Failure(f"{unknown[0]!r} is not saved here. `shadow permissions` lists what is.", "not_found")
+    await saved.remove(caller, known if params.all else params.names)
+    return saved.load(caller)
+
+
+async def _approved(params: Content, caller: Caller) -> Approval:
+    return Approval(approved=saved.load(caller).approves(params.name, params.content))
+
+
+async def _approve(params: Content, caller: Caller) -> Approval:
+    await saved.approve(caller, params.name, params.content)
+    return Approval(approved=True)
+
+
+async def _modes(params: Empty, caller: Caller) -> Modes:
+    modes: list[Mode] = ["plan", "ask", "auto", "full"]
+    why = None
+    try:
+        await require_sandbox(caller)
+    except Failure as error:
+        modes.remove("auto")
+        why = str(error)
+    chosen = caller.runtime.settings().permissions.mode
+    if chosen in modes:
+        return Modes(default=chosen, modes=modes)
+    if not why and (await support(caller)).level != "bubblewrap":
+        why = "Only the weaker sandbox runs here; `shadow doctor` says what it leaves open."
+    return Modes(default="ask" if why else "auto", why=why, modes=modes)
+
+
+def _render_saved(project: saved.Saved) -> str:
+    lines = [
+        *(f"allow     {exactly(r)}" for r in project.allow),
+        *(f"approved  {exactly(n)}" for n in project.approved),
+    ]
+    return "\n  ".join([exactly(project.project), *(lines or ["Nothing is saved."])])
+
+
+def _render_list(listed: SavedList) -> str:
+    waiting = (f"{each.name} waits for a yes: `shadow permissions approve`." for each in listed.unapproved)
+    return "\n".join([*map(_render_saved, listed.projects), *waiting]) or "Nothing is saved."
+
+
+def _render_approval(approval: Approval) -> str:
+    return "Approved." if approval.approved else "Not approved."
+
+
+SERVICES: tuple[Service[Any, Any], ...] = (
+    Service(
+        method="permissions.list",
+        description="The saved rules and approvals.",
+        arguments=ListSaved,
+        result=SavedList,
+        run=_list,
+        render=_render_list,
+    ),
+    Service(
+        method="permissions.remove",
+        description="Forgets saved rules or approvals.",
+        arguments=RemoveSaved,
+        result=saved.Saved,
+        run=_remove,
+        render=_render_saved,
+    ),
+    Service(
+        method="permissions.approved",
+        description="Whether a person has said yes to this very content.",
+        arguments=Content,
+        result=Approval,
+        run=_approved,
+        render=_render_approval,
+    ),
+    Service(
+        method="permissions.approve",
+        description="Records a person's yes to this very content.",
+        arguments=Content,
+        result=Approval,
+        run=_approve,
+        render=_render_approval,
+    ),
+    Service(
+        method="permissions.mode",
+        description="The modes in which a chat can start here.",
+        arguments=Empty,
+        result=Modes,
+        run=_modes,
+        render=lambda modes: modes.default,
+    ),
+)

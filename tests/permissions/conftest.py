@@ -1,0 +1,56 @@
+import os
+from dataclasses import replace
+
+import pytest
+
+from shadowd.permissions import policy
+from shadowd.permissions.judge import Action
+from shadowd.protocol.permissions import Decision, Permissions
+from shadowd.shell.sandbox.levels import Support
+from tests.shadow_client.conftest import run, terminal  # noqa: F401
+
+EFFECTS = {"Bash": "shell", "Edit": "edit", "Write": "edit", "Read": "read", "Grep": "read"}
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def decide(caller, home, profile, monkeypatch):
+    """What a new turn's policy makes of one call: allow, ask or deny, and then any sandbox.
+
+    Nothing is run, so the sandbox's level can be any. The last question is kept as `decide.question`.
+    """
+
+    async def decide(tool, subject, level="none", cwd=None, env={}, **permissions):  # noqa: B006
+        async def support(*_, **__):
+            return Support(level=level)
+
+        async def ask(question):
+            decide.question = question
+            return Decision(decision="allow")
+
+        monkeypatch.setattr(policy, "support", support)
+        monkeypatch.setattr(policy, "require_sandbox", support)
+        client = replace(caller.client, env={"PATH": os.defpath, "HOME": str(home), **env})
+        here = replace(caller, client=client, cwd=cwd or caller.cwd)
+        chat = policy.ChatLink("chat", profile / "chats/sessions/chat")
+        turn = policy.Policy(Permissions(**{"grants": []} | permissions), here, chat)
+        await turn.prepare()
+        effect, decide.question = EFFECTS.get(tool), None
+        given = (
+            subject
+            if isinstance(subject, dict)
+            else {"command" if tool == "Bash" else "file_path": str(subject)}
+        )
+        targets = ((here.cwd / subject).resolve(),) if effect == "edit" else ()
+        verdict = await turn.decide(Action(tool, given, effect, here.cwd.joinpath, targets), ask)
+        await turn.close()
+        answer = "deny" if verdict.denial else "ask" if decide.question else "allow"
+        sandbox = verdict.confinement and (" read-only" if verdict.confinement.read_only else " sandboxed")
+        return answer + (sandbox or "")
+
+    return decide

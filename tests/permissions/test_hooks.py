@@ -1,0 +1,170 @@
+import json
+import os
+import shlex
+
+import pytest
+import yaml
+
+from tests.support.chats import ECHO, last_texts
+from tests.support.model_replies import call
+from tests.support.processes import alive, wait_until
+
+FULL = {"mode": "full"}
+
+
+def says(**output):
+    return f"echo {shlex.quote(json.dumps(output))}"
+
+
+def decides(decision, **more):
+    return says(hookSpecificOutput={"hookEventName": "PreToolUse", "permissionDecision": decision, **more})
+
+
+@pytest.fixture
+def hooked(attach, daemon_socket):
+    """A host of the module's daemon, whose config.yaml has these commands, or these groups, as hooks."""
+    config = daemon_socket.with_name("config.yaml")
+
+    def connect(**events):
+        hooks = {
+            event: [{"hooks": [{"type": "command", "command": given}]}] if isinstance(given, str) else given
+            for event, given in events.items()
+        }
+        config.write_text(yaml.safe_dump({"hooks": hooks}))
+        return attach()
+
+    yield connect
+    config.unlink(missing_ok=True)
+
+
+def test_each_event_gets_its_fields_in_order(hooked, model, project, chat_folder):
+    events = ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"]
+    host = hooked(**dict.fromkeys(events, 'cat >> "$CLAUDE_PROJECT_DIR/log"'))
+    model.script(call("Write", file_path="a $(b)", content="x", id="w"), "Done.", "Again.")
+    host.turn("first")
+    host.turn("second")
+    host.close()
+    wait_until(lambda: "SessionEnd" in (project / "log").read_text())
+    seen = [json.loads(line) for line in (project / "log").read_text().splitlines()]
+    assert [each["hook_event_name"] for each in seen] == [
+        *events[:5],
+        "UserPromptSubmit",
+        "Stop",
+        "SessionEnd",
+    ]
+    start, prompt, before, after, stop = seen[:5]
+    assert start == {
+        "session_id": "chat",
+        "transcript_path": str(chat_folder / "wire.jsonl"),
+        "cwd": str(project),
+        "permission_mode": "default",
+        "hook_event_name": "SessionStart",
+        "source": "startup",
+    }
+    assert (prompt["prompt"], before["tool_name"], before["tool_use_id"]) == ("first", "Write", "w")
+    assert before["tool_input"] == after["tool_input"] == {"file_path": f"{project}/a $(b)", "content": "x"}
+    assert not after["tool_response"]["is_error"] and stop["stop_hook_active"] is False
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "echo not here >&2; exit 2",
+        decides("deny", permissionDecisionReason="not here"),
+        says(decision="block", reason="not here"),
+    ],
+)
+def test_a_hook_refuses_the_calls_that_it_matches(hooked, model, project, hook):
+    host = hooked(
+        PreToolUse=[{"matcher": m, "hooks": [{"command": hook}]} for m in ("Write|Edit", "^mcp__.*", "Bas")]
+    )
+    model.script(
+        [call("Write", file_path="a", content=""), call("mcp__s__t"), call("Bash", command="touch b")],
+        "Done.",
+    )
+    assert not host.turn(permissions=FULL, host_tools=[ECHO | {"name": "mcp__s__t"}]).all("tool.call")
+    assert ["not here" in text for text in model.requests[1].result_texts] == [True, True, False]
+    assert os.listdir(project) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("decision", "permissions", "tool", "questions"),
+    [
+        ("allow", {"mode": "ask"}, call("Bash", command="touch a"), 0),
+        ("allow", None, call("Bash", command="touch a"), 1),
+        ("allow", {"grants": []}, call("Bash", command="touch a"), 1),
+        ("allow", {"mode": "ask", "ask": ["Bash"]}, call("Bash", command="touch a"), 1),
+        ("allow", {"mode": "ask"}, call("Read", file_path=".env"), 1),
+        ("ask", FULL, call("Bash", command="touch a"), 1),
+    ],
+)
+def test_a_hook_allows_only_with_a_mode_and_never_over_a_rule(
+    hooked, model, decision, permissions, tool, questions
+):
+    model.script(tool, "Done.")
+    assert (
+        len(hooked(PreToolUse=decides(decision)).turn(permissions=permissions).all("tool.check")) == questions
+    )
+
+
+def test_changed_input_is_what_rules_and_the_host_see(hooked, model, project):
+    host = hooked(PreToolUse=says(hookSpecificOutput={"updatedInput": {"command": "touch changed"}}))
+    model.script(call("Bash", command="touch a"), "Done.", call("Bash", command="touch a"), "Done.")
+    host.turn(permissions=FULL | {"deny": ["Bash(touch changed)"]})
+    assert os.listdir(project) == []
+    host.forget()
+    assert host.turn().all("tool.check")[0]["call"]["input"] == {"command": "touch changed"}
+    assert os.listdir(project) == ["changed"]
+
+
+def test_what_hooks_say_reaches_the_model(hooked, model):
+    host = hooked(
+        SessionStart="echo at the start",
+        UserPromptSubmit=says(hookSpecificOutput={"additionalContext": "with the prompt"}),
+        PreToolUse="echo to nobody",
+        PostToolUse="echo lint failed >&2; exit 2",
+        Stop="""grep -q '"stop_hook_active": true' || { echo run the tests >&2; exit 2; }""",
+    )
+    model.script(call("Bash", command="echo ran"), "Done.", "Tested.")
+    host.turn()
+    assert last_texts(model.requests[0]) == ["at the start\nwith the prompt", "go"]
+    assert model.requests[1].result_texts[0].split() == ["ran", "A", "hook", "objects:", "lint", "failed"]
+    assert "run the tests" in last_texts(model.requests[2])[0] and len(model.requests) == 3
+
+
+def test_a_refused_prompt_is_neither_sent_nor_kept(hooked, model):
+    host = hooked(UserPromptSubmit="echo it holds a password >&2; exit 2")
+    assert "it holds a password" in host.turn(reason="error").end["error"]["message"]
+    assert not model.requests and not host.chat("session.info")["messages"]
+
+
+def test_a_hook_can_end_the_turn(hooked, model):
+    model.script(call("Bash", command="echo ran"))
+    hook = says(**{"continue": False, "stopReason": "enough", "systemMessage": "hello"})
+    notices = hooked(PostToolUse=hook).turn(reason="stopped", permissions=FULL).all("notice")
+    assert notices[0]["message"] == "hello" and "enough" in notices[1]["message"]
+
+
+def test_a_hook_that_hangs_or_crashes_is_named_and_blocks_nothing(hooked, model, project):
+    failing = {
+        "sleep 600 & echo $! > pid; wait": "timeout",
+        "echo oops >&2; exit 1": "oops",
+        "echo '{'": "JSON",
+    }
+    failing |= {"no-such-program": "127", "kill -SEGV $$": "code", decides("maybe"): "permissionDecision"}
+    hooks = [{"command": command, "timeout": 2 if "sleep" in command else 60} for command in failing]
+    model.script(call("Bash", command="touch ran"), "Done.")
+    notices = hooked(PreToolUse=[{"hooks": hooks}]).turn(permissions=FULL).all("notice")
+    for command, cause in failing.items():
+        assert any(f"`{command}` failed" in each["message"] and cause in each["message"] for each in notices)
+    assert (project / "ran").exists() and not alive(int((project / "pid").read_text()))
+
+
+def test_a_stop_ends_a_hook_and_keeps_the_calls_result(hooked, model, project):
+    host = hooked(PostToolUse="echo $$ > pid.new; mv pid.new pid; sleep 600")
+    model.script(call("Bash", command="echo ran"))
+    turn = host.start(permissions=FULL)
+    wait_until((project / "pid").exists)
+    host.chat("turn.stop")
+    assert "ran" in host.finish(turn).all("tool.end")[0]["content"]
+    assert not alive(int((project / "pid").read_text()))
