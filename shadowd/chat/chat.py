@@ -8,8 +8,8 @@ import anyio
 
 from shadowd.chat.audience import Audience, Peer
 from shadowd.chat.events import Events
-from shadowd.chat.run import Stop, StopCause
-from shadowd.chat.turn import ChatState, Turn
+from shadowd.chat.run import ChatState, Stop, StopCause
+from shadowd.chat.turn import Turn
 from shadowd.errors import Failure
 from shadowd.processes.workers import claim_share
 from shadowd.protocol.events import TaskChange, TaskUpdate

@@ -1,5 +1,6 @@
 """An agent run: one line of conversation that the loop drives. It is a turn, or a branch of one."""
 
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -11,11 +12,17 @@ import anyio
 from shadowd.chat.audience import Detail
 from shadowd.chat.events import Events
 from shadowd.chat.inbox import Inbox, PendingInput
+from shadowd.jsonbytes import Json
+from shadowd.model.choice import Choice
 from shadowd.model.model import Model
 from shadowd.model.reply import Reply
-from shadowd.protocol.events import SteerDelivered, UserInput
+from shadowd.protocol.events import Call, ResultMeta, SteerDelivered, ToolCheck, ToolResult, UserInput
+from shadowd.protocol.permissions import Decision, Question
+from shadowd.shell.tasks import Tasks
 from shadowd.store.entries import Entry, MessageEntry
+from shadowd.store.log import ChatLog
 from shadowd.store.transcript import Transcript
+from shadowd.workspace.checks.observer import PendingChecks
 
 StopCause = Literal["user", "lost", "max_seconds", "max_cost"]
 
@@ -115,6 +122,36 @@ class AgentRun:
         for steer in pending.steers:
             self.events.notify("user.input", UserInput(input=steer.blocks), Detail.ALL)
             self.events.notify("steer.delivered", SteerDelivered(id=steer.id))
+
+    async def ask(self, name: str, details: Json, question: Question) -> Decision:
+        """A question about no call goes out as one about a made-up call, which ends with the answer."""
+        step, call = max(self.step, 1), Call(id=f"ask_{secrets.token_hex(6)}", name=name, input=details)
+        decision = await self.events.check(ToolCheck(step=step, call=call, effect="shell"), question)
+        refused = decision.decision == "deny"
+        end = ToolResult(
+            step=step,
+            call_id=call["id"],
+            name=name,
+            content="Refused." if refused else "Allowed.",
+            is_error=refused,
+            meta=ResultMeta(duration_ms=0),
+        )
+        self.events.notify("tool.result", end, Detail.NOTICES)
+        return decision
+
+
+@dataclass(frozen=True)
+class ChatState:
+    """What a chat keeps from one turn to the next."""
+
+    log: ChatLog
+    tasks: Tasks
+    events: Events
+    pending_checks: PendingChecks = field(default_factory=dict)
+    reached_hosts: set[str] = field(default_factory=set)
+
+    def model_for(self, choice: Choice, retry_max: int) -> Model:
+        return Model(choice, retry_max, self.reached_hosts, self.log.folder.name)
 
 
 def now_ms() -> int:

@@ -3,76 +3,50 @@
 import logging
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import anyio
 
+from shadowd.chat.answer import AnswerReview
 from shadowd.chat.audience import Detail, Peer, Subscription
 from shadowd.chat.branch import run_branch
 from shadowd.chat.calls import Calls, HostOptions, Toolbox
 from shadowd.chat.context import fading
 from shadowd.chat.context.compaction import compact
-from shadowd.chat.context.reminders import changed_files, changes_text
 from shadowd.chat.context.sanitize import clean_catchup, clean_input
 from shadowd.chat.context.settings import offered_tools, turn_settings, with_built_in_prompt
 from shadowd.chat.context.user_setup import UserSetup
 from shadowd.chat.context.window import ContextWindow
-from shadowd.chat.events import EditorFiles, Events
+from shadowd.chat.events import EditorFiles
 from shadowd.chat.inbox import Inbox, Steer
 from shadowd.chat.loop import run_loop
+from shadowd.chat.opening import log_opening
 from shadowd.chat.output_schema import OutputSchema
-from shadowd.chat.run import AgentRun, now_ms
+from shadowd.chat.run import AgentRun, ChatState, now_ms
 from shadowd.errors import Failure, explain, innermost
 from shadowd.files.atomic import write_atomic
-from shadowd.jsonbytes import Json, encode
+from shadowd.jsonbytes import encode
 from shadowd.model.blocks import text_block, text_of
-from shadowd.model.choice import Choice
 from shadowd.model.failures import ModelError
 from shadowd.model.model import Model
-from shadowd.model.reply import Reply
 from shadowd.permissions.policy import ChatLink, Policy
 from shadowd.protocol.events import (
-    Call,
-    Checks,
     Reason,
-    ResultMeta,
     TaskChange,
-    ToolCheck,
-    ToolResult,
     TurnEnd,
     TurnError,
-    UserInput,
 )
 from shadowd.protocol.methods import TurnStart, TurnSteer
-from shadowd.protocol.permissions import Decision, Question
 from shadowd.service import Caller
-from shadowd.shell.tasks import Tasks
-from shadowd.store.catalog import note_folder
-from shadowd.store.entries import FORMAT, CursorEntry, MessageEntry, TurnEntry, user_message
-from shadowd.store.log import ChatLog
+from shadowd.store.entries import MessageEntry, user_message
 from shadowd.tools.base import ToolContext
 from shadowd.undo.checkpoints import Checkpoints, open_checkpoints
-from shadowd.workspace.checks.observer import Observer, PendingChecks
+from shadowd.workspace.checks.observer import Observer
 
-GO_ON = "Your last message was interrupted. Go on from where it ended."
 CACHE_TTL_MS = {None: 300_000, "5m": 300_000, "1h": 3_600_000}
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class ChatState:
-    """What a chat keeps from one turn to the next."""
-
-    log: ChatLog
-    tasks: Tasks
-    events: Events
-    pending_checks: PendingChecks = field(default_factory=dict)
-    reached_hosts: set[str] = field(default_factory=set)
-
-    def model_for(self, choice: Choice, retry_max: int) -> Model:
-        return Model(choice, retry_max, self.reached_hosts, self.log.folder.name)
 
 
 class Turn:
@@ -93,15 +67,18 @@ class Turn:
             UserSetup(caller, params.context_tokens, self.events.notice) if params.user_setup else None
         )
         self._run = AgentRun(chat.log, self._model, self.events, Inbox(chat.tasks.unreported))
-        self._run.on_answer = self._on_answer
         self._schema: OutputSchema | None = None
-        self._answered = False  # In the form that the schema asks for.
+        self._review: AnswerReview | None = None
         self.stop = self._run.stop
         link = ChatLink(
-            params.session, chat.log.folder, chat.log.path, self.events.notice, self.stop.request, self._ask
+            params.session,
+            chat.log.folder,
+            chat.log.path,
+            self.events.notice,
+            self.stop.request,
+            self._run.ask,
         )
         self.policy = Policy(params.permissions, caller, link, params.check_reads)
-        self._hook_made_it_go_on = False
 
     async def prepare(self) -> None:
         """The checks that need the chat's log. The host gets a failure as the answer to `turn.start`."""
@@ -167,46 +144,11 @@ class Turn:
             end["error"] = error
         elif reason == "stopped" and self.stop.cause in ("max_seconds", "max_cost"):
             end["reason"] = self.stop.cause
-        if self._schema and self._answered and end["reason"] == "done":
+        if self._schema and self._review and self._review.fits_schema and end["reason"] == "done":
             end["output"] = self._schema.value
         if self._params.tasks_end_with == "turn":
             end["stopped_tasks"] = await self._stop_tasks()
         return end
-
-    async def _on_answer(self, reply: Reply) -> None:
-        if self._observer and (late := await self._observer.finish()):
-            errors = late.for_clients()
-            self.events.notify("checks", Checks(text=late.text, errors=errors), Detail.NOTICES)
-            if errors and self._params.fix_errors and (report := self._observer.late_report()):
-                self._run.inbox.note(report)
-                return
-        if self._schema and not reply.cut_short:
-            complaint = await anyio.to_thread.run_sync(self._schema.check, text_of(reply.blocks))
-            self._answered = complaint is None
-            if complaint:
-                self._run.inbox.note(complaint)
-        if (
-            not self._run.inbox.peek()
-            and (hook := await self.policy.hooks.stop(self._hook_made_it_go_on)).block
-        ):
-            self._hook_made_it_go_on = True
-            self._run.inbox.note(hook.for_model)
-
-    async def _ask(self, name: str, details: Json, question: Question) -> Decision:
-        """A question about no call goes out as one about a made-up call, which ends with the answer."""
-        step, call = max(self._run.step, 1), Call(id=f"ask_{secrets.token_hex(6)}", name=name, input=details)
-        decision = await self.events.check(ToolCheck(step=step, call=call, effect="shell"), question)
-        refused = decision.decision == "deny"
-        end = ToolResult(
-            step=step,
-            call_id=call["id"],
-            name=name,
-            content="Refused." if refused else "Allowed.",
-            is_error=refused,
-            meta=ResultMeta(duration_ms=0),
-        )
-        self.events.notify("tool.result", end, Detail.NOTICES)
-        return decision
 
     def _news(self) -> str:
         """What rides along with the next message to the model."""
@@ -232,53 +174,12 @@ class Turn:
         ]
 
     async def _log_input(self) -> None:
-        chat_log, params, redactor = self._chat.log, self._params, self._model.redactor
-        transcript, runtime = chat_log.transcript, self._caller.runtime
-        files, files_told, from_hooks = list[str](), dict[str, str](), ""
+        from_hooks = ""
         with self.stop.interrupts():
-            from_hooks = await self.policy.start(
-                text_of(self._input) if self._input else None, chat_log.exists
-            )
-            files, files_told = await changed_files(
-                runtime, chat_log.folder, transcript.versions, redactor, chat_log.state.edits
-            )
-        tasks = self._chat.tasks.unreported()
-        changes = changes_text(transcript, files, list(tasks.values()), params.cwd, now_ms())
-        answer_form = self._schema and self._schema.instruction
-        cut_short = not self._input and transcript.ends_with_reply and transcript.reply_stopped
-        news = [
-            text_block(each)
-            for each in (changes, self._news(), from_hooks, answer_form, cut_short and GO_ON)
-            if each
-        ]
-        if not (self._input or cut_short) and transcript.ends_with_reply:
-            news = []  # The turn that is to be resumed had ended, and news must not start it again.
-        opening = MessageEntry(
-            user_message(news + self._input),
-            len(self._input),
-            files_told=files_told,
-            tasks_told=tuple(tasks),
-            at=now_ms(),
-        )
-        moved = chat_log.exists and transcript.cwd != str(params.cwd)
-        await chat_log.commit(
-            *transcript.interruption(),
-            TurnEntry(
-                self.id,
-                str(params.cwd),
-                FORMAT,
-                resumes=not self._input,
-                used=self._model.choice.last_used,
-                checkpoints=params.checkpoints,
-            ),
-            *clean_catchup(params.catchup, transcript.call_ids, redactor),
-            *([opening] if opening.message.content else []),
-            *([] if params.cursor is None else [CursorEntry(params.cursor)]),
-        )
-        if moved:
-            note_folder(chat_log.folder, params.cwd)
-        if self._input:
-            self.events.notify("user.input", UserInput(input=self._input), Detail.ALL)
+            prompt = text_of(self._input) if self._input else None
+            from_hooks = await self.policy.start(prompt, self._chat.log.exists)
+        news = self._news(), from_hooks, self._schema.instruction if self._schema else ""
+        await log_opening(self._chat, self._run, self._caller.runtime, self._params, self._input, news)
 
     async def _converse(self, checkpoints: Checkpoints) -> Reason:
         chat_log, limits = self._chat.log, self._params.limits
@@ -298,6 +199,10 @@ class Turn:
         )
         if cold:
             window.fade(fading.at_cold_start(chat_log.transcript))
+        self._review = AnswerReview(
+            self._run, self._observer, self._params.fix_errors, self._schema, self.policy.hooks
+        )
+        self._run.on_answer = self._review.review
         toolbox = self._toolbox(checkpoints)
         if self._setup and (
             outputs := await self._setup.finish_expansion(Calls(self._run, toolbox, None).run)

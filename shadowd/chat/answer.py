@@ -1,0 +1,58 @@
+"""What an answer must pass before its turn may end."""
+
+import anyio
+
+from shadowd.chat.audience import Detail
+from shadowd.chat.output_schema import OutputSchema
+from shadowd.chat.run import AgentRun
+from shadowd.model.blocks import text_of
+from shadowd.model.reply import Reply
+from shadowd.permissions.hooks import Hooks
+from shadowd.protocol.events import Checks
+from shadowd.workspace.checks.observer import Observer
+
+
+class AnswerReview:
+    """The pending checks, the output schema and the Stop hooks. The first to object has the model go on."""
+
+    def __init__(
+        self,
+        run: AgentRun,
+        observer: Observer | None,
+        fix_errors: bool,
+        schema: OutputSchema | None,
+        hooks: Hooks,
+    ) -> None:
+        self.fits_schema = False
+        self._run, self._observer, self._fix_errors = run, observer, fix_errors
+        self._schema, self._hooks = schema, hooks
+        self._hook_has_objected = False
+
+    async def review(self, reply: Reply) -> None:
+        if (
+            objection := await self._new_errors()
+            or await self._schema_faults(reply)
+            or await self._hooks_say()
+        ):
+            self._run.inbox.note(objection)
+
+    async def _new_errors(self) -> str | None:
+        if not (self._observer and (late := await self._observer.finish())):
+            return None
+        errors = late.for_clients()
+        self._run.events.notify("checks", Checks(text=late.text, errors=errors), Detail.NOTICES)
+        return self._observer.late_report() if errors and self._fix_errors else None
+
+    async def _schema_faults(self, reply: Reply) -> str | None:
+        self.fits_schema = False
+        if self._schema is None or reply.cut_short:
+            return None
+        faults = await anyio.to_thread.run_sync(self._schema.check, text_of(reply.blocks))
+        self.fits_schema = faults is None
+        return faults
+
+    async def _hooks_say(self) -> str | None:
+        if self._run.inbox.peek() or not (hook := await self._hooks.stop(self._hook_has_objected)).block:
+            return None
+        self._hook_has_objected = True
+        return hook.for_model
