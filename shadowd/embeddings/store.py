@@ -11,6 +11,7 @@ import anyio
 
 from shadowd.config.folders import Folders, make_private
 from shadowd.errors import Failure, explain
+from shadowd.files.filesystem import journal_mode
 
 T = TypeVar("T")
 
@@ -19,7 +20,6 @@ BUSY_SECONDS = 5.0  # Another daemon may be writing.
 DIGESTS_PER_QUERY = 500
 
 _SCHEMA = """
-PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS vectors (
     id INTEGER PRIMARY KEY, model TEXT NOT NULL, digest BLOB NOT NULL, vector BLOB NOT NULL,
@@ -99,7 +99,9 @@ class VectorStore:
             if self._db is None:
                 make_private(self.path.parent)
                 self._db = await aiosqlite.connect(self.path, timeout=BUSY_SECONDS)
-                await self._db.executescript(_SCHEMA)
+                await self._db.executescript(
+                    f"PRAGMA journal_mode = {journal_mode(self.path.parent)}; {_SCHEMA}"
+                )
             result = await work(self._db)
             await self._db.commit()
         return result

@@ -6,6 +6,7 @@ through the event loop, and the file can be replaced at any time.
 
 import fcntl
 import os
+import shutil
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,12 +14,14 @@ from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from shadowd.errors import Failure
+from shadowd.files.filesystem import journal_mode
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 BUSY_SECONDS = 30
 MAX_WAL_PAGES = 4000  # Past this, as when writers never pause, a commit does its own checkpoint.
+NEARLY_FULL_BYTES = 1024 * 1024
 CHUNKS_PER_FILE = 4096  # A chunk's id is its file's id times this, plus its place in the file.
 
 name_hash = zlib.crc32
@@ -56,7 +59,6 @@ CREATE TABLE revision AS SELECT random() AS token;
 _NOT_DAMAGE = (
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
-    sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
     sqlite3.SQLITE_NOMEM,
 )
@@ -71,6 +73,10 @@ class Database(NamedTuple):
 
 class IndexLost(Failure):
     """The file was damaged, deleted or replaced, so what it was known to hold must be found out again."""
+
+
+class DiskFull(Failure):
+    """The disk filled up, and the index was deleted to leave the room to what cannot be made again."""
 
 
 def as_path(stored: bytes) -> str:
@@ -88,13 +94,15 @@ def below(within: str) -> tuple[str, tuple[bytes, ...]]:
 def prepare(path: str) -> Database:
     """Keeps the file at `path` if it is an index, and makes an empty one otherwise."""
     with _write_lock(path):
+        journal = f"PRAGMA journal_mode = {journal_mode(os.path.dirname(path))}"
         with suppress(IndexLost), _connection(path, "rw") as db:
             if identity := _identity(db):
+                db.execute(journal)  # It may have been made on another disk.
                 return Database(path, identity)
         _unlink(path)
         identity = int.from_bytes(os.urandom(3)) + 1
         with _connection(path, "rwc") as db:
-            db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")
+            db.executescript(f"PRAGMA page_size = 16384; {journal}")
             db.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {identity}; COMMIT")
         return Database(path, identity)
 
@@ -141,11 +149,14 @@ def _connection(path: str, mode: str) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
             yield db
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code, folder = getattr(error, "sqlite_errorcode", 0) & 0xFF, os.path.dirname(path)
+        # SQLite reports a shared-memory file that cannot grow as a plain I/O error.
+        if code == sqlite3.SQLITE_FULL or (code == sqlite3.SQLITE_IOERR and _nearly_full(folder)):
+            _unlink(path)
+            message = f"There is no index: it filled the disk of {folder}, and was deleted."
+            raise DiskFull(message, "io_error") from None
         if mode == "rwc" or code in _NOT_DAMAGE:
-            raise Failure(
-                f"The index in {os.path.dirname(path)} cannot be used: {error}.", "io_error"
-            ) from None
+            raise Failure(f"The index in {folder} cannot be used: {error}.", "io_error") from None
         if code != sqlite3.SQLITE_CANTOPEN:
             _unlink(path)
         raise IndexLost(f"The index was damaged ({error}). Ask again to rebuild it.") from None
@@ -161,6 +172,10 @@ def _write_lock(path: str) -> Iterator[None]:
         yield
     finally:
         os.close(folder)
+
+
+def _nearly_full(folder: str) -> bool:
+    return os.path.isdir(folder) and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES
 
 
 def _identity(db: sqlite3.Connection) -> int:

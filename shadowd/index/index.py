@@ -1,6 +1,7 @@
 """One project's index: how long a question waits for it, and what happens when its file is lost."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ import anyio.to_thread
 
 from shadowd.index import database
 from shadowd.index.coalesced_task import CoalescedTask
-from shadowd.index.database import IndexLost
+from shadowd.index.database import DiskFull, IndexLost
 from shadowd.index.indexer import PASS_FILES, Indexer
 from shadowd.index.ingest import NO_TOTALS
 from shadowd.index.languages import language_of
@@ -26,8 +27,11 @@ Arguments = TypeVarTuple("Arguments")
 CHECK_WAIT_SECONDS = 1.0
 FIRST_CHECK_WAIT_SECONDS = 5.0  # It lists every folder, and there may be nothing yet to answer from.
 PASS_WAIT_SECONDS = 15.0
+DISK_FULL_PAUSE_SECONDS = 600  # Each try takes the room that chats need, for a moment.
 MAX_RECENT_EDITS = 16
 PROBLEMS_IN_A_NOTE = 3
+CHOOSE_A_FOCUS = "Choose a folder with `shadow index --focus DIR`."
+MAKE_ROOM = "Make room and run `shadow index`, or choose a folder with `shadow index --focus DIR`."
 
 
 class IndexState(NamedTuple):
@@ -40,6 +44,7 @@ class IndexState(NamedTuple):
     focus: str | None
     skipped: dict[str, str]  # Each path with the reason.
     note: str | None
+    advice: str | None  # What the user can do about it.
 
 
 def describe(tree: FileTree, indexer: Indexer | None, checked: bool, size_bytes: int) -> IndexState:
@@ -49,8 +54,11 @@ def describe(tree: FileTree, indexer: Indexer | None, checked: bool, size_bytes:
     # The totals are counted once a pass, and progress is shown more often.
     backlog = indexer.backlog if indexer and indexer.synced_at else 0
     indexed = max(found - backlog, 0) if backlog else totals.indexed
-    if tree.oversized:
-        missing = "The project is too large to index whole. Choose a folder with `shadow index --focus DIR`."
+    advice = None
+    if indexer and indexer.disk_full:
+        missing, advice, indexed = str(indexer.disk_full), MAKE_ROOM, 0
+    elif tree.oversized:
+        missing, advice = "The project is too large to index whole.", CHOOSE_A_FOCUS
     elif indexer is None or indexer.lost:
         missing = "There is no index yet. It is built on first use, or by `shadow index`."
     elif indexer.backlog:
@@ -61,7 +69,8 @@ def describe(tree: FileTree, indexer: Indexer | None, checked: bool, size_bytes:
         missing = ""
     notes = (missing, tree.focus and f"Only {tree.focus}/ is indexed.", _skipped(totals.problems))
     note = " ".join(filter(None, notes)) or None
-    return IndexState(found, indexed, not missing, size_bytes, tree.focus or None, totals.problems, note)
+    focus = tree.focus or None
+    return IndexState(found, indexed, not missing, size_bytes, focus, totals.problems, note, advice)
 
 
 def _skipped(problems: dict[str, str]) -> str:
@@ -78,6 +87,7 @@ class Index:
         self._runtime, self._indexes, self._folder = runtime, indexes, IndexFolder(indexes, root)
         self._tree = FileTree(runtime, root, self._folder.focus())
         self._indexer: Indexer | None = None
+        self._opened_at = 0.0
         self._replacing = anyio.Lock(fast_acquire=True)
         self._sync = CoalescedTask(runtime, self._find_changes)
 
@@ -143,7 +153,8 @@ class Index:
         with anyio.move_on_after(FIRST_CHECK_WAIT_SECONDS):
             if os.path.exists(self._folder.database):
                 return await self.refresh()
-            self._drop_indexer()
+            if not (self._indexer and self._indexer.disk_full):
+                self._drop_indexer()
         return self.state(checked=False)
 
     def state(self, checked: bool = True) -> IndexState:
@@ -162,6 +173,11 @@ class Index:
             self._folder.remember(focus)
             await self.tree.workers.run(database.delete, self._folder.database)
 
+    def retry_now(self) -> None:
+        """Ends the pause that follows a full disk."""
+        if self._indexer and self._indexer.disk_full:
+            self._drop_indexer()
+
     def close(self) -> None:
         self._tree.close()
 
@@ -172,12 +188,16 @@ class Index:
     async def _open(self) -> Indexer:
         async with self._replacing:
             tree = self.tree
+            full = self._indexer and self._indexer.disk_full
+            if full and time.monotonic() < self._opened_at + DISK_FULL_PAUSE_SECONDS:
+                raise DiskFull(str(full), full.code)
             if self._indexer is None or self._indexer.lost or not os.path.exists(self._folder.database):
                 self._drop_indexer()
                 self._folder.remember(tree.focus)
                 await anyio.to_thread.run_sync(delete_orphans, self._indexes)
                 file = await self._runtime.workers.run(database.prepare, self._folder.database)
                 self._indexer = Indexer(self._runtime, self.root, tree, file)
+                self._opened_at = time.monotonic()
             return self._indexer
 
     async def _find_changes(self) -> None:

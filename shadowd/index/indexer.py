@@ -21,7 +21,7 @@ from anyio.abc import TaskGroup
 
 from shadowd.index import database, ingest
 from shadowd.index.coalesced_task import CoalescedTask
-from shadowd.index.database import Database, IndexLost
+from shadowd.index.database import Database, DiskFull, IndexLost
 from shadowd.index.ingest import StaleFile
 from shadowd.index.scan import EMPTY
 from shadowd.index.tree import FOLDERS_PER_CALL, FileTree, clock
@@ -91,6 +91,7 @@ class Indexer:
 
     def __init__(self, runtime: Runtime, root: Path, tree: FileTree, file: Database) -> None:
         self.lost = False
+        self.disk_full: DiskFull | None = None  # If that is why it is lost.
         self.synced_at: int | None = None  # By the tree's clock. All earlier changes are read or queued.
         self.generation = next(clock)
         self.totals = ingest.NO_TOTALS
@@ -114,6 +115,9 @@ class Indexer:
             return await (on or self._tree.workers).run(function, self._file, *arguments)
         except IndexLost:
             self.lost = True
+            raise
+        except DiskFull as error:
+            self.lost, self.disk_full = True, error
             raise
 
     async def sync(self) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from shadowd.config.folders import make_private
 from shadowd.files.atomic import write_atomic
-from shadowd.files.watch import on_network
+from shadowd.files.filesystem import on_network
 
 FORMAT = 5
 RECORD = "project.json"
@@ -49,7 +49,7 @@ def usable_folder(wanted: Path) -> Path:
     """`wanted`, unless it cannot be written or is on a network, where SQLite's locks do not hold."""
     with suppress(OSError):
         tempfile.TemporaryFile(dir=make_private(wanted)).close()
-        if not on_network(str(wanted)):
+        if not on_network(wanted):
             return wanted
     spare = Path(tempfile.gettempdir(), f"shadow-agent-index-{os.getuid()}")
     status = make_private(spare).lstat()

@@ -27,15 +27,21 @@ class Listing(NamedTuple):
 EMPTY = Listing({}, {}, {}, 0)
 
 
-def list_folders(root: str, folders: list[str]) -> list[Listing]:
-    """`root` ends in a slash, as does each folder below it. The root itself is ""."""
+def list_folders(root: str, top: str, folders: list[str]) -> list[Listing]:
+    """`root` ends in a slash, as does each folder below it. The root itself is "". `top` is never skipped."""
 
     @cache
     def ignores_in(folder: str) -> Ignores:
         parent = folder[: folder.rfind("/", 0, -1) + 1]
         return (ignores_in(parent) if folder else Ignores.above(root)).entering(root + folder)
 
-    return [_list_folder(root, folder, ignores_in(folder)) for folder in folders]
+    # A folder can become an environment, or a build's output, after its parent was listed.
+    return [
+        Listing({}, {}, {}, 0)
+        if folder != top and is_skipped(root + folder[:-1])
+        else _list_folder(root, folder, ignores_in(folder))
+        for folder in folders
+    ]
 
 
 def _list_folder(root: str, folder: str, ignores: Ignores) -> Listing:

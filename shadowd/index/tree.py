@@ -111,7 +111,7 @@ class FileTree:
     async def _list(self, folders: list[str]) -> None:
         for folder in folders:
             self._watcher.watch(folder)
-        listings = await self.workers.run(scan.list_folders, self._root, folders)
+        listings = await self.workers.run(scan.list_folders, self._root, self._top, folders)
         for folder, listing in zip(folders, listings, strict=True):
             if folder in self._unlisted:  # Else its parent, listed just before, no longer has it.
                 del self._unlisted[folder]

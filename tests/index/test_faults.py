@@ -23,7 +23,7 @@ def database_of(profile):
 
 async def test_what_is_not_the_projects_own_text_stays_out(index, project, profile, tmp_path):
     key = f"-----BEGIN RSA PRIVATE KEY-----\n{'needle00' * 8}\n-----END RSA PRIVATE KEY-----\n"
-    folders = ("node_modules", "target", "dist", "build", "vendor", ".hidden", "ignored")
+    folders = ("node_modules", "dist", "vendor", ".hidden", "ignored")
     make_files(project, {f"src/{folder}/a.py": "needle" for folder in folders})
     make_files(project, dict.fromkeys((".env", ".env.local", "id_rsa", "credentials.json"), "needle hunter2"))
     make_files(project, {".gitignore": "ignored/\n", "deploy": key + "hunter2", "a.min.js": "needle"})
@@ -133,7 +133,7 @@ async def test_a_project_that_is_too_large_asks_for_a_focus_and_reuses_its_scan(
     monkeypatch.setattr(tree, "MAX_FILES", 10)
     make_files(project, {f"{folder}/{n}.py": "needle" for folder in "abc" for n in range(8)})
     state = await index.refresh()
-    assert not state.complete and "--focus" in state.note
+    assert not state.complete and "--focus" in state.advice
     shutil.rmtree(project / "a")
     assert (await index.refresh()).files_found == state.files_found
     await index.reset("c")

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shadowd.index import database, ingest, priors, search
+from shadowd.index import database, ingest, priors, search, tree
+from shadowd.workspace.services.search import SEARCH, SearchArguments
 from tests.support.indexing import found
 from tests.support.projects import make_files
 
@@ -156,3 +157,33 @@ def test_no_query_is_ever_syntax(project, profile):
 )
 def test_a_path_tells_a_files_role(role, paths):
     assert {priors.role_of(path).name for path in paths.split()} == {role}
+
+
+async def test_an_empty_search_says_what_it_passed_over(index, caller, project, tmp_path):
+    make_files(project, dict.fromkeys(("logs/a.py", "vendor/lib/a.py", "a.min.js"), "needle"))
+    make_files(project, {".gitignore": "logs/\n", "src/a.py": "other", "logo.png": b"\0"})
+    (project / "shared").symlink_to(tmp_path)
+
+    async def told(query, path=None):
+        return SEARCH.render_for_model(await SEARCH.run(SearchArguments(query=query, path=path), caller))
+
+    passed_over = "ignored: logs/; links: shared/; skipped: vendor/; too large or not plain source: a.min.js"
+    assert f"No matches.\nNot searched ({passed_over}). To look there" in await told("needle")
+    assert "(skipped: vendor/)" in await told("needle", "vendor/lib")
+    assert await told("needle", "src") == "No matches."
+    assert "Not searched" not in await told("other")
+
+
+async def test_advice_for_the_user_stays_out_of_the_models_result(index, caller, project, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_FILES", 1)
+    make_files(project, {"a.py": "needle", "b.py": "other"})
+    result = await SEARCH.run(SearchArguments(query="needle"), caller)
+    assert "shadow install" in result.note and "--focus" in SEARCH.render(result)
+    assert SEARCH.render_for_model(result).endswith("needle\nThe project is too large to index whole.")
+
+
+async def test_a_folder_leaves_the_index_once_a_build_has_used_it(index, project):
+    make_files(project, {"build/a.c": "needle"})
+    assert await found(index, "needle") == ["build/a.c"]
+    make_files(project, {"build/CMakeCache.txt": "needle"})
+    assert await found(index, "needle") == []

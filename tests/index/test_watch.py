@@ -22,9 +22,22 @@ def test_the_watcher_names_the_entries_that_were_touched(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("file", "skipped"),
-    [("src/a.py", False), ("build/__init__.py", False), ("build/a.o", True), ("env/pyvenv.cfg", True)],
+    ("files", "skipped"),
+    [
+        ("src/a.py", False),
+        ("env/pyvenv.cfg", True),
+        ("build/__init__.py setup.py", False),
+        ("build/a.py setup.py", True),
+        ("build/a.go go.mod", False),
+        ("src/target/mod.rs Cargo.toml", False),
+        ("target/a.rs Cargo.toml", True),
+        ("build/release.js package.json .git/HEAD", True),
+        ("build/release.js package.json .git/HEAD .gitignore", False),
+        ("build/CMakeCache.txt .git/HEAD .gitignore", True),
+        ("obj/project.assets.json", True),
+        ("obj/a.go", False),
+    ],
 )
-def test_a_folder_is_skipped_by_its_name_and_what_it_holds(tmp_path, file, skipped):
-    make_files(tmp_path, {file: ""})
-    assert is_skipped((tmp_path / file).parent) == skipped
+def test_a_folder_is_skipped_by_its_name_its_place_and_what_it_holds(tmp_path, files, skipped):
+    make_files(tmp_path, dict.fromkeys(files.split(), ""))
+    assert is_skipped((tmp_path / files.split()[0]).parent) == skipped

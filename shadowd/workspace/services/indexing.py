@@ -2,13 +2,14 @@
 
 import anyio
 
-from shadowd.errors import Failure
-from shadowd.index.index import Index, IndexState
+from shadowd.errors import Failure, explain
+from shadowd.index.database import DiskFull
+from shadowd.index.index import MAKE_ROOM, Index, IndexState
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
 from shadowd.workspace.paths import project_path
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.services.answers import Answer, with_note
+from shadowd.workspace.services.answers import Answer, notes, with_note
 
 WORK_SECONDS = 90
 PROGRESS_SECONDS = 0.25
@@ -32,7 +33,8 @@ class IndexResult(Answer):
 
     @classmethod
     def of(cls, state: IndexState) -> "IndexResult":
-        return cls.model_validate(state._asdict() | {"skipped": list(state.skipped)})
+        changed = {"skipped": list(state.skipped), "note": notes(state.note, state.advice)}
+        return cls.model_validate(state._asdict() | changed)
 
 
 async def _index(arguments: IndexArguments, caller: Caller) -> IndexResult:
@@ -44,11 +46,15 @@ async def _index(arguments: IndexArguments, caller: Caller) -> IndexResult:
         await index.reset(focus or "")
         if focus is None:
             return IndexResult.of(index.state())
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_report_progress, index, caller)
-        with anyio.move_on_after(WORK_SECONDS):
-            await index.build()
-        tasks.cancel_scope.cancel()
+    index.retry_now()
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_report_progress, index, caller)
+            with anyio.move_on_after(WORK_SECONDS):
+                await index.build()
+            tasks.cancel_scope.cancel()
+    except* DiskFull as full:
+        raise Failure(f"{explain(full)} {MAKE_ROOM}", "io_error") from None
     return IndexResult.of(index.state())
 
 

@@ -11,7 +11,7 @@ from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
 from shadowd.workspace.paths import project_path, relative
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.services.answers import Answer, with_note
+from shadowd.workspace.services.answers import Answer, notes, with_note
 
 DEFAULT_TOKENS = 1024
 MAX_TOKENS = 65_536
@@ -56,7 +56,14 @@ async def _map(arguments: MapArguments, caller: Caller) -> MapResult:
         index, caller.cwd, arguments.query or "", arguments.paths or (), index.recent_edits, tokens
     )
     built, state = await index.query(repo_map.build, request)
-    return MapResult(text=built.text, files=built.files, complete=state.complete, note=state.note)
+    note = notes(state.note, state.advice)
+    return MapResult(
+        text=built.text, files=built.files, complete=state.complete, note=note, advice=state.advice
+    )
+
+
+def _render(result: MapResult) -> str:
+    return with_note([result.text], "No definitions to show.", result)
 
 
 MAP = Service(
@@ -66,5 +73,6 @@ MAP = Service(
     arguments=MapArguments,
     result=MapResult,
     run=_map,
-    render=lambda result: with_note([result.text], "No definitions to show.", result),
+    render=_render,
+    render_for_model=lambda result: _render(result.for_model()),
 )

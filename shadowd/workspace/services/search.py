@@ -15,7 +15,7 @@ from shadowd.validation import OsText, Schema
 from shadowd.workspace.paths import display_path, project_path
 from shadowd.workspace.registry import index_for
 from shadowd.workspace.semantic.fusion import fuse
-from shadowd.workspace.services.answers import Answer, MaxHits, notes, with_note
+from shadowd.workspace.services.answers import Answer, MaxHits, not_searched_note, notes, with_note
 
 if TYPE_CHECKING:
     from shadowd.workspace.semantic.search import SemanticSearch
@@ -65,7 +65,7 @@ class _Ranking(NamedTuple):
 
     hits: list[search.Hit]
     state: IndexState
-    note: str | None
+    advice: str | None  # On search by meaning.
     vectors: Coverage | None = None
 
 
@@ -91,17 +91,19 @@ async def _search(arguments: SearchArguments, caller: Caller) -> SearchResult:
         )
         for chunk, score, excerpt in ranking.hits
     ]
+    advice = notes(ranking.state.advice, ranking.advice)
     return SearchResult(
         hits=hits,
         mode="hybrid" if ranking.vectors and ranking.vectors.embedded else "keyword",
         vectors=ranking.vectors,
         complete=ranking.state.complete,
-        note=notes(ranking.state.note, ranking.note),
+        note=notes(ranking.state.note, None if hits else await not_searched_note(index, within), advice),
+        advice=advice,
     )
 
 
 async def _rank(caller: Caller, index: Index, query: str, within: str, limit: int) -> _Ranking:
-    """By keywords, and by meaning too unless something stands in its way, which the remark then names."""
+    """By keywords, and by meaning too unless something stands in its way, which the advice then names."""
     try:
         launch = launch_for(caller)
     except Failure as failure:
@@ -142,4 +144,5 @@ SEARCH = Service(
     result=SearchResult,
     run=_search,
     render=_render,
+    render_for_model=lambda result: _render(result.for_model()),
 )
