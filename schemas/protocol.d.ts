@@ -993,6 +993,8 @@ export declare namespace Daemon {
   export type IndexResult = {
     complete?: boolean;
     note?: string | null;
+    /** The end of `note`, if it is for the user alone. */
+    advice?: string | null;
     files_found: number;
     files_indexed: number;
     size_bytes: number;
@@ -1067,6 +1069,8 @@ export declare namespace Daemon {
   export type MapResult = {
     complete?: boolean;
     note?: string | null;
+    /** The end of `note`, if it is for the user alone. */
+    advice?: string | null;
     text: string;
     files: Array<string>;
   };
@@ -1167,6 +1171,8 @@ export declare namespace Daemon {
   export type Places = {
     complete?: boolean;
     note?: string | null;
+    /** The end of `note`, if it is for the user alone. */
+    advice?: string | null;
     hits: Array<Daemon.Place>;
     source: "lsp" | "index";
   };
@@ -1307,6 +1313,8 @@ export declare namespace Daemon {
   export type SearchResult = {
     complete?: boolean;
     note?: string | null;
+    /** The end of `note`, if it is for the user alone. */
+    advice?: string | null;
     hits: Array<Daemon.SearchHit>;
     mode: "keyword" | "hybrid";
     vectors?: Daemon.Coverage | null;
@@ -1405,6 +1413,8 @@ export declare namespace Daemon {
   export type SymbolsResult = {
     complete?: boolean;
     note?: string | null;
+    /** The end of `note`, if it is for the user alone. */
+    advice?: string | null;
     hits: Array<Daemon.SymbolHit>;
   };
   /** A background task's new state. */

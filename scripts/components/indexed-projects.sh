@@ -11,3 +11,9 @@ once cordova-android npm_source cordova-android@13.0.0 framework/src
 once tokio debian_source librust-tokio-dev 'usr/share/cargo/registry/tokio-*/src'
 once gin debian_source golang-github-gin-gonic-gin-dev usr/share/gocode/src/github.com/gin-gonic/gin
 once nlohmann-json debian_source nlohmann-json3-dev usr/include/nlohmann
+once rack debian_source ruby-rack 'usr/share/rubygems-integration/all/gems/rack-*/lib'
+once twig debian_source php-twig usr/share/php/Twig
+once pythonnet pypi_source pythonnet 3.0.5
+once expo-modules-core npm_source expo-modules-core@2.2.3
+once dracut debian_source dracut-core usr/lib/dracut
+once requests pypi_source requests 2.32.3
