@@ -43,6 +43,7 @@ class Turn:
         self.undelivered: list[str | int] = []
         self.running_tasks: dict[str, wire.TaskChange] = {}
         self.stopped_tasks: list[wire.TaskChange] = []  # Those that ended with the turn.
+        self.late_errors: list[wire.CheckError] = []  # Found after the model had answered.
         self.denied: list[Call] = []
         self.files_changed: list[str] = []
         self._calls: dict[tuple[str | None, str], Call] = {}  # Those without a result, by branch and id.
@@ -57,6 +58,8 @@ class Turn:
 
     def feed(self, event: Event) -> Iterator[Update]:
         params: Any = event.params  # Each handler says which type it has.
+        if "call" in params:
+            yield from self._unannounced(params)
         match event.method:
             case "user.input":
                 yield self._user_input(params)
@@ -82,6 +85,8 @@ class Turn:
                 yield self._resolved(params)
             case "notice":
                 yield self._notice(params)
+            case "checks":
+                yield self._checks(params)
             case "task.update":
                 yield self._task_update(params)
             case "steer.delivered":
@@ -170,6 +175,11 @@ class Turn:
             if block["type"] == "tool_use":
                 yield updates.CallRequested(call=self._call(block, branch))
 
+    def _unannounced(self, params: wire.ToolCall) -> Iterator[Update]:
+        """A call that is in no message, such as a prompt file's command."""
+        if (params.get("branch"), params["call"]["id"]) not in self._calls:
+            yield updates.CallRequested(call=self._call_in(params))
+
     def _tool_check(self, params: wire.ToolCheck, request: Event) -> Update:
         question: Any = params.get("question", {})
         return updates.Question(
@@ -211,6 +221,10 @@ class Turn:
 
     def _notice(self, params: wire.Notice) -> Update:
         return updates.Notice(message=params["message"])
+
+    def _checks(self, params: wire.Checks) -> Update:
+        self.late_errors += params["errors"]
+        return updates.Checks(text=params["text"], errors=params["errors"])
 
     def _task_update(self, params: wire.TaskUpdate) -> Update:
         task = params["task"]

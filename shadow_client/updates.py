@@ -169,6 +169,13 @@ class Notice(Record):
     message: str
 
 
+class Checks(Record):
+    """What the checks came to that were still pending when the model had answered."""
+
+    text: str
+    errors: "list[wire.CheckError]"
+
+
 class TaskChanged(Record):
     """A background task has started or ended."""
 
@@ -200,6 +207,7 @@ Update = (
     | Retry
     | Compaction
     | Notice
+    | Checks
     | TaskChanged
     | SteerDelivered
 )

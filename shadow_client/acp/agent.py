@@ -66,6 +66,7 @@ class Agent:
     async def new_session(self, cwd: str, mcp_servers: list[Any], **_: Any) -> schema.NewSessionResponse:
         with _as_request_errors():
             session = await self._open(new_session_name(), cwd, mcp_servers)
+        self._tasks.start_soon(session.offer_commands)  # An editor drops what comes before our answer.
         return schema.NewSessionResponse(session_id=session.name, **_choices(session))
 
     async def load_session(
@@ -79,6 +80,7 @@ class Agent:
             except ShadowError:
                 await self.close_session(session_id)
                 raise
+        self._tasks.start_soon(session.offer_commands)
         return schema.LoadSessionResponse(**_choices(session))
 
     async def list_sessions(

@@ -20,6 +20,7 @@ Update = (
     | schema.ToolCallStart
     | schema.ToolCallProgress
     | schema.UsageUpdate
+    | schema.AvailableCommandsUpdate
     | schema.CurrentModeUpdate
 )
 Shown = list[Any]  # A tool call's content.
@@ -121,6 +122,19 @@ def usage_of(usage: Json) -> schema.Usage:
         cached_read_tokens=read,
         cached_write_tokens=written,
     )
+
+
+def commands(prompts: list[Json]) -> Update:
+    """Skills and prompt files, for the editor's `/` menu."""
+    offered = [
+        schema.AvailableCommand.model_validate(
+            {"name": prompt["name"], "description": prompt["description"] or ""}
+            | ({"input": {"hint": hint}} if (hint := prompt["argument_hint"]) else {})
+        )
+        for prompt in prompts
+        if prompt["for_user"]
+    ]
+    return schema.AvailableCommandsUpdate(available_commands=offered)
 
 
 def user_chunks(blocks: list[Json]) -> Iterator[Update]:

@@ -10,7 +10,7 @@ from acp import Client, schema
 from anyio.abc import TaskStatus
 
 from shadow_client import Event, Json, ShadowError, updates
-from shadow_client.acp.content import usage_of
+from shadow_client.acp.content import commands, usage_of
 from shadow_client.acp.files import EditorFiles
 from shadow_client.acp.options import AS_STARTED, Options
 from shadow_client.acp.view import EditorView
@@ -97,6 +97,12 @@ class Session:
                 self.options.models = [
                     each["id"] for each in (await connection.call("model.list", query))["models"]
                 ]
+
+    async def offer_commands(self) -> None:
+        with suppress(ShadowError, ConnectionError):
+            if self._connection:
+                listed = await self._connection.call("prompts.list", {"cwd": self._cwd})
+                await self.view.send(commands(encodable(listed["data"]["prompts"])))
 
     async def choose(self, option: str, value: object) -> None:
         """A new model counts from the next prompt, and a new mode at once."""

@@ -1,5 +1,6 @@
 """Shows a turn's updates in the editor, and puts its questions to the person there."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -98,6 +99,9 @@ class EditorView:
             case updates.Output(call=call, text=text):
                 tail = self._output[call.key] = (self._output.get(call.key, "") + text)[-MAX_OUTPUT_CHARS:]
                 yield schema.ToolCallProgress(tool_call_id=call.key, content=[content.fenced(tail)])
+            case updates.Checks(text=text):
+                status: schema.ToolCallStatus = "failed" if update.errors else "completed"
+                yield schema.ToolCallStart(tool_call_id=os.urandom(8).hex(), title="Checks", status=status, content=[content.fenced(text)])
             case updates.Notice(message=message):
                 yield content.said(f"\n\n*Shadow: {message}*\n\n")
             case updates.CallEnded(call=call):

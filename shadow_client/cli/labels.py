@@ -31,30 +31,41 @@ def call_label(call: Call, cwd: str) -> str:
 
 
 def result_label(ended: CallEnded, cwd: str) -> str:
-    name, lines = ended.call.name, _lines(ended, cwd) or ["(nothing)"]
-    if name == "Bash":  # How a command ended is at the bottom.
-        label = ": ".join(lines[:-3:-1]) if ended.meta.get("exit_code") else lines[-1]
-    elif name == "Read" and not ended.is_error and ("lines" in ended.meta or len(lines) > 1):
-        label = counted(ended.meta.get("lines", len(lines)), "line")  # A stored result has no count.
-    elif name in ("Write", "Edit") and not ended.is_error:
-        label = lines[0].rstrip(":") + (" New errors!" if "New errors:" in lines else "")
-    else:
-        more = f" (+{counted(len(lines) - 1, 'line')})" if len(lines) > 1 else ""
-        label = lines[0] + more
-    return one_line(label, MAX_LABEL_CHARS)
+    label = one_line(_gist(ended, _lines(ended, cwd) or ["(nothing)"]), MAX_LABEL_CHARS)
+    return f"{label} New errors!" if ended.meta.get("new_errors") else label
 
 
 def useful_lines(ended: CallEnded, cwd: str) -> list[str]:
-    """What a person at a terminal sees of a result: for a command its last lines, else its label."""
-    if ended.call.name != "Bash" or not (lines := _lines(ended, cwd)):
-        return [result_label(ended, cwd)]
-    earlier = [f"… {counted(len(lines) - USEFUL_LINES, 'line')}"] if len(lines) > USEFUL_LINES else []
-    return earlier + [line[:MAX_LABEL_CHARS] for line in lines[-USEFUL_LINES:]]
+    """What a terminal shows of a result: a command's last lines or else the gist, and new errors."""
+    lines = _lines(ended, cwd) or ["(nothing)"]
+    if ended.call.name != "Bash":
+        lines = [_gist(ended, lines)]
+    elif len(lines) > USEFUL_LINES:
+        lines = [f"… {counted(len(lines) - USEFUL_LINES, 'line')}", *lines[-USEFUL_LINES:]]
+    if errors := ended.meta.get("new_errors"):
+        lines.append("New errors:")
+        for error in errors[:USEFUL_LINES]:
+            lines.append(one_line(f"{short_path(error['path'], cwd)}:{error['line']}: {error['message']}", MAX_LABEL_CHARS))
+        if len(errors) > USEFUL_LINES:
+            lines.append(f"… {len(errors) - USEFUL_LINES:,} more")
+    return [line[:MAX_LABEL_CHARS] for line in lines]
+
+
+def _gist(ended: CallEnded, lines: list[str]) -> str:
+    name, meta = ended.call.name, ended.meta
+    if name == "Bash":  # How a command ended is at the bottom.
+        return f"{lines[-1].rstrip('.')}: {lines[-2]}" if meta.get("exit_code") and lines[1:] else lines[-1]
+    if name == "Read" and not ended.is_error and ("lines" in meta or lines[1:]):
+        return counted(meta.get("lines", len(lines)), "line")  # A stored result has no count.
+    if name in ("Write", "Edit") and not ended.is_error:
+        return lines[0].rstrip(":")
+    return lines[0] + (f" (+{counted(len(lines) - 1, 'line')})" if lines[1:] else "")
 
 
 def _lines(ended: CallEnded, cwd: str) -> list[str]:
-    text = "refused" if ended.call.refused else redacted(text_of(ended.content)).replace(f"{cwd}/", "")
-    return [line for line in text.splitlines() if line.strip()]
+    """Without blank ones, and without what the checks added."""
+    text = "refused" if ended.call.refused else text_of(ended.content).removesuffix(ended.meta.get("checks", ""))
+    return [line for line in redacted(text).replace(f"{cwd}/", "").splitlines() if line.strip()]
 
 
 def task_label(task: "TaskChange") -> str:

@@ -43,6 +43,8 @@ def summary_json(turn: Turn) -> Json:
         summary["error"] = turn.error
     if turn.has_output:
         summary["output"] = turn.output
+    if turn.late_errors:
+        summary["new_errors"] = turn.late_errors
     if turn.stopped_tasks:
         summary["stopped_tasks"] = turn.stopped_tasks
     return summary

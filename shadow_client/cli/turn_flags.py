@@ -33,6 +33,7 @@ def turn_settings(args: Args, can_ask: bool) -> Json:
     return settings | {
         "limits": {"max_steps": args.max_steps},
         "append_system": args.append_system,
+        "user_setup": True,
         "auto_compact": True,
         "checkpoints": not args.no_checkpoints,
         "code_intel": not args.no_code_intel,

@@ -53,6 +53,8 @@ class View:
                 self._result(call, ["stopped" if call.key in self._announced else "not run"], True)
             case updates.Notice(message=message):
                 self._note(f"shadow: {' '.join(message.splitlines())}", YELLOW, None)
+            case updates.Checks(text=text):
+                self._note(text.replace(f"{self._cwd}/", ""), RED if update.errors else DIM, None)
             case updates.Retry():
                 wait = f"{update.wait_ms / 1000:.3g} s"
                 self._note(f"Retry {update.attempt} in {wait}. {update.message}", YELLOW, update.branch)

@@ -111,3 +111,14 @@ def test_sessions_come_in_pages(editor, configured, model):
     rest = editor(("session/list", {"cwd": None, "cursor": first["nextCursor"]}))["results"][1]
     assert len({chat["sessionId"] for chat in first["sessions"] + rest["sessions"]}) == 105
     assert (len(rest["sessions"]), rest.get("nextCursor")) == (5, None)
+
+
+def test_a_prompt_file_is_a_command_and_its_inline_command_a_call(editor, model, project):
+    (folder := project / ".claude/commands").mkdir(parents=True)
+    (folder / "greet.md").write_text("---\ndescription: Greets\nargument-hint: NAME\n---\n!`echo hi` $ARGUMENTS")
+    model.script("ok")
+    seen = editor(("session/prompt", {"prompt": [{"type": "text", "text": "/greet Ada"}]}))
+    [offered] = updates(seen, "available_commands_update")
+    assert offered["availableCommands"] == [{"name": "greet", "description": "Greets", "input": {"hint": "NAME"}}]
+    assert updates(seen, "tool_call")[0]["toolCallId"] == seen["questions"][0]["toolCallId"]
+    assert b"hi Ada" in model.requests[0].raw

@@ -253,3 +253,16 @@ def test_the_cost_limit_counts_branches_and_needs_a_price(shadow, profile, run, 
         3,
     )
     assert "--max-cost" in done.err and "$1.20" in done.err
+
+
+def test_an_edits_new_errors_are_shown(warm, run, model, project, terminal):
+    (project / "app.py").write_text("x = 1\n")
+    model.script(
+        call("Edit", file_path="app.py", old_string="x = 1", new_string="x = (1"),
+        "Done.",
+        call("Write", file_path="other.py", content="def f(:\n"),
+        "Done.",
+    )
+    assert " New errors!\n" in warm(*run[:-1], "--yes", "go").err
+    warm.start(*run[:-1], "--yes", "go", env={"NO_COLOR": 1}, **terminal.streams)
+    assert "  New errors:\r\n  other.py:1: " in terminal.read_until("Done.")
