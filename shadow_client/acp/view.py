@@ -101,7 +101,12 @@ class EditorView:
                 yield schema.ToolCallProgress(tool_call_id=call.key, content=[content.fenced(tail)])
             case updates.Checks(text=text):
                 status: schema.ToolCallStatus = "failed" if update.errors else "completed"
-                yield schema.ToolCallStart(tool_call_id=os.urandom(8).hex(), title="Checks", status=status, content=[content.fenced(text)])
+                yield schema.ToolCallStart(
+                    tool_call_id=os.urandom(8).hex(),
+                    title="Checks",
+                    status=status,
+                    content=[content.fenced(text)],
+                )
             case updates.Notice(message=message):
                 yield content.said(f"\n\n*Shadow: {message}*\n\n")
             case updates.CallEnded(call=call):

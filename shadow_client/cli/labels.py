@@ -45,7 +45,11 @@ def useful_lines(ended: CallEnded, cwd: str) -> list[str]:
     if errors := ended.meta.get("new_errors"):
         lines.append("New errors:")
         for error in errors[:USEFUL_LINES]:
-            lines.append(one_line(f"{short_path(error['path'], cwd)}:{error['line']}: {error['message']}", MAX_LABEL_CHARS))
+            lines.append(
+                one_line(
+                    f"{short_path(error['path'], cwd)}:{error['line']}: {error['message']}", MAX_LABEL_CHARS
+                )
+            )
         if len(errors) > USEFUL_LINES:
             lines.append(f"… {len(errors) - USEFUL_LINES:,} more")
     return [line[:MAX_LABEL_CHARS] for line in lines]
@@ -64,7 +68,9 @@ def _gist(ended: CallEnded, lines: list[str]) -> str:
 
 def _lines(ended: CallEnded, cwd: str) -> list[str]:
     """Without blank ones, and without what the checks added."""
-    text = "refused" if ended.call.refused else text_of(ended.content).removesuffix(ended.meta.get("checks", ""))
+    text = (
+        "refused" if ended.call.refused else text_of(ended.content).removesuffix(ended.meta.get("checks", ""))
+    )
     return [line for line in redacted(text).replace(f"{cwd}/", "").splitlines() if line.strip()]
 
 

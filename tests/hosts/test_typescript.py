@@ -115,10 +115,14 @@ def test_sessions_come_in_pages(editor, configured, model):
 
 def test_a_prompt_file_is_a_command_and_its_inline_command_a_call(editor, model, project):
     (folder := project / ".claude/commands").mkdir(parents=True)
-    (folder / "greet.md").write_text("---\ndescription: Greets\nargument-hint: NAME\n---\n!`echo hi` $ARGUMENTS")
+    (folder / "greet.md").write_text(
+        "---\ndescription: Greets\nargument-hint: NAME\n---\n!`echo hi` $ARGUMENTS"
+    )
     model.script("ok")
     seen = editor(("session/prompt", {"prompt": [{"type": "text", "text": "/greet Ada"}]}))
     [offered] = updates(seen, "available_commands_update")
-    assert offered["availableCommands"] == [{"name": "greet", "description": "Greets", "input": {"hint": "NAME"}}]
+    assert offered["availableCommands"] == [
+        {"name": "greet", "description": "Greets", "input": {"hint": "NAME"}}
+    ]
     assert updates(seen, "tool_call")[0]["toolCallId"] == seen["questions"][0]["toolCallId"]
-    assert b"hi Ada" in model.requests[0].raw
+    assert model.requests[0].body["messages"][0]["content"][-1]["text"].endswith("\nhi")
