@@ -6,7 +6,7 @@ from shadow_client import Json, ShadowError
 
 AS_STARTED = "default"
 _MODES = {
-    AS_STARTED: ("Default", "What the flags of `shadow acp` and config.yaml allow"),
+    AS_STARTED: ("Default", "What the flags of `shadow acp` allow"),
     "plan": ("Plan", "Read and plan, and change nothing"),
     "ask": ("Ask", "Ask before each edit and command"),
     "auto": ("Auto", "Edit the project and run sandboxed commands without asking"),
@@ -23,6 +23,11 @@ class Options:
         self.model: str | None = settings.get("model")
         self.models: list[str] = []
         self.granted: set[str] = set()  # By the answer "always".
+
+    @property
+    def daemon_mode(self) -> str | None:
+        """The mode that a turn gets, if any."""
+        return self._settings["permissions"].get("mode") if self.mode == AS_STARTED else self.mode
 
     def choose(self, option: str, value: object) -> None:
         if option == "mode" and value in _MODES:

@@ -12,7 +12,7 @@ from anyio.abc import TaskStatus
 from shadow_client import Event, Json, ShadowError, updates
 from shadow_client.acp.content import commands, usage_of
 from shadow_client.acp.files import EditorFiles
-from shadow_client.acp.options import AS_STARTED, Options
+from shadow_client.acp.options import Options
 from shadow_client.acp.view import EditorView
 from shadow_client.aio import Connection
 from shadow_client.cli.chats import is_generated_name
@@ -109,7 +109,7 @@ class Session:
         before = self.options.mode
         self.options.choose(option, value)
         if self._stop and self._connection and self.options.mode != before:
-            mode = "ask" if self.options.mode == AS_STARTED else self.options.mode
+            mode = self.options.daemon_mode or "ask"  # A running turn cannot go back to having none.
             try:
                 await self._connection.call("turn.mode", self._chat | {"mode": mode})
             except ShadowError as error:
@@ -207,7 +207,7 @@ class Session:
                 return reply
             case updates.HostCall(call=call):
                 # In a mode, or by a rule, the daemon has decided about it already.
-                decided = self.options.mode != AS_STARTED or call.effect or call.name in self._tools.allowed
+                decided = self.options.daemon_mode or call.effect or call.name in self._tools.allowed
                 if decided or await self.view.allows_host_call(call):
                     return await self._tools.call(call.name, call.input)
                 return {"content": _REFUSED, "is_error": True}

@@ -125,4 +125,4 @@ def test_a_prompt_file_is_a_command_and_its_inline_command_a_call(editor, model,
         {"name": "greet", "description": "Greets", "input": {"hint": "NAME"}}
     ]
     assert updates(seen, "tool_call")[0]["toolCallId"] == seen["questions"][0]["toolCallId"]
-    assert model.requests[0].body["messages"][0]["content"][-1]["text"].endswith("\nhi")
+    assert rb":\nhi" in model.requests[0].raw and b"] Ada" in model.requests[0].raw
