@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
+from shadowd.files.filesystem import is_local
+
 MAX_WATCHES = 100_000
 
 _libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
@@ -17,22 +19,6 @@ _EVENT = struct.Struct("iIII")
 # MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE, DELETE_SELF and MOVE_SELF.
 _CHANGES = 0xFCE
 _OVERFLOW, _DONT_FOLLOW = 0x4000, 0x2000000
-# Magic numbers from statfs(2): NFS, SMB, CIFS, SMB2, AFS, kAFS, Ceph, Coda, Lustre, GPFS, OCFS2, GFS2, 9P.
-_NETWORK = (
-    *(0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x5346414F, 0x6B414653, 0x00C36400),
-    *(0x73757245, 0x0BD00BD0, 0x47504653, 0x7461636F, 0x01161970, 0x01021997),
-)
-# FUSE and VirtualBox's shared folders can also change behind this kernel's back.
-_UNWATCHABLE = (*_NETWORK, 0x65735546, 0x786F4256)
-
-
-def on_network(path: str) -> bool:
-    return _file_system(path) in _NETWORK
-
-
-def _file_system(path: str) -> int:
-    status = (ctypes.c_ulong * 32)()
-    return status[0] & 0xFFFFFFFF if _libc and _libc.statfs(os.fsencode(path), status) == 0 else 0
 
 
 def _watch_allowance() -> int:
@@ -63,7 +49,7 @@ class Watcher:
         """
         path, watch = (self._root + folder).rstrip("/") or "/", -1
         has_room = folder in self._watches or len(self._watches) < self._allowance
-        if _libc and self._fd >= 0 and has_room and _file_system(path) not in _UNWATCHABLE:
+        if _libc and self._fd >= 0 and has_room and is_local(path):
             watch = _libc.inotify_add_watch(self._fd, os.fsencode(path), _CHANGES | _DONT_FOLLOW)
         is_new = watch != self._watches.get(folder)
         if is_new:

@@ -13,8 +13,8 @@ from typing import NoReturn
 import pytest
 
 COMPONENTS = Path(os.environ.get("SHADOW_TEST_COMPONENTS") or Path.home() / ".cache/shadow-agent-tests")
-# Tests with these start a daemon or the `shadow` command, which is where the full run spends its time.
-SLOW_FIXTURES = {"shadow", "warm", "serve"}
+# Tests with these start a daemon or build an index, which is where the full run spends its time.
+SLOW_FIXTURES = {"shadow", "warm", "serve", "daemon_socket", "index"}
 _NEEDS = "needs "
 _quick = False
 
