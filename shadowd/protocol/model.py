@@ -69,7 +69,7 @@ class ProviderChoice(Params):
 class ModelChoice(Params):
     """Which model to call, where, and how. Only a host that sends no `endpoint` gets defaults."""
 
-    model: str | None = Field(default=None, min_length=1)
+    model: str | None = None
     endpoint: Endpoint | None = None
     provider: str | ProviderChoice | None = None
     effort: Effort | None = None
