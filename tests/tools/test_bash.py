@@ -97,6 +97,7 @@ async def test_a_flood_is_passed_on_in_bounded_pieces_that_end_with_its_end(shel
 
 
 async def test_editors_pagers_and_credential_prompts_cannot_hang_it(shell):
+    program("git")
     shell.set_env(EDITOR="sleep 600", GIT_EDITOR="sleep 600", PAGER="sleep 600", GIT_CONFIG_GLOBAL=os.devnull)
     commit = "git init -q; git -c user.name=a -c user.email=a@example.org commit --allow-empty"
     assert "empty commit message" in (await shell.bash(commit)).content

@@ -13,6 +13,7 @@ from tests.support.sandboxes import new_world
 @pytest.fixture
 def world():
     program("bwrap")
+    program("git")
     with new_world() as world:
         yield world
 

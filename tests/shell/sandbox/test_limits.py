@@ -86,7 +86,7 @@ PLAIN_FILES = """other/file other/doomed shared/old project/tools/hooks/pre-push
 @cache
 def succeeded(user, level):
     """The attempts that worked, and their output. They share one command, since a start takes a second."""
-    for name in ("bwrap", "curl", "unshare"):
+    for name in ("bwrap", "curl", "git", "unshare"):
         program(name)
     if level == "landlock" and landlock.abi() < landlock.SCOPES_ABI:
         missing("Landlock of Linux 6.12")

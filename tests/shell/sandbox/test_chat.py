@@ -1,0 +1,92 @@
+"""`shadow run --mode auto`, with nobody to ask."""
+
+import io
+import shutil
+import sys
+import zipfile
+from importlib.metadata import distribution
+
+import httpx
+import pytest
+
+from tests.support.components import component, program
+from tests.support.model_replies import call
+from tests.support.sandboxes import SECRET, free_port, web_server
+
+pytestmark = pytest.mark.slow
+
+
+def run(world, model, *flags):
+    world.env["ANTHROPIC_API_KEY"] = "sk-dummy-0123456789abcdef"
+    done = world.shadow("run", "--model", "fake", "--base-url", model.url, "--no-code-intel", *flags, "go")
+    return done, [request.result_texts[0] for request in model.requests[1:]]
+
+
+def index_of(*names):
+    """The pages of a package index, with wheels made from what is installed here."""
+    pages = {}
+    for name in names:
+        installed, wheel = distribution(name), io.BytesIO()
+        with zipfile.ZipFile(wheel, "w") as archive:
+            for file in installed.files:
+                if ".." not in file.parts and file.suffix != ".pyc":
+                    archive.write(file.locate(), str(file))
+        path = f"/{name}-{installed.version}-py3-none-any.whl"
+        pages |= {path: wheel.getvalue(), f"/simple/{name}/": f'<a href="{path}">wheel</a>'.encode()}
+    return pages
+
+
+def test_a_chat_installs_tests_serves_and_commits_without_a_question(world, model):
+    program("curl")
+    shutil.copytree(component("sample-projects/click"), world.project, dirs_exist_ok=True)
+    world.write({"home/project/.env": SECRET, "home/project/.gitignore": ".venv\n__pycache__\n"})
+    port, browsed = free_port(), []
+
+    def browse(_):
+        browsed.append(httpx.get(f"http://127.0.0.1:{port}/a.txt", trust_env=False).text)
+        return call("Bash", command="git add -A && git commit -qm 'Add click' && git status --short")
+
+    with web_server(index_of("pytest", "pluggy", "iniconfig", "packaging", "pygments")) as (index, _):
+        world.configure(f"sandbox:\n  network: [127.0.0.1:{index}]")
+        install = (
+            f"pip --isolated install --disable-pip-version-check --no-compile -i http://127.0.0.1:{index}"
+        )
+        model.script(
+            call("Bash", command=f"{sys.executable} -m venv .venv"),
+            call("Bash", command=f"PIP_CONFIG_FILE=/dev/null .venv/bin/{install}/simple pytest"),
+            call("Bash", command="PYTHONPATH=src .venv/bin/pytest -q tests/test_types.py -k range"),
+            call("Bash", command=f".venv/bin/python -um http.server {port}", run_in_background=True),
+            call("TaskWait", task_id="t1", until="Serving"),
+            call("Bash", command=f"curl -s localhost:{port}/a.txt localhost:{port}/.env"),
+            browse,
+            "Done.",
+        )
+        done, results = run(world, model, "--mode", "auto", "--strict")
+    assert done.returncode == 0, done.stderr
+    assert not any("Exit code" in text for text in results), results
+    assert "Successfully installed" in results[1] and " passed" in results[2]
+    assert results[5].startswith("a\n# Hidden") and browsed == ["a\n"]
+    committed = world.git("show", "--name-only", "--format=%s").splitlines()
+    assert committed[0] == "Add click" and "src/click/core.py" in committed and ".env" not in committed
+
+
+def test_file_tools_and_commands_share_one_tmp_and_one_set_of_limits(world, model):
+    world.write({"home/.ssh/id": SECRET})
+    name = f"/tmp/{world.root.name}.sh"
+    model.script(
+        call("Write", file_path=name, content="echo ran\n"),
+        call("Bash", command=f"sh {name}"),
+        call("Read", file_path="~/.ssh/id"),
+        call("Write", file_path="~/new", content="x"),
+        call("Bash", command="touch ~/new"),
+        call("Bash", command="touch ~/new", outside_sandbox=True),
+        "Done.",
+    )
+    _, results = run(world, model, "--mode", "auto")
+    assert results[1] == "ran" and SECRET not in results[2]
+    assert "outside_sandbox" in results[4] and not (world.home / "new").exists()
+
+
+def test_outside_sandbox_is_ignored_where_there_is_none(world, model):
+    model.script(call("Bash", command="echo ran$SHADOW_SANDBOX", outside_sandbox=True), "Done.")
+    assert run(world, model, "--yes")[1] == ["ran"]
