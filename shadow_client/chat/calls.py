@@ -1,0 +1,107 @@
+"""How a tool call looks: while it runs, and with its result."""
+
+import json
+
+from shadow_client.chat.diff import Diff, diff_of_texts
+from shadow_client.chat.layout import SEPARATOR, duration, fit, fold, paragraphs, split_lines
+from shadow_client.chat.terminal import BOLD, DIM, GREEN, RED, YELLOW, Lines, paint
+from shadow_client.cli.labels import call_label, result_label, text_of, useful_lines
+from shadow_client.updates import Call, CallEnded
+
+MAX_DIFF_ROWS = 40
+MAX_NEW_FILE_ROWS = 12
+MAX_COMMAND_ROWS = 3
+MAX_RESULT_ROWS = 6
+GUTTER = paint("  │ ", DIM)
+
+
+def heading(call: Call, cwd: str, mark: str) -> str:
+    subject = call_label(call, cwd).removeprefix(call.name)
+    return f"{mark} {paint(call.name, BOLD)}{paint(subject)}"
+
+
+def ended_lines(ended: CallEnded, cwd: str, width: int, whole: bool) -> Lines:
+    """The call with its result below it: in a few lines, or `whole` for the pager."""
+    checks = ended.meta.get("checks", "").strip()
+    if checks and isinstance(ended.content, str):
+        content = ended.content.replace(checks, "").rstrip()
+        ended = CallEnded(call=ended.call, content=content, is_error=ended.is_error, meta=ended.meta)
+    return _result_lines(ended, cwd, width, whole) + (check_lines(checks, width) if checks else [])
+
+
+def _result_lines(ended: CallEnded, cwd: str, width: int, whole: bool) -> Lines:
+    call = ended.call
+    mark = paint("✗", RED) if ended.is_error else paint("●", GREEN)
+    head = heading(call, cwd, mark)
+    text = text_of(ended.content).replace(f"{cwd}/", "")
+    if call.refused:
+        return [_with_outcome(head, paint("refused", YELLOW), width)]
+    if not ended.is_error and (diff := _diff(call, cwd)):
+        is_new = call.name == "Write" and "-" not in diff.counts()
+        limit = None if whole else MAX_NEW_FILE_ROWS if is_new else MAX_DIFF_ROWS
+        return [_with_outcome(head, diff.counts(), width), *diff.lines(width, limit)]
+    if call.name == "Bash":
+        command = str(call.input.get("command", ""))
+        first = f"{mark} {paint('Bash', BOLD)} "
+        rows = paragraphs(command if whole else command[: width * MAX_RESULT_ROWS], width, first=first)
+        if len(rows) > MAX_COMMAND_ROWS and not whole:
+            rows = [*rows[: MAX_COMMAND_ROWS - 1], fit(rows[MAX_COMMAND_ROWS - 1] + paint(" …", DIM), width)]
+        return [*rows, *_command_result(ended, text, cwd, width, whole)]
+    if whole:
+        arguments = paragraphs(json.dumps(call.input, ensure_ascii=False), width, DIM, first="  ")
+        return [fit(head, width), *arguments, *(GUTTER + paint(line) for line in split_lines(text))]
+    if ended.is_error or call.name == "Branch":
+        style = RED if ended.is_error else DIM
+        rows = paragraphs(text[: width * 100], width, style, first=GUTTER, rest=GUTTER)
+        return [fit(head, width), *fold(rows, MAX_RESULT_ROWS, GUTTER)]
+    return [_with_outcome(head, paint(result_label(ended, cwd), DIM), width)]
+
+
+def dropped_line(call: Call, cwd: str, width: int) -> str:
+    return _with_outcome(heading(call, cwd, paint("○", DIM)), paint("no result", DIM), width)
+
+
+def output_lines(lines: list[str], width: int) -> Lines:
+    return [fit(GUTTER + paint(line[: width * 2], DIM), width) for line in lines]
+
+
+def closing_line(exit_code: int | None, seconds: float, words: str = "") -> str:
+    parts = [paint(words, DIM)] if words else []
+    if exit_code is not None:
+        parts.append(paint(f"exit {exit_code}", RED if exit_code else DIM))
+    if seconds >= 1:
+        parts.append(paint(duration(seconds), DIM))
+    return paint("  └ ", DIM) + SEPARATOR.join(parts)
+
+
+def check_lines(report: str, width: int) -> Lines:
+    """What the language servers have found."""
+    return paragraphs(report, width, YELLOW, first="  ")
+
+
+def _with_outcome(head: str, outcome: str, width: int) -> str:
+    """The outcome keeps a third of a line that is too long."""
+    return fit(fit(head, width * 2 // 3) + SEPARATOR + outcome, width) if outcome else fit(head, width)
+
+
+def _command_result(ended: CallEnded, text: str, cwd: str, width: int, whole: bool) -> Lines:
+    exit_code, task = ended.meta.get("exit_code"), ended.meta.get("task_id")
+    lines = split_lines(text) if whole else useful_lines(ended, cwd)
+    if task or lines[-1] == f"Exit code {exit_code}":
+        lines.pop()  # The closing line says it.
+    rows = [GUTTER + paint(line) for line in lines] if whole else output_lines(lines, width)
+    if task or exit_code is not None:
+        words = f"running in the background as task {task}" if task else ""
+        rows.append(closing_line(exit_code, ended.meta.get("duration_ms", 0) / 1000, words))
+    return rows
+
+
+def _diff(call: Call, cwd: str) -> Diff | None:
+    match call.diff, call.name, call.input:
+        case str(patch), _, _ if patch:
+            return Diff(patch, cwd)
+        case None, "Edit", {"old_string": str(old), "new_string": str(new)}:
+            return diff_of_texts(old, new)
+        case None, "Write", {"content": str(new)}:
+            return diff_of_texts("", new)
+    return None

@@ -1,0 +1,86 @@
+"""`shadow`, `shadow chat` and `shadow resume`.
+
+The chat's libraries take a few tenths of a second to import. Meanwhile this module, which needs none of
+them, shows the prompt and echoes what is typed, and the daemon starts.
+"""
+
+import os
+import select
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from shadow_client import ShadowError, connect
+from shadow_client.chat.terminal import BOLD, DIM, PROMPT, Terminal, paint
+from shadow_client.cli.chats import add_chat_choice, session_name
+from shadow_client.cli.command import MAX_NUMBER, Args, Parser, working_folder
+from shadow_client.cli.turn_flags import add_turn_flags
+from shadow_client.protocol import VERSION
+
+READ_BYTES = 64 * 1024
+
+
+def chat(parser: Parser) -> int:
+    parser.add_argument("prompt", nargs="*", help="the first message")
+    add_chat_choice(parser)
+    parser.set_defaults(pick=False)
+    return _open(parser)
+
+
+def resume(parser: Parser) -> int:
+    parser.add_argument("session", nargs="?", type=session_name, metavar="NAME", help="by default, pick one")
+    parser.set_defaults(prompt=[], latest=False, pick=True)
+    return _open(parser)
+
+
+def _open(parser: Parser) -> int:
+    add_turn_flags(parser, max_steps=MAX_NUMBER)
+    args = parser.parse()
+    if args.json or not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
+        raise ShadowError('the chat needs a terminal, and has no --json; use `shadow run "PROMPT"`', "usage")
+    cwd = working_folder()
+    with Terminal() as terminal:
+        hints = "/ commands · @ files · ! shell" if terminal.size.columns > 50 else "/help"
+        terminal.print(["", f"{paint('Shadow', BOLD)} {paint(f'{VERSION}   {hints}', DIM)}"])
+        typed = _echo_during(lambda: _load(args), terminal)
+        from shadow_client.chat.app import run
+
+        run(terminal, args, cwd, typed)
+    return 0
+
+
+def _load(args: Args) -> None:
+    """Whatever fails here fails again when it is needed, and is reported then."""
+
+    def start_daemon() -> None:
+        with suppress(Exception):
+            connect(profile=args.profile, data_dir=args.data_dir, name="shadow").close()
+
+    if not args.no_daemon:
+        threading.Thread(target=start_daemon, daemon=True).start()
+    with suppress(Exception):
+        import shadow_client.chat.app  # noqa: F401
+
+
+def _echo_during(work: Callable[[], None], terminal: Terminal) -> str:
+    """Returns all that was typed, for the editor to take as keys. Only plain text is shown until then."""
+
+    def run() -> None:
+        work()
+        os.close(finishing)
+
+    finished, finishing = os.pipe()
+    worker = threading.Thread(target=run, daemon=True)
+    typed, shown = b"", ""
+    while True:
+        columns = terminal.size.columns
+        if (text := typed.decode(errors="ignore")).isascii() and text.isprintable():
+            shown = text[: max(0, columns - 3)]
+        rule = paint("─" * columns, DIM)
+        terminal.draw(["", rule, PROMPT + shown, rule], (2, len(shown) + 2))
+        if not worker.ident:
+            worker.start()
+        if finished in select.select([0, finished], [], [])[0] or not (more := os.read(0, READ_BYTES)):
+            os.close(finished)
+            return typed.decode(errors="replace")
+        typed += more

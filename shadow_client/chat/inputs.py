@@ -1,0 +1,154 @@
+"""What the user has entered, carried out in order: a message, a slash command, or a `!` command."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Awaitable
+from difflib import get_close_matches
+
+from shadow_client import Json, ShadowError
+from shadow_client.chat.commands import ALIASES, COMMANDS, resume, run_command, run_shell
+from shadow_client.chat.editor import Typed
+from shadow_client.chat.menu import Option
+from shadow_client.chat.message import Message, attachment, mentions, text_block
+from shadow_client.chat.models import ensure_model
+from shadow_client.chat.session import Session
+from shadow_client.chat.terminal import YELLOW
+
+_COMMAND = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
+
+
+class Inputs:
+    """The queue of them. Whatever cannot be carried out goes back to the editor."""
+
+    def __init__(self, session: Session) -> None:
+        self._queue: deque[Typed] = deque()
+        self._held: list[Typed] = []  # Taken from the queue, and waiting for the turn to end.
+        self._prompts: dict[str, Json] = {}  # The user's skills and prompt files.
+        self._session, self._screen = session, session.screen
+        self._worker: asyncio.Task[None] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._worker and not self._worker.done())
+
+    @property
+    def waiting(self) -> list[str]:
+        return [typed.folded for typed in (*self._held, *self._queue)]
+
+    def start(self) -> None:
+        """What is entered before the chat is ready waits for it."""
+        if prompt := " ".join(self._session.args.prompt).strip():
+            self._queue.append(Typed(prompt, prompt))
+        self._worker = self._screen.spawn(self._work(opening=True))
+
+    def add(self, typed: Typed) -> None:
+        self._queue.append(typed)
+        if not self.is_busy:
+            self._worker = self._screen.spawn(self._work())
+
+    def cancel(self) -> None:
+        if self._worker:
+            self._worker.cancel()
+        self._screen.say("Interrupted.", YELLOW)
+        self._give_back()
+
+    def commands(self) -> list[Option]:
+        own = {
+            name: (each.get("argument_hint", ""), each.get("description", ""))
+            for name, each in self._prompts.items()
+        }
+        built_in = {name: (each.arguments, each.summary) for name, each in COMMANDS.items()}
+        return [
+            Option(f"/{name}", f"/{name} {arguments}".strip(), summary)
+            for name, (arguments, summary) in (built_in | own | built_in).items()
+        ]
+
+    async def report(self, work: Awaitable[bool | None]) -> bool:
+        """Whether it worked. A failure is one line."""
+        try:
+            return await work is not False
+        except ShadowError as error:
+            self._screen.complain(str(error))
+        except OSError as error:
+            self._screen.complain(f"{error.filename}: {error.strerror}" if error.filename else repr(error))
+        finally:
+            self._screen.refresh()
+        return False
+
+    async def _work(self, opening: bool = False) -> None:
+        if opening and not await self.report(self._open()):
+            self._give_back()
+        while self._queue:
+            typed = self._queue.popleft()
+            if not await self.report(self._carry_out(typed)):
+                self._queue.appendleft(typed)
+                self._give_back()
+
+    def _give_back(self) -> None:
+        self._screen.editor.give_back(typed.folded for typed in self._queue)
+        self._queue.clear()
+
+    async def _open(self) -> bool:
+        session, args = self._session, self._session.args
+        self._screen.spawn(session.find_git_branch())
+        info = (await session.connection()).info
+        for warning in info["warnings"]:
+            self._screen.say(warning, YELLOW)
+        if args.latest:
+            chats = (await session.call("session.list", cwd=session.cwd, limit=1))["sessions"]
+            args.session = chats[0]["session"] if chats else None
+            if not chats:
+                self._screen.say("This folder has no chat to continue, so this one is new.", YELLOW)
+        if args.pick:
+            await resume(session, args.session or "")
+        elif args.session:
+            await session.open(args.session)
+        await session.choose_mode()
+        await self._list_prompts()
+        return await ensure_model(session)
+
+    async def _list_prompts(self) -> None:
+        found = (await self._session.service("prompts.list"))["data"]["prompts"]
+        self._prompts = {prompt["name"]: prompt for prompt in found if prompt["for_user"]}
+
+    async def _carry_out(self, typed: Typed) -> bool | None:
+        session = self._session
+        if typed.folded.startswith("!"):
+            await run_shell(session, typed.text.strip().removeprefix("!").strip())
+        elif typed.folded.startswith("/") and (command := _COMMAND.fullmatch(typed.text.strip())):
+            name = ALIASES.get(command[1], command[1])
+            if name not in COMMANDS:
+                return await self._send_prompt(name, typed)
+            await run_command(session, name, command[2] or "")
+        else:
+            return await self._send(typed)
+        return None
+
+    async def _send_prompt(self, name: str, typed: Typed) -> bool:
+        """The daemon expands a skill or a prompt file only at the start of a turn."""
+        await self._list_prompts()
+        if name not in self._prompts:
+            nearest = get_close_matches(name, [*COMMANDS, *self._prompts], n=1)
+            hint = "".join(f" Did you mean /{near}?" for near in nearest)
+            raise ShadowError(f"There is no command /{name}.{hint} /help lists them.")
+        if self._session.running:
+            self._held = [typed]
+            await self._session.wait_until_idle()
+            self._held = []
+            if self._session.can_resume:  # It was interrupted, or it failed.
+                return False
+        return await self._send(typed)
+
+    async def _send(self, typed: Typed) -> bool:
+        session = self._session
+        if not session.mode:
+            await session.choose_mode()
+        if not session.model and not await ensure_model(session):
+            return False
+        blocks = [text_block(typed.text), *session.attachments]
+        for label, params in mentions(typed.folded, session.cwd):
+            blocks += attachment(label, (await session.service("files.read", **params))["data"]["content"])
+        await session.send(Message(typed.folded, blocks))
+        session.attachments = []
+        return True

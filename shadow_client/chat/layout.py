@@ -1,0 +1,62 @@
+"""Fitting painted text to the terminal's width, and folding what is too long."""
+
+import wcwidth
+
+from shadow_client.chat.terminal import DIM, Lines, paint
+from shadow_client.cli.labels import counted
+
+SEPARATOR = paint(" · ", DIM)
+
+
+def fit(line: str, width: int) -> str:
+    if wcwidth.width(line) <= width:
+        return line
+    return wcwidth.clip(line, 0, max(0, width - 1)) + paint("…", DIM)
+
+
+def wrap(line: str, width: int, first: str = "", rest: str | None = None) -> Lines:
+    """Wraps at words. `first` goes before the first row, and `rest`, or as many spaces, before the others."""
+    margin = wcwidth.width(first)
+    room = max(2, width - margin)
+    rows = [line] if wcwidth.width(line) <= room else wcwidth.wrap(line, room, break_on_hyphens=False)
+    rest = " " * margin if rest is None else rest
+    return [(rest if number else first) + row for number, row in enumerate(rows or [""])]
+
+
+def paragraphs(text: str, width: int, *styles: str, first: str = "", rest: str | None = None) -> Lines:
+    """Paints and wraps text of several lines."""
+    rest = " " * wcwidth.width(first) if rest is None else rest
+    return [
+        row
+        for number, line in enumerate(split_lines(text))
+        for row in wrap(paint(line, *styles), width, rest if number else first, rest)
+    ]
+
+
+def split_lines(text: str) -> list[str]:
+    """At newlines alone. `str.splitlines` would swallow control characters, which should be seen."""
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+
+
+def fold(lines: Lines, limit: int, margin: str = "") -> Lines:
+    """At most `limit` lines: the first ones, and how many are left out."""
+    if len(lines) <= limit:
+        return lines
+    return [*lines[: limit - 1], margin + folded(len(lines) - limit + 1)]
+
+
+def folded(count: int) -> str:
+    return paint(f"… {counted(count, 'more line')} (Ctrl+O)", DIM)
+
+
+def spread(left: str, right: str, width: int) -> Lines:
+    """At the two ends of one line, or else on two."""
+    gap = width - wcwidth.width(left) - wcwidth.width(right)
+    return [left + " " * gap + right] if gap >= 2 else [left, right] if right else [left]
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60}m"
+    return f"{minutes}m {rest}s" if minutes else f"{rest}s"

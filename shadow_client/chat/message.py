@@ -1,0 +1,79 @@
+"""The user's messages, with the files and output that are attached to them.
+
+An attachment is a text block that begins with a label, so a stored chat shows it as a live one does.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shadow_client import Json
+from shadow_client.chat.layout import fit, folded, paragraphs
+from shadow_client.chat.terminal import BOLD, CYAN, DIM, PROMPT, Lines, paint
+from shadow_client.cli.terminal import one_line
+
+MAX_ROWS = 12
+LINES_FROM_A_POSITION = 60
+
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s"]+))')
+_LABEL = re.compile(r"\[Attached: (.*)\]\n|(/\S+) stands for this")  # The second is the daemon's.
+
+
+class Message(NamedTuple):
+    """What was typed, and the blocks that it has become."""
+
+    typed: str
+    blocks: list[Json]
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def attachment(label: str, content: list[Json]) -> list[Json]:
+    texts = "\n".join(block["text"] for block in content if block["type"] == "text")
+    others = [block for block in content if block["type"] != "text"]
+    return [text_block(f"[Attached: {one_line(label, 200)}]\n{texts}"), *others]
+
+
+def mention_of(path: str) -> str:
+    return f'@"{path}"' if re.search(r"\s", path) else f"@{path}"
+
+
+def mentions(text: str, cwd: str) -> Iterator[tuple[str, Json]]:
+    """Each `@PATH`, `@PATH:LINE` or `@PATH:FIRST-LAST` that names a file, with what `files.read` takes."""
+
+    def exists(path: str) -> bool:
+        return bool(path) and os.path.exists(os.path.join(cwd, os.path.expanduser(path.replace("\0", ""))))
+
+    for word in dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(text)):
+        word = word if exists(word) else word.rstrip(".,;:!?)")
+        position = re.fullmatch(r"(.+):([1-9]\d{0,8})(?:-(\d{1,9}))?", word)
+        if exists(word):
+            yield word, {"path": word}
+        elif position and exists(position[1]):
+            first = int(position[2])
+            count = max(1, int(position[3]) - first + 1) if position[3] else LINES_FROM_A_POSITION
+            yield word, {"path": position[1], "offset": first, "limit": count}
+
+
+def is_typed(block: Json) -> bool:
+    return block["type"] == "text" and not _LABEL.match(block["text"])
+
+
+def message_lines(blocks: list[Json], width: int, whole: bool) -> Lines:
+    lines: Lines = []
+    for block in blocks:
+        if is_typed(block):
+            text = block["text"]
+            shown = text if whole else text[: MAX_ROWS * width]
+            rows = paragraphs(shown, width, BOLD, first=PROMPT, rest=paint("│ ", CYAN))
+            if not whole and (len(rows) > MAX_ROWS or shown != text):
+                rows = rows[: MAX_ROWS // 2]
+                left_out = text.count("\n") + 1 - len(rows)
+                rows.append("  " + (folded(left_out) if left_out > 0 else paint("… more (Ctrl+O)", DIM)))
+            lines += ["", *rows]
+        elif label := _LABEL.match(block.get("text", "")):
+            lines.append(fit(paint(f"  + {label[1] or f'the text of {label[2]}'}", DIM), width))
+    return lines

@@ -1,0 +1,114 @@
+"""A question about a call. It stands above the editor, where no text of the model's can be.
+
+The editor stays in use, and what is typed there becomes the message of a "no". So no letter is ever an
+answer by accident, and a question takes no answer until it has been on the screen for a moment.
+"""
+
+import json
+import time
+
+from shadow_client import Json
+from shadow_client.chat.diff import Diff
+from shadow_client.chat.layout import fit, fold, paragraphs, split_lines, wrap
+from shadow_client.chat.menu import Menu, Option, pointer
+from shadow_client.chat.terminal import BOLD, CYAN, DIM, YELLOW, Lines, paint
+from shadow_client.cli.labels import short_path
+from shadow_client.cli.question import spelt_out
+from shadow_client.updates import Question
+
+READING_SECONDS = 0.4
+MIN_DETAIL_ROWS = 2
+_WORDS = {"y": "yes", "a": "always", "n": "no"}
+
+
+class OpenQuestion:
+    """A question, and the answer that is selected."""
+
+    def __init__(self, question: Question, cwd: str) -> None:
+        self.question, self._cwd = question, cwd
+        allowed = spelt_out(question.always or "") + ("" if question.rules else " in this chat")
+        always = [Option("always", f"Yes, and always allow {allowed}")] if question.always else []
+        self.menu = Menu([Option("yes", "Yes"), *always, Option("no", "No")])
+        self.shown_at: float | None = None
+        self._typed = ""
+        self._detail: tuple[tuple[int, int], Lines] | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.shown_at is not None and time.monotonic() - self.shown_at >= READING_SECONDS
+
+    def follow(self, typed: str) -> None:
+        """Selects what the editor's text says: a word such as `yes` is that answer, and all else a "no"."""
+        if typed != self._typed and typed.strip():
+            values = [option.value for option in self.menu.options]
+            word = _word(typed)
+            self.menu.index = values.index(word if word in values else "no")
+        self._typed = typed
+
+    def uses(self, typed: str) -> bool:
+        """Whether the editor's text belongs to the selected answer. If not, it stays a draft."""
+        return self.menu.selected.value in ("no", _word(typed))
+
+    def answer(self, message: str) -> Json:
+        if (choice := self.menu.selected.value) == "no":
+            return self.question.refuse("" if _word(message) else message)
+        return self.question.allow(always=choice == "always")
+
+    def lines(self, width: int, height: int) -> Lines:
+        self.shown_at = self.shown_at or time.monotonic()
+        title = self._title(width)
+        below = paragraphs(spelt_out(self.question.reason), width, YELLOW) if self.question.reason else []
+        for index, option in enumerate(self.menu.options):
+            is_selected = self.is_ready and index == self.menu.index
+            has_message = option.value == "no" and self._typed.strip() and not _word(self._typed)
+            label = "No, and send the message below" if has_message else option.label
+            styles = (BOLD, CYAN) if is_selected else () if self.is_ready else (DIM,)
+            below += wrap(paint(label, *styles), width, pointer(is_selected) + paint(f"{index + 1}. ", DIM))
+        size = width, max(MIN_DETAIL_ROWS, height - len(title) - len(below) - 1)
+        if not self._detail or self._detail[0] != size:
+            self._detail = size, self._details(*size)
+        return [*title, *self._detail[1], "", *below]
+
+    def whole(self, width: int) -> Lines:
+        return [*self._title(width), *self._details(width, None)]
+
+    def _title(self, width: int) -> Lines:
+        question, call = self.question, self.question.call
+        if question.title:
+            title = question.title
+        elif question.effect == "edit":
+            title = f"Change {short_path(call.path, self._cwd) if call.path else 'these files'}?"
+        else:
+            title = "Run this command?"
+        return wrap(paint(spelt_out(title) + " (asked by a branch)" * bool(call.branch), BOLD, YELLOW), width)
+
+    def _details(self, width: int, limit: int | None) -> Lines:
+        question, call = self.question, self.question.call
+        if question.detail is None and call.diff:
+            return Diff(_spelt_out(call.diff), self._cwd).lines(width, limit)
+        command, description = call.input.get("command"), call.input.get("description")
+        note: Lines = []
+        if question.detail is None and isinstance(command, str):
+            lines = [
+                row
+                for number, line in enumerate(split_lines(_spelt_out(command)))
+                for row in wrap(paint(line, BOLD), width, paint("  > " if number else "  $ ", DIM))
+            ]
+            note = (
+                [fit(paint(f"  # {description[:width]}", DIM), width)] if isinstance(description, str) else []
+            )
+        else:
+            detail = (
+                json.dumps(call.input, ensure_ascii=False) if question.detail is None else question.detail
+            )
+            lines = paragraphs(_spelt_out(detail), width, first=paint("  │ ", DIM), rest=paint("  │ ", DIM))
+        return note + (lines if limit is None else fold(lines, max(MIN_DETAIL_ROWS, limit - len(note)), "  "))
+
+
+def _spelt_out(text: str) -> str:
+    return "\n".join(spelt_out(line.expandtabs(4)) for line in split_lines(text))
+
+
+def _word(typed: str) -> str | None:
+    word = typed.strip().lower()
+    return word if word in _WORDS.values() else _WORDS.get(word)

@@ -1,0 +1,329 @@
+"""The chat on the daemon's side: the connection, the running turn, and the messages on their way."""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from functools import partial
+
+from shadow_client import Event, Json, ShadowError, aio, connect, updates
+from shadow_client.chat import programs
+from shadow_client.chat.message import Message
+from shadow_client.chat.question import OpenQuestion
+from shadow_client.chat.screen import Activity, Screen
+from shadow_client.chat.terminal import BELL, DIM, YELLOW, Lines, paint, write
+from shadow_client.chat.view import Print, View
+from shadow_client.cli.chats import new_session_name
+from shadow_client.cli.command import Args
+from shadow_client.cli.labels import counted
+from shadow_client.cli.model_flags import model_params
+from shadow_client.cli.permissions import GRANTS
+from shadow_client.cli.summary import problem_of
+from shadow_client.cli.turn_flags import turn_settings
+from shadow_client.turn import Turn
+
+NO_REPLAY = 2**53
+REPLAYED_MESSAGES = 40  # Of a resumed chat. The pager has the others.
+LONG_TURN_SECONDS = 30  # After which the user has probably looked away.
+_INPUT = 0  # Among the ids of the steers, that of the turn's own input.
+
+
+class Session:
+    """One chat at a time. `open` changes to another."""
+
+    def __init__(self, screen: Screen, args: Args, cwd: str) -> None:
+        self.screen, self.args, self.cwd = screen, args, cwd
+        self.name = new_session_name()
+        self.exists = self.is_detached = False
+        self.mode, self.modes = "", ["ask"]
+        self.choice = model_params(args)  # The fields that choose the model,
+        self.model: Json = {}  # and what they come to.
+        self.git_branch = ""
+        self.view = self._new_view(screen.print)
+        self.running: Activity | None = None
+        self.can_resume = False  # The last turn did not finish.
+        self.waiting: dict[int, Message] = {}  # Sent, but not yet in the log.
+        self.attachments: list[Json] = []  # For the next message.
+        self.questions: list[OpenQuestion] = []
+        self.tasks: set[str] = set()
+        self.context_used = self.context_limit = 0
+        self.last_seconds = 0.0
+        self._cost: float | None = None
+        self._turn = Turn(self.name)
+        self._ended = asyncio.Event()
+        self._ids = itertools.count(_INPUT + 1)
+        self._connect = partial(
+            connect, private=args.no_daemon, profile=args.profile, data_dir=args.data_dir, name="shadow"
+        )
+        self._connecting = asyncio.Lock()
+        self._connection: aio.Connection | None = None
+
+    @property
+    def cost(self) -> float | None:
+        """Of the turns that were seen here. None if no price is known."""
+        known = [cost for cost in (self._cost, self._turn.cost_usd) if cost is not None]
+        return sum(known) if known else None
+
+    async def connection(self) -> aio.Connection:
+        """Starts a daemon, if the last one has gone."""
+        async with self._connecting:
+            if not (self._connection and self._connection.is_open):
+                await self.close()
+                self._connection = await aio.Connection.open(self._connect)
+                self.screen.spawn(self._follow(self._connection))
+            return self._connection
+
+    async def close(self) -> None:
+        """This stops the turn and the tasks, unless they are detached."""
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
+    async def call(self, method: str, **params: object) -> Json:
+        return await (await self.connection()).call(method, params)
+
+    async def call_chat(self, method: str, **params: object) -> Json:
+        return await self.call(method, session=self.name, **params)
+
+    async def service(self, method: str, **params: object) -> Json:
+        return await self.call(method, cwd=self.cwd, **params)
+
+    async def run_job(self, label: str, method: str, **params: object) -> Json:
+        """A slow service. It has a connection of its own, since closing that is what stops it."""
+
+        def show(progress: Json) -> None:
+            job.add(progress["message"] + ("" if "stream" in progress else "\n"))
+            self.screen.refresh()
+
+        with self.screen.busy(label) as job:
+            connection = await aio.Connection.open(self._connect)
+            try:
+                return await connection.call(method, {"cwd": self.cwd} | params, on_progress=show)
+            finally:
+                await connection.close()
+
+    async def send(self, message: Message) -> None:
+        """Steers the running turn, or starts one."""
+        if self.running:
+            steer = next(self._ids)
+            self.waiting[steer] = message
+            try:
+                await self.call_chat("turn.steer", id=steer, input=message.blocks)
+                return
+            except ShadowError as error:
+                if self.waiting.pop(steer, None) is None:
+                    return  # The turn's end has given it back to the editor.
+                if error.code != "not_running":
+                    raise
+            await self.wait_until_idle()
+        self.waiting[_INPUT] = message
+        try:
+            await self._start(input=message.blocks)
+        except BaseException:
+            if self.waiting.pop(_INPUT, None):
+                raise
+
+    async def wait_until_idle(self) -> None:
+        if self.running:
+            await self._ended.wait()
+
+    async def resume(self) -> None:
+        if not self.running:
+            await self._start(resume=True)
+
+    def interrupt(self) -> None:
+        if self._connection:
+            self.view.doing = "Stopping"
+            self._connection.send("turn.stop", {"session": self.name})
+
+    async def detach(self) -> None:
+        await self.call_chat("turn.detach")
+        self.is_detached = True
+
+    def answer(self, message: str) -> None:
+        asked = self.questions.pop(0)
+        reply = asked.answer(message)
+        self.view.note_refusal(asked.question.call, reply.get("message", ""))
+        if self._connection:
+            self._connection.reply(asked.question.request, reply)
+
+    async def set_mode(self, mode: str) -> None:
+        before, self.mode = self.mode, mode
+        try:
+            if self.running:
+                await self.call_chat("turn.mode", mode=mode)
+        except ShadowError as error:
+            if error.code != "not_running":
+                self.mode = before
+                raise
+
+    async def choose_mode(self) -> None:
+        """`full` is among those that Shift+Tab reaches only if the user has asked for it."""
+        offer = (await self.service("permissions.mode"))["data"]
+        args = self.args
+        if not args.mode and set(args.allow).issuperset(GRANTS):  # --yes, which another mode must end.
+            args.mode, args.allow = "full", [rule for rule in args.allow if rule not in GRANTS]
+        self.mode = args.mode or offer["default"]
+        self.modes = [mode for mode in offer["modes"] if mode != "full" or mode == self.mode]
+        if offer.get("why") and not args.mode:
+            self.screen.say(f"The mode is {self.mode}. {offer['why']}")
+
+    async def choose_model(self, choice: Json | None = None) -> None:
+        choice = choice or self.choice
+        self.model, self.choice = await self.call_chat("model.choose", **choice), choice
+        self.context_limit = self.model["context_tokens"] or 0
+
+    async def open(self, name: str | None, is_shown: bool = False) -> None:
+        """Leaves this chat for a stored one, or a new one. A fork `is_shown` already."""
+        if self.tasks:
+            self.screen.say(f"Stopping {counted(len(self.tasks), 'background task')} of the last chat.")
+        if self.exists:
+            await self.close()
+        self.name, self.exists = name or new_session_name(), False
+        self._turn, self._cost, self.last_seconds = Turn(self.name), None, 0.0
+        self.view = self._new_view(self.screen.print)
+        self.tasks, self.attachments, self.can_resume, self.context_used = set(), [], False, 0
+        self.screen.forget()
+        if name and (info := await self.call_chat("session.info"))["exists"]:
+            self.exists = True
+            await (self.reload() if is_shown else self._rejoin(info["running"]))
+
+    async def reload(self) -> None:
+        """After the conversation has changed. The scrollback cannot, but the pager follows it."""
+        messages = await self.history()
+        self.screen.forget()
+        self.screen.print([], partial(self._whole, messages))
+        self._count_context(messages)
+        self.can_resume = False
+
+    async def history(self) -> list[Json]:
+        messages: list[Json] = []
+        after = 0 if self.exists else None
+        while after is not None:
+            page = await self.call_chat("session.history", after=after, limit=1000)
+            messages += page["messages"]
+            after = page["next"]
+        return messages
+
+    def _show_history(self, messages: list[Json]) -> None:
+        starts = [i for i, message in enumerate(messages) if i and message["turn"] != messages[i - 1]["turn"]]
+        cut = max((start for start in starts if start <= len(messages) - REPLAYED_MESSAGES), default=0)
+        if cut:
+            note = paint(f"… {counted(cut, 'earlier message')} (Ctrl+O)", DIM)
+            self.screen.print(["", note], partial(self._whole, messages[:cut]))
+        self._replay(messages[cut:], self.view)
+        self._count_context(messages)
+
+    def _count_context(self, messages: list[Json]) -> None:
+        usage = next((m["usage"] or {} for m in reversed(messages) if m["usage"] or m["compaction"]), {})
+        self.context_used = sum(count for count in usage.values() if isinstance(count, int))
+
+    async def find_git_branch(self) -> None:
+        self.git_branch = await programs.git_branch(self.cwd)
+        self.screen.refresh()
+
+    async def _rejoin(self, is_running: bool) -> None:
+        """Attaching replays a running turn, so that is left out of the history."""
+        messages = await self.history()
+        last_turn = messages[-1]["turn"] if is_running and messages else False
+        self._show_history([message for message in messages if message["turn"] != last_turn])
+        tasks = (await self.call_chat("task.list"))["tasks"]
+        self.tasks = {task["id"] for task in tasks if task["state"] == "running"}
+        attached = await self.call_chat("session.attach", deltas=True, after=0 if is_running else NO_REPLAY)
+        if is_running and not attached["turn"]:  # It has just ended.
+            self._show_history([message for message in await self.history() if message["turn"] == last_turn])
+        if attached["missed"]:
+            self.screen.say("The start of this turn is left out. `shadow show` has all of it.")
+
+    def _new_view(self, print: Print) -> View:
+        return View(print, lambda: self.screen.width, self.cwd, self.args.thinking)
+
+    def _replay(self, messages: list[Json], view: View) -> None:
+        turn = Turn(self.name)
+        for update in itertools.chain(*map(turn.replay, messages)):
+            view.show(update)
+        for update in turn.drop_calls():
+            view.show(update)
+        view.finish()
+
+    def _whole(self, messages: list[Json]) -> Lines:
+        lines: Lines = []
+
+        def collect(short: Lines, whole: Callable[[], Lines] | None) -> None:
+            lines.extend(whole() if whole else short)
+
+        self._replay(messages, self._new_view(collect))
+        return lines
+
+    async def _start(self, **fields: object) -> None:
+        settings = turn_settings(self.args, can_ask=True)
+        settings["permissions"]["mode"] = self.mode or "ask"
+        settings |= self.choice | {"cwd": self.cwd, "fix_errors": True}
+        await self.connection()
+        self._begin()
+        try:
+            await self.call_chat("turn.start", **settings, **fields)
+        except ShadowError:
+            self.running = None
+            raise
+        self.exists = True
+
+    def _begin(self) -> None:
+        self.running, self.view.doing = Activity(), "Working"
+        self.can_resume = self.is_detached = False
+        self._ended.clear()
+
+    async def _follow(self, connection: aio.Connection) -> None:
+        try:
+            async for event in connection.events():
+                if event.params.get("session") == self.name:
+                    self._take(event)
+                    self.screen.refresh()
+        except ShadowError as error:
+            self.tasks.clear()
+            if self.running:
+                self._end(str(error))
+            else:
+                self.screen.complain(f"{error}. The next message starts another.")
+
+    def _take(self, event: Event) -> None:
+        for update in self._turn.feed(event):
+            self.view.show(update)
+            match update:
+                case updates.UserInput() | updates.StepStarted():
+                    self.waiting.pop(_INPUT, None)
+                    if not self.running:  # Another client has started it.
+                        self._begin()
+                case updates.SteerDelivered(id=int(steer)):
+                    self.waiting.pop(steer, None)
+                case updates.Question():
+                    self.questions.append(OpenQuestion(update, self.cwd))
+                    write(BELL)
+                case updates.Resolved(request_id=request):
+                    self.questions = [each for each in self.questions if each.question.request.id != request]
+                case updates.TaskChanged(task=task):
+                    (self.tasks.add if task["state"] == "running" else self.tasks.discard)(task["id"])
+                case updates.MessageEnded() if context := self._turn.context:
+                    self.context_used, self.context_limit = context["used"], context["limit"] or 0
+                case updates.Compaction(state="done", branch=None):
+                    self.context_used = 0
+        if self._turn.ended:
+            self._end(problem_of(self._turn, go_on="tell it to go on"))
+
+    def _end(self, problem: str | None) -> None:
+        turn = self._turn
+        for update in turn.drop_calls():
+            self.view.show(update)
+        self.view.finish()
+        if turn.ended and turn.reason == "stopped":
+            self.screen.say("Interrupted.", YELLOW)
+        elif problem:
+            self.screen.complain(problem)
+        self.can_resume = bool(problem) and turn.reason != "done" and _INPUT not in self.waiting
+        self.screen.editor.give_back(message.typed for message in self.waiting.values())
+        self.last_seconds = self.running.seconds if self.running else 0.0
+        if self.last_seconds >= LONG_TURN_SECONDS:
+            write(BELL)
+        self._cost, self._turn = self.cost, Turn(self.name)
+        self.running, self.waiting, self.questions = None, {}, []
+        self._ended.set()
+        self.screen.spawn(self.find_git_branch())

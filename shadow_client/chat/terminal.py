@@ -1,0 +1,127 @@
+"""The terminal's modes, and the live area: the lines below the scrollback that are drawn again and again.
+
+A frame is one write. It goes to the top of the area, prints what has been finished since the last frame,
+and draws the lines that have changed. The area is always shorter than the screen, since a line that has
+scrolled off cannot be erased. This module needs only the standard library, as it draws the first prompt.
+"""
+
+import os
+import sys
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from shadow_client.cli.terminal import visible
+from shadow_client.transport import write_all
+
+Lines = list[str]  # Ready to print: made by `paint`, and without newlines.
+Cursor = tuple[int, int]  # A row of the live area, and a column.
+
+# Only the terminal's own colours are used, so that its theme decides what is readable on its background.
+BOLD, DIM, ITALIC, REVERSE = "1", "2", "3", "7"
+COLOURS = not os.environ.get("NO_COLOR")
+RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = (str(code) if COLOURS else "" for code in range(31, 37))
+
+BELL = "\a"
+# Bracketed paste, and the key codes that tell Shift+Enter from Enter.
+_KEYS_ON, _KEYS_OFF = "\x1b[?2004h\x1b[>4;1m", "\x1b[?2004l\x1b[>4m"
+_BEGIN_FRAME, _END_FRAME = "\x1b[?2026h\x1b[?25l", "\x1b[?2026l"
+_WRAP_ON, _WRAP_OFF, _SHOW_CURSOR = "\x1b[?7h", "\x1b[?7l", "\x1b[?25h"
+_ERASE_LINE = "\r\x1b[2K"
+# From the second column, since tmux copies the screen to its history when all of it is erased.
+_ERASE_DOWN = f"{_ERASE_LINE}\x1b[C\x1b[J\r"
+
+
+def paint(text: str, *styles: str) -> str:
+    """Text as part of one line. All text goes through here, so none can move the cursor."""
+    text = visible(text).replace("\n", " ⏎ ").expandtabs(4)
+    codes = ";".join(filter(None, styles))
+    return f"\x1b[{codes}m{text}\x1b[0m" if codes and text else text
+
+
+PROMPT = paint("› ", BOLD, CYAN)
+
+
+def write(text: str) -> None:
+    with suppress(OSError):  # The terminal has gone, and SIGHUP ends the chat.
+        write_all(1, text.encode(sys.getfilesystemencoding(), "replace"))
+
+
+class Terminal:
+    """The terminal while the chat has it."""
+
+    def __init__(self) -> None:
+        self._modes = termios.tcgetattr(0)
+        self._unprinted: Lines = []
+        self._lines: Lines = []
+        self._cursor: Cursor = (0, 0)
+        self._drawn_size = self.size
+
+    @property
+    def size(self) -> os.terminal_size:
+        with suppress(OSError):
+            if all(size := os.get_terminal_size(1)):
+                return size
+        return os.terminal_size((80, 24))
+
+    def __enter__(self) -> "Terminal":
+        modes = termios.tcgetattr(0)
+        modes[0] &= ~(termios.ICRNL | termios.IXON)
+        modes[3] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+        modes[6][termios.VMIN] = 1
+        termios.tcsetattr(0, termios.TCSANOW, modes)
+        write(_KEYS_ON)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.draw([], (0, 0))
+        write(_KEYS_OFF)
+        with suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSAFLUSH, self._modes)  # Unread keys must not reach the shell.
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """For another program, such as a pager."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+
+    def print(self, lines: Lines) -> None:
+        """They go into the scrollback with the next frame."""
+        self._unprinted += lines
+
+    def clear(self) -> None:
+        write("\x1b[H\x1b[2J")
+        self._lines, self._cursor = [], (0, 0)
+
+    def draw(self, lines: Lines, cursor: Cursor | None) -> None:
+        """With no `cursor`, it waits unseen at the top of the area, where no resize can make us lose it."""
+        size, old = self.size, self._lines
+        frame = [_BEGIN_FRAME, _up(self._rows_above_cursor(size.columns))]
+        if self._unprinted or size != self._drawn_size or not lines:
+            frame += [_ERASE_DOWN, *(f"{line}\r\n" for line in self._unprinted)]
+            old = []
+        frame.append(_WRAP_OFF)
+        changed = (_ERASE_LINE + new if old[row : row + 1] != [new] else "" for row, new in enumerate(lines))
+        frame.append("\r\n".join(changed))
+        if len(old) > len(lines):
+            frame += ["\n", _ERASE_DOWN, _up(1)]
+        row, column = cursor or (0, 0)
+        frame += [_WRAP_ON, _up(len(lines) - 1 - row), f"\x1b[{column + 1}G", _SHOW_CURSOR if cursor else ""]
+        write("".join(frame) + _END_FRAME)
+        self._unprinted, self._lines, self._cursor, self._drawn_size = [], lines, (row, column), size
+
+    def _rows_above_cursor(self, columns: int) -> int:
+        row, column = self._cursor
+        if columns >= self._drawn_size.columns or "XTERM_VERSION" in os.environ:
+            return row
+        from wcwidth import width
+
+        # Every terminal but xterm has wrapped the lines that no longer fit.
+        return sum(max(1, -(-width(line) // columns)) for line in self._lines[:row]) + column // columns
+
+
+def _up(rows: int) -> str:
+    return f"\x1b[{rows}A" if rows > 0 else ""

@@ -1,0 +1,131 @@
+"""The commands that look or go back: `/diff`, `/undo`, `/redo`, `/rewind` and `/fork`."""
+
+from argparse import ArgumentTypeError
+
+from shadow_client import Json, ShadowError
+from shadow_client.chat import programs
+from shadow_client.chat.diff import Diff
+from shadow_client.chat.layout import paragraphs
+from shadow_client.chat.menu import Option
+from shadow_client.chat.message import is_typed
+from shadow_client.chat.session import Session
+from shadow_client.chat.terminal import BOLD, YELLOW, Lines, paint
+from shadow_client.cli.chats import new_session_name, session_name
+from shadow_client.cli.commands.undo import describe, gaps, is_risky
+from shadow_client.cli.labels import counted, short_path
+from shadow_client.cli.terminal import one_line
+
+MAX_PRINTED_ROWS = 200  # A longer diff goes to the pager.
+
+_CANCEL = Option(None, "Cancel")
+_ON_CONFLICT = (
+    Option("skip", "Leave those files, and go on with the others"),
+    Option("force", "Overwrite them", "a copy is kept"),
+    _CANCEL,
+)
+
+
+async def diff(session: Session, scope: str) -> None:
+    if scope not in ("", "all"):
+        raise ShadowError("/diff shows the last turn's changes, and `/diff all` the whole chat's.")
+    result = await session.call_chat("session.diff", all=bool(scope))
+    width, lines = session.screen.width, []
+    for file in result["files"]:
+        change = Diff(file["diff"])
+        state = " (new)" if file["created"] else " (deleted)" if file["deleted"] else ""
+        name = paint(short_path(file["path"], session.cwd) + state, BOLD)
+        lines += ["", f"{name} {change.counts()}", *change.lines(width)]
+    if len(lines) > MAX_PRINTED_ROWS:
+        await programs.page(session.screen, lines, at_end=False)
+    elif lines:
+        session.screen.print(lines)
+    else:
+        session.screen.say("There are no changes to show.")
+    for gap in gaps(result, session.cwd):
+        session.screen.say(gap, YELLOW)
+
+
+async def undo(session: Session, _: str) -> None:
+    await _restore(session, "undo")
+
+
+async def redo(session: Session, _: str) -> None:
+    await _restore(session, "redo")
+
+
+async def rewind(session: Session, _: str) -> None:
+    """Goes back to before an earlier message, and puts that message in the editor."""
+    prompts: dict[str, str] = {}  # By turn.
+    for message in await session.history():
+        if message["turn"] and not prompts.get(message["turn"]):
+            prompts[message["turn"]] = _prompt_in(message)
+    texts = list(reversed(prompts.values()))
+    options = [
+        Option(back, one_line(text, 200), f"{counted(back, 'turn')} back")
+        for back, text in enumerate(texts, 1)
+        if text
+    ]
+    if not (back := await session.screen.choose("Go back to before which message?", options)):
+        return
+    scopes = [Option(False, "The conversation and the files"), Option(True, "Only the conversation")]
+    chat_only = await session.screen.choose("What should be taken back?", scopes)
+    if chat_only is not None and await _restore(session, "rewind", turns=back, chat_only=chat_only):
+        session.screen.editor.give_back([texts[back - 1]])
+
+
+async def fork(session: Session, name: str) -> None:
+    try:
+        name = session_name(name) if name else new_session_name()
+    except ArgumentTypeError as error:
+        raise ShadowError(str(error)) from None
+    original = session.name
+    await session.call_chat("session.fork", name=name)
+    await session.open(name, is_shown=True)
+    session.screen.say(f"This is now the chat {name}, a copy of {original}. No file was changed.")
+
+
+def _prompt_in(message: Json) -> str:
+    content = message["content"]
+    if message["role"] != "user" or isinstance(content, str):
+        return str(content) if message["role"] == "user" else ""
+    typed = (
+        block for place, block in enumerate(content) if place not in message["notes"] and is_typed(block)
+    )
+    return str(next(typed, {"text": ""})["text"])
+
+
+async def _restore(session: Session, verb: str, **params: object) -> bool:
+    """Asks first if somebody else's work could be among the changes. Returns whether it was done."""
+    screen, method = session.screen, f"session.{verb}"
+
+    def described(result: Json, done: bool) -> Lines:
+        lines = describe(result, verb, session.cwd, done)
+        return [
+            "",
+            *(row for text, style in lines for row in paragraphs(text, screen.width, *_styles(style))),
+        ]
+
+    preview = await session.call_chat(method, dry_run=True, **params)
+    if preview["turn"] is None:
+        screen.say(f"There is nothing to {verb}.")
+        screen.print(described(preview, False)[1:])
+        return False
+    on_conflict: str | None = "refuse"
+    if preview["conflicts"] or (verb != "redo" and is_risky(preview)):
+        screen.print(described(preview, False))
+        options = _ON_CONFLICT if preview["conflicts"] else (Option("refuse", "Yes"), _CANCEL)
+        title = "Some files have changed since." if preview["conflicts"] else f"{verb.capitalize()}?"
+        if not (on_conflict := await screen.choose(title, options)):
+            screen.say("Nothing was changed.")
+            return False
+    expect = [turn["turn"] for turn in preview["turns"]]
+    result = await session.call_chat(method, on_conflict=on_conflict, expect=expect, **params)
+    screen.print(described(result, True))
+    if result["conversation"]:
+        await session.reload()
+    return True
+
+
+def _styles(style: str) -> tuple[str, ...]:
+    """The command line's styles, but with NO_COLOR obeyed."""
+    return () if not style else (BOLD,) if style == BOLD else (YELLOW,)

@@ -1,0 +1,176 @@
+"""Shows a turn's updates. A call is printed when it ends, so that its result stands under it."""
+
+from collections.abc import Callable
+from functools import partial
+
+from shadow_client import updates
+from shadow_client.chat import calls
+from shadow_client.chat.layout import SEPARATOR, duration, paragraphs
+from shadow_client.chat.markdown import MarkdownStream
+from shadow_client.chat.message import message_lines, text_block
+from shadow_client.chat.screen import TAIL_CHARS, Activity
+from shadow_client.chat.terminal import CYAN, DIM, ITALIC, YELLOW, Lines, paint
+from shadow_client.cli.labels import counted, task_label
+from shadow_client.updates import Call, CallEnded, Update
+
+OUTPUT_ROWS = 5
+THINKING_ROWS = 3
+BRANCH_ROWS = 3
+
+Print = Callable[[Lines, Callable[[], Lines] | None], None]
+
+
+class _OpenCall(Activity):
+    """A call that is running. A Branch collects the calls that it has finished."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__()
+        self.call = call
+        self.finished: list[CallEnded] = []
+
+
+class View:
+    """The finished parts go to `print`, and `live` gives the others."""
+
+    def __init__(self, print: Print, width: Callable[[], int], cwd: str, show_thinking: bool) -> None:
+        self.doing = "Working"
+        self.last_answer = ""
+        self._print, self._width, self._cwd, self._show_thinking = print, width, cwd, show_thinking
+        self._markdown, self._text = MarkdownStream(), ""
+        self._thought, self._thinking = "", Activity()
+        self._open: dict[str, _OpenCall] = {}
+        self._after_short_call = False
+        self._refusals: dict[str, str] = {}
+
+    def note_refusal(self, call: Call, message: str) -> None:
+        """The user's words are shown once the call has its line."""
+        self._refusals[call.key] = message
+
+    def show(self, update: Update) -> None:
+        match update:
+            case updates.UserInput(content=blocks):
+                self._end_message()
+                self._block(lambda whole: message_lines(blocks, self._width(), whole))
+            case updates.StepStarted():
+                self.doing = "Working"
+            case updates.Thinking(text=text):
+                if not self._thought:
+                    self._end_message()
+                    self.doing, self._thinking = "Thinking", Activity()
+                self._thought += text
+            case updates.Text(text=text):
+                self._end_thought()
+                self._text += text
+                self._markdown.add(text)
+            case updates.MessageEnded():
+                self._end_message()
+            case updates.CallStarted(call=call):
+                self._open[call.key] = _OpenCall(call)
+            case updates.Output(call=call, text=text) if call.key in self._open:
+                self._open[call.key].add(text)
+            case updates.CallEnded():
+                self._end_call(update)
+                if message := self._refusals.pop(update.call.key, ""):
+                    self.show(updates.UserInput(content=[text_block(message)]))
+            case updates.CallDropped(call=call):
+                self._open.pop(call.key, None)
+                self._note_lines([calls.dropped_line(call, self._cwd, self._width())])
+            case updates.Retry():
+                again = " The answer starts over." if self._text and not update.branch else ""
+                wait = f"Retry {update.attempt} in {update.wait_ms / 1000:.3g} s."
+                if not update.branch:
+                    self._end_message()
+                self._note(f"{update.message.rstrip('.')}. {wait}{again}", YELLOW)
+            case updates.Compaction(branch=None, state="start"):
+                self.doing = "Compacting"
+            case updates.Compaction(branch=None, state="done"):
+                self._note("The chat was compacted: the model goes on from a summary.", DIM)
+            case updates.Compaction(branch=None):
+                self._note("Compaction failed; the chat is as it was.", YELLOW)
+            case updates.Notice(message=message):
+                self._note(message, YELLOW)
+            case updates.Checks(text=text):
+                self._note_lines(calls.check_lines(text, self._width()))
+            case updates.TaskChanged(task=task) if task["state"] != "running":
+                code = task.get("exit_code")
+                outcome = "was stopped" if task["state"] == "stopped" else f"ended with exit code {code}"
+                self._note(f"The {task_label(task)} {outcome}.", YELLOW if code else DIM)
+
+    def finish(self) -> None:
+        self._end_message()
+        self._open.clear()
+
+    def live(self, spinner: str) -> Lines:
+        """Also prints the text that has been finished since the last frame."""
+        width = self._width()
+        self._print(self._markdown.take(width), None)
+        lines = self._markdown.tail(width)
+        if self._thought:
+            rows = paragraphs(" ".join(self._thought[-TAIL_CHARS:].split()), width, DIM, ITALIC)
+            lines += ["", *rows[-THINKING_ROWS:]]
+        for running in self._open.values():
+            if not running.call.branch:
+                lines += ["", *self._running(running, spinner, width)]
+        return lines
+
+    def _running(self, running: _OpenCall, spinner: str, width: int) -> Lines:
+        head = calls.heading(running.call, self._cwd, paint(spinner, CYAN))
+        if running.seconds >= 2:
+            head += SEPARATOR + paint(duration(running.seconds), DIM)
+        inner = [ended.call for ended in running.finished]
+        inner += [other.call for other in self._open.values() if other.call.branch == running.call.id]
+        steps = [calls.heading(call, self._cwd, calls.GUTTER + "·") for call in inner[-BRANCH_ROWS:]]
+        return [head, *steps, *calls.output_lines(running.tail(OUTPUT_ROWS), width)]
+
+    def _end_call(self, ended: CallEnded) -> None:
+        running = self._open.pop(ended.call.key, None)
+        if parent := self._open.get(ended.call.branch or ""):
+            parent.finished.append(ended)
+            return
+        inner = running.finished if running else []
+
+        def lines(whole: bool) -> Lines:
+            width = self._width()
+            head, *result = calls.ended_lines(ended, self._cwd, width, whole)
+            shown = inner if whole else inner[-BRANCH_ROWS:]
+            steps = [calls.ended_lines(each, self._cwd, width - 4, whole) for each in shown]
+            earlier = [paint(f"… {counted(len(inner) - len(shown), 'call')}", DIM)] * (shown != inner)
+            rows = earlier + [row for step in steps for row in (step if whole else step[:1])]
+            return [head, *(calls.GUTTER + row for row in rows), *result]
+
+        short = lines(False)
+        gap = [] if self._after_short_call and len(short) == 1 else [""]
+        self._print(gap + short, lambda: ["", *lines(True)])
+        self._after_short_call = len(short) == 1
+
+    def _end_thought(self) -> None:
+        if not (thought := self._thought.strip()):
+            self._thought = ""
+            return
+        seconds = self._thinking.seconds
+        label = f"Thought for {duration(seconds)}" if seconds >= 1 else "Thought"
+        self._thought, self.doing = "", "Working"
+        self._block(
+            lambda whole: [
+                "",
+                *paragraphs(thought if whole or self._show_thinking else label, self._width(), DIM, ITALIC),
+            ]
+        )
+
+    def _end_message(self) -> None:
+        self._end_thought()
+        if self._text.strip():
+            self.last_answer, self._after_short_call = self._text, False
+        self._text = ""
+        self._print(self._markdown.finish(self._width()), None)
+
+    def _note(self, text: str, style: str) -> None:
+        self._note_lines(paragraphs(text, self._width(), style))
+
+    def _note_lines(self, lines: Lines) -> None:
+        self._print(["", *lines], None)
+        self._after_short_call = False
+
+    def _block(self, lines: Callable[[bool], Lines]) -> None:
+        self._print(lines(False), partial(lines, True))
+        self._after_short_call = False

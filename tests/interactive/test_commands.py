@@ -1,0 +1,172 @@
+"""The slash commands."""
+
+import json
+
+import yaml
+
+from tests.interactive.sent import conversation
+from tests.support.model_replies import Gate, Reply, Status, call
+
+
+def write(text):
+    return call("Write", file_path="a.txt", content=text)
+
+
+def test_diff_undo_and_redo(chat, model, project):
+    model.script(write("one\n"), "Wrote.", call("Bash", command="echo two > a.txt"), "Ran.")
+    chat.open()
+    chat.say("write", "Wrote.")
+    chat.say("run", "Ran.")
+    chat.say("/diff", "a.txt +1 -1\n  1 - one\n  1 + two")
+    chat.enter("/undo")
+    chat.wait("Undo?")
+    chat.say("", "Restored a.txt")
+    assert (project / "a.txt").read_text() == "one\n"
+    chat.say("/redo", "Redid")
+    assert (project / "a.txt").read_text() == "two\n"
+
+
+def test_undo_asks_about_a_file_that_the_user_has_changed(chat, model, project):
+    model.script(write("one\n"), "Wrote.")
+    chat.open()
+    chat.say("write", "Wrote.")
+    (project / "a.txt").write_text("mine\n")
+    chat.enter("/undo")
+    chat.wait("Overwrite them")
+    chat.press("Escape")
+    chat.wait("Nothing was changed.")
+    assert (project / "a.txt").read_text() == "mine\n"
+
+
+def test_esc_twice_goes_back_to_an_earlier_message(chat, model, project):
+    model.script(write("one\n"), "First.", write("two\n"), "Second.", "Third.", "Anew.")
+    chat.open()
+    for message, answer in (("kept", "First."), ("regretted", "Second."), ("later", "Third.")):
+        chat.say(message, answer)
+    chat.press("Escape", "Escape")
+    chat.wait("2 turns back")
+    chat.press("Down", "Enter")
+    chat.wait("What should be taken back?")
+    chat.press("Enter")
+    chat.wait_for_draft("regretted")
+    assert (project / "a.txt").read_text() == "one\n"
+    chat.press("C-u")
+    chat.say("instead", "Anew.")
+    assert [word in conversation(model) for word in ("kept", "Second.", "Third.")] == [True, False, False]
+
+
+def test_resume_picks_a_chat_by_its_title_and_goes_on_with_its_model(chat, model, shadow, project):
+    model.script(write("one\n"), "About apples.", "About pears.", "More apples.")
+    for prompt in ("apples please", "pears please"):
+        shadow("run", *chat.flags, "--yes", prompt)
+    chat.run("shadow", "resume", "--no-code-intel")
+    chat.wait("pears please")
+    assert "just now" in chat.screen
+    chat.enter("apple")
+    chat.wait("About apples.")
+    chat.say("more", "More apples.")
+    assert "apples please" in conversation(model)
+    chat.assert_once("apples please", "Write a.txt · +1", "About apples.")
+    assert "pears" not in chat.text + conversation(model)
+
+    model.script("Fresh.")
+    chat.say("/new", "This is a new chat.")
+    chat.say("hello", "Fresh.")
+    assert "apples" not in conversation(model)
+
+
+def test_fork_leaves_the_original_as_it_was(chat, model, shadow):
+    model.script("Shared.", "Only in the copy.")
+    chat.open("chat", "--session", "original", "begin")
+    chat.finish("Shared.")
+    chat.say("/fork copy", "This is now the chat copy")
+    chat.say("go on", "Only in the copy.")
+    assert "Shared." in conversation(model)
+    assert "Only in the copy." not in shadow("show", "--session", "original").out
+    chat.assert_once("Shared.")
+
+
+def test_compact_model_copy_and_export(chat, model, project):
+    model.script("A *long* answer.", "The summary.", "From the other.")
+    chat("set", "-g", "set-clipboard", "on")
+    chat.open("chat", "begin")
+    chat.finish("A long answer.")
+    chat.say("/copy", "clipboard")
+    assert chat("show-buffer") == "A *long* answer."
+    chat.say("/export notes.md", "The chat is in")
+    assert "## User\n\nbegin\n\n## Shadow\n\nA *long* answer.\n" in (project / "notes.md").read_text()
+    chat.say("/export notes.md", "File exists")
+    chat.press("C-c")
+    chat.say("/compact", "The chat was compacted")
+    chat.say("/model other", "The model is other")
+    chat.say("go on", "From the other.")
+    assert model.requests[-1].body["model"] == "other"
+    assert "The summary." in conversation(model)
+
+
+def test_the_commands_that_report(chat, model, repository):
+    (repository / "main.py").write_text("print(1)\n")
+    model.script("Wrote it.")
+    chat.open()
+    chat.say("/help", "Shift+Tab")
+    chat.say("/status", "0 of 200,000 tokens")
+    chat.say("/understand", "Python")
+    chat.say("/why main.py", "main.py")
+    chat.say("/test echo $((6 * 7))", "│ 42\n  └ exit 0")
+    chat.say("/doctor", "answers on")
+    chat.say("/mode plan", "The mode is plan")
+    chat.say("/init", "Wrote it.")
+    assert "Write AGENTS.md" in conversation(model)
+    assert "✗" not in chat.text
+    chat.enter("/quit")
+    chat.wait_for_shell()
+
+
+def test_the_first_time_it_asks_tries_and_saves(chat, model, profile):
+    chat.enter("unset ANTHROPIC_API_KEY; export WORK_KEY=sk-dummy-work-0123456789; shadow --no-code-intel")
+    chat.wait("Which provider?")
+    chat.enter("groq")
+    chat.wait("GROQ_API_KEY, which is not set")
+    for question, answer in (
+        ("Which provider?", "Another"),
+        ("Its base URL", model.base_url),
+        ("Which API", "Anthropic"),
+        ("The name of the variable", "WORK_KEY"),
+    ):
+        chat.wait(question)
+        assert not model.requests
+        chat.enter(answer)
+    model.script(Status(404), "ok", "Hello.")
+    chat.wait("Type the model's name")
+    chat.enter("mistyped")
+    chat.wait("Which provider?")
+    assert "model" not in yaml.safe_load((profile / "config.yaml").read_text())
+    chat.enter("WORK_KEY")
+    chat.wait("Type the model's name")
+    chat.enter("fake")
+    chat.wait("The choice is saved")
+    chat.quit()
+
+    chat.run("shadow", "chat", "--no-code-intel", "hi")
+    chat.finish("Hello.")
+    assert "sk-dummy-work" in json.dumps(model.requests[-1].headers)
+    assert "sk-dummy-work" not in (profile / "config.yaml").read_text()
+
+
+def test_a_prompt_file_is_in_the_menu_and_waits_for_the_turn(chat, model, project):
+    (project / ".claude/commands").mkdir(parents=True)
+    (project / ".claude/commands/review.md").write_text(
+        "---\ndescription: Look hard\n---\nCriticise $ARGUMENTS."
+    )
+    gate = Gate()
+    model.script(Reply("Busy.", gate), "Reviewed.")
+    chat.open("chat", "begin")
+    gate.wait()
+    chat.type("/rev")
+    chat.wait("Look hard")
+    chat.enter("\tmain.py")
+    chat.wait("waiting: /review main.py")
+    gate.release()
+    chat.finish("Reviewed.")
+    assert "Criticise main.py." in conversation(model)
+    assert "Criticise" not in chat.text
