@@ -16,12 +16,13 @@ from shadowd.shell.sandbox import landlock
 from shadowd.shell.sandbox.limits import TMP, Limits, nearest
 from shadowd.shell.sandbox.mounts import Mount
 
+Layout = dict[Path, list[str | Path]]  # For each mount point, the options that come before it.
+
 START_SECONDS = 30
 REPLACED = (TMP, Path("/run"))  # They are full of the sockets of the user's other programs.
-_ISOLATION = """
-    --unshare-all --unshare-user --cap-drop ALL --new-session --die-with-parent
-    --ro-bind / / --dev /dev --proc /proc
-""".split()  # noqa: SIM905
+_ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
+_CLOSED: list[str | Path] = ["--perms", "0111", "--tmpfs"]
+_BASE: Layout = {Path("/"): ["--ro-bind", "/"], Path("/dev"): ["--dev"], Path("/proc"): ["--proc"]}
 
 
 def helper_environment() -> dict[str, str]:
@@ -33,14 +34,17 @@ def helper_environment() -> dict[str, str]:
     }
 
 
-async def start_forker(bwrap: Sequence[str], layout: Sequence[str | Path]) -> tuple[Forker, socket.socket]:
+async def start_forker(bwrap: Sequence[str], layout: Layout, tmp: Path) -> tuple[Forker, socket.socket]:
     """The forker, once it answers, and a socket that lists the listeners in its network."""
-    prelude = "from shadowd.shell.sandbox.landlock import close_outer_sockets; close_outer_sockets()"
+    prelude = f"from shadowd.shell.sandbox.landlock import close_outer_sockets as close; close({str(tmp)!a})"
     command = forker_command(prelude if landlock.abi() >= landlock.SOCKETS_ABI else "")
     # Neither goes on bubblewrap's command line, where a `pkill -f` of "python" or the project would match.
     env = helper_environment() | {"START": f"exec {shlex.join(command)}"}
+    mounts = sorted((_BASE | layout).items())  # An outer one comes before those inside it.
+    words = [*_ISOLATION, *bwrap[1:], *(word for path, before in mounts for word in (*before, path))]
+    words += [word for path, before in mounts if before == _CLOSED for word in ("--remount-ro", path)]
     with tempfile.TemporaryFile() as options:
-        options.write(b"".join(os.fsencode(word) + b"\0" for word in (*_ISOLATION, *bwrap[1:], *layout)))
+        options.write(b"".join(os.fsencode(word) + b"\0" for word in words))
         options.seek(0)
         argv = [bwrap[0], "--args", str(options.fileno()), "/bin/sh", "-c", 'eval "$START"']
         forker = Forker(argv, env, [options.fileno()])
@@ -56,19 +60,19 @@ async def start_forker(bwrap: Sequence[str], layout: Sequence[str | Path]) -> tu
         raise
 
 
-def layout(limits: Limits, read_only: bool) -> list[str | Path]:
-    """The mounts that never change. An outer one comes before those inside it."""
+def layout(limits: Limits, read_only: bool) -> Layout:
+    """The mounts that never change."""
     assert limits.scratch and limits.tmp
     closed = [path for path in limits.hidden if holds_something_needed(path, limits) and path.is_dir()]
     installation = limits.installation
-    mounts: dict[Path, list[str | Path]] = {TMP: ["--bind", limits.tmp], Path("/run"): ["--tmpfs"]}
+    mounts: Layout = {TMP: ["--bind", limits.tmp], Path("/run"): ["--tmpfs"]}
     for path in sorted({*limits.needed, *installation}):
         covered = nearest(path, (*REPLACED, *closed)) > nearest(
             path, (*limits.writable, *mounts.keys() - REPLACED)
         )
         if covered and (path in installation or not nearest(path, limits.hidden)):
             mounts[path] = ["--ro-bind-try", path]
-    mounts |= {path: ["--perms", "0111", "--tmpfs"] for path in closed}
+    mounts |= dict.fromkeys(closed, _CLOSED)
     mounts |= {path: ["--ro-bind-try" if read_only else "--bind-try", path] for path in limits.writable}
     mounts |= {limits.scratch: ["--ro-bind", limits.scratch]}
     mounts |= {path: ["--bind", path] for path in (limits.tmp, limits.cache)}
@@ -76,11 +80,7 @@ def layout(limits: Limits, read_only: bool) -> list[str | Path]:
         for each in reversed((path, *path.parents)):
             if TMP in each.parents and (stub := limits.tmp / each.relative_to(TMP)).is_symlink():
                 stub.unlink()
-    words = [word for path in sorted(mounts) for word in (*mounts[path], path)]
-    return [
-        *words,
-        *(word for path in closed if "--tmpfs" in mounts[path] for word in ("--remount-ro", path)),
-    ]
+    return mounts
 
 
 def holds_something_needed(folder: Path, limits: Limits) -> bool:

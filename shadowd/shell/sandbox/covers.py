@@ -5,13 +5,14 @@ copies of its own files that ignore an untracked secret, and pass a tracked one 
 with what the index has.
 """
 
+import bisect
 import hashlib
 import os
 import re
 import select
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,13 +43,34 @@ _LIST_TRACKED = """
 """
 
 
-class Covers:
-    """The changing mounts of one sandbox. `made_inside` says whether a ctime falls within a command."""
+class OwnFiles:
+    """Tells the secret files that a chat's commands have made, which are not hidden from its next ones.
 
-    def __init__(
-        self, forker: Forker, inside: Processes, folder: Path, made_inside: Callable[[int], bool]
-    ) -> None:
-        self._forker, self._inside, self._folder, self._made_inside = forker, inside, folder, made_inside
+    They are those that last changed while a command ran in the foreground, and were never the user's.
+    """
+
+    def __init__(self) -> None:
+        self._edges: list[int] = []  # The starts and ends of commands, in turn.
+        self._the_users: set[Path] = set()
+
+    def add_command(self, start: int, end: int) -> None:
+        edges = self._edges.copy()  # A scan may be reading them, in its thread.
+        while edges and edges[-1] >= start:
+            start = min(start, edges[-2])
+            del edges[-2:]
+        self._edges = [*edges, start, end + 1]
+
+    def __contains__(self, path: Path) -> bool:
+        if bisect.bisect_right(self._edges, path.stat().st_ctime_ns) % 2 == 0:
+            self._the_users.add(path)
+        return path not in self._the_users
+
+
+class Covers:
+    """The changing mounts of one sandbox."""
+
+    def __init__(self, forker: Forker, inside: Processes, folder: Path, own_files: OwnFiles) -> None:
+        self._forker, self._inside, self._folder, self._own_files = forker, inside, folder, own_files
         self._table = os.open(f"/proc/{forker.pid}/mountinfo", os.O_RDONLY)
         self._changes = select.poll()
         self._changes.register(self._table, select.POLLPRI)
@@ -71,17 +93,17 @@ class Covers:
                 await add_mounts(caller.runtime.processes, self._forker, mounts, self._folder / "mounts")
                 self._changes.poll(0)
                 self._applied = limits, secrets
-            self._next_scan = time.monotonic() + seconds * SCAN_PAUSE_FACTOR
+            self._next_scan = time.monotonic() + max(seconds, 0.001) * SCAN_PAUSE_FACTOR
 
     def close(self) -> None:
         os.close(self._table)
 
     def _scan(self, limits: Limits) -> tuple[list[Path], float]:
         start, found = time.monotonic(), []
-        for path in _secret_files(str(limits.project)):
+        for path in _secret_files(str(limits.project), deep=not limits.holds_home):
             with suppress(OSError):
                 real = Path(os.path.realpath(path))
-                if not self._made_inside(real.stat().st_ctime_ns) and not nearest(real, limits.shown):
+                if real not in self._own_files and not nearest(real, limits.shown):
                     found.append(real)
         if len(found) > MAX_SECRET_FILES:
             raise Failure(
@@ -155,7 +177,7 @@ def _protections(limits: Limits) -> Iterator[Mount]:
             yield "protect", bytes(path), b""
 
 
-def _secret_files(project: str) -> Iterator[str]:
+def _secret_files(project: str, deep: bool) -> Iterator[str]:
     """Also the folders that cannot be searched."""
     folders = [project]
     for folder in folders:
@@ -168,7 +190,7 @@ def _secret_files(project: str) -> Iterator[str]:
             if not entry.is_dir(follow_symlinks=False):
                 if is_secret_file(entry.path[len(project) :]) and os.path.isfile(entry):
                     yield entry.path
-            elif _may_hold_secrets(entry):
+            elif deep and _may_hold_secrets(entry):
                 folders.append(entry.path)
 
 

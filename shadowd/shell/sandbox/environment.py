@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 SCRIPT_VARIABLE = "SHADOW_SCRIPT"  # It carries the command itself.
@@ -21,6 +22,8 @@ _SERVICES = {
 }
 # Where build tools keep their downloads: the variable that moves it, and its place in the home folder.
 _PACKAGE_STORES = {"CARGO_HOME": ".cargo", "GOPATH": "go", "GRADLE_USER_HOME": ".gradle", "": ".m2"}
+# Each would have the user asked about a host that the work does not need.
+_NO_UPDATE_CHECKS = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 _CACHES = (
     "XDG_CACHE_HOME",
     "npm_config_cache",
@@ -42,12 +45,16 @@ def package_stores(env: Mapping[str, str]) -> dict[str, Path]:
 def sandboxed(
     env: Mapping[str, str], keep: Collection[str], cache: Path, stores: Collection[str]
 ) -> dict[str, str]:
-    kept = {
-        name: value
-        for name, value in env.items()
-        if name in keep
-        or name == SCRIPT_VARIABLE
-        or not (name in _SERVICES or _SECRET_NAME.search(name) or _LOGIN_IN_URL.search(value))
-    }
+    wanted = {*keep, SCRIPT_VARIABLE}
+    kept = {name: value for name, value in env.items() if name in wanted or not _is_withheld(name, value)}
     moved = [*_CACHES, *(name for name in _PACKAGE_STORES if name and name not in stores)]
-    return kept | {name: f"{cache}/{name.lower()}" for name in moved}
+    return kept | _NO_UPDATE_CHECKS | {name: f"{cache}/{name.lower()}" for name in moved}
+
+
+@lru_cache(maxsize=1024)
+def _is_secret_name(name: str) -> bool:
+    return name in _SERVICES or bool(_SECRET_NAME.search(name))
+
+
+def _is_withheld(name: str, value: str) -> bool:
+    return bool(_is_secret_name(name) or _LOGIN_IN_URL.search(value))

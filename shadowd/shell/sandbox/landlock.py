@@ -66,9 +66,9 @@ def confine(
     _refuse_sockets(but_unix=version >= SOCKETS_ABI)
 
 
-def close_outer_sockets() -> None:
+def close_outer_sockets(own_folder: str) -> None:
     """Inside bubblewrap, where a socket file on a read-only mount would still connect."""
-    _restrict(SOCKETS_ABI, _MOVE, [("/", _MOVE), ("/tmp", _CONNECT)], scoped=False)
+    _restrict(SOCKETS_ABI, _MOVE, [("/", _MOVE), (own_folder, _CONNECT)], scoped=False)
 
 
 def _restrict(version: int, handled: int, grants: Sequence[tuple[str, int]], scoped: bool = True) -> None:

@@ -15,6 +15,7 @@ from shadowd.files.project import find_program, project_root
 from shadowd.service import Caller
 from shadowd.shell.sandbox import landlock
 from shadowd.shell.sandbox.bubblewrap import add_mounts, start_forker
+from shadowd.shell.sandbox.limits import Limits, load_limits
 from shadowd.validation import OsText, Schema
 
 Level = Literal["bubblewrap", "landlock", "none"]
@@ -56,10 +57,11 @@ async def support(caller: Caller, project: Path | None = None) -> Support:
     return _probed[key][0]
 
 
-async def require_sandbox(caller: Caller, read_only: bool = False) -> Support:
+async def require_sandbox(caller: Caller, read_only: bool = False, limits: Limits | None = None) -> Support:
     """Raises Failure unless commands can be confined to this project."""
-    project = project_root(caller.cwd)
-    if not read_only and Path(caller.client.env.get("HOME") or Path.home()).resolve().is_relative_to(project):
+    limits = limits or await load_limits(caller)
+    project = limits.project
+    if limits.holds_home and not read_only:
         raise Failure(f"{project} is too wide to be a sandbox's project. Change to a project's own folder.")
     found = await support(caller, project)
     if found.level == "none":
@@ -108,7 +110,9 @@ async def _try_bubblewrap(bwrap: Path, caller: Caller) -> Support:
     processes = caller.runtime.processes
     usage = await processes.run([bwrap, "--help"], cwd=Path("/"), env={}, timeout=10, max_bytes=100_000)
     command = (str(bwrap), *["--disable-userns"] * (b"--disable-userns" in usage.stdout))
-    forker, listeners = await start_forker(command, ["--perms", "0700", "--tmpfs", "/dev/shm"])
+    forker, listeners = await start_forker(
+        command, {Path("/dev/shm"): ["--perms", "0700", "--tmpfs"]}, Path("/dev/shm")
+    )
     with (
         closing(forker),
         listeners,

@@ -51,6 +51,7 @@ class Limits:
     """The limits in one project. Its paths are resolved, and need not exist."""
 
     project: Path
+    holds_home: bool  # It is then no project to write in, or to search through.
     cache: Path  # For the project's sandboxed commands alone.
     git: Path | None
     writable: tuple[Path, ...]
@@ -185,6 +186,7 @@ async def _work_out(project: Path, sessions: Path | None, settings: Settings, ca
     name = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
     return Limits(
         project=project,
+        holds_home=home.resolve().is_relative_to(project),
         cache=caller.runtime.folders.cache.resolve() / "sandbox" / name,
         git=shared if shared and nearest(shared, writable) else None,
         writable=writable,
@@ -257,7 +259,10 @@ def _stamps(paths: Iterable[Path]) -> dict[str, Stamp]:
 def _stamp(path: str) -> Stamp:
     """Changes when the path appears, goes or is replaced, or when a file there is written."""
     try:
-        status = os.lstat(path)
+        # Most do not exist, and raising an exception for each would take several times as long.
+        status = os.lstat(path) if os.access(path, os.F_OK, follow_symlinks=False) else None
     except OSError:
+        status = None
+    if status is None:
         return None
     return status.st_ino, 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns

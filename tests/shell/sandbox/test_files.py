@@ -73,6 +73,27 @@ async def test_a_secret_file_that_a_command_made_stays_readable_until_the_user_w
     assert SECRET not in await out(shell, "cat .env")
 
 
+async def test_a_secret_that_the_user_saves_during_a_command_is_still_theirs(shell, world):
+    world.write({"home/project/.env": "old"})
+
+    def save(_):
+        save_atomically(world.project / ".env", SECRET)
+        (world.project / "saved").touch()
+
+    shell.change(on_output=save)
+    await out(shell, "echo now; until [ -e saved ]; do sleep 0.01; done")
+    shell.change(on_output=None, confinement=Confinement(read_only=True))
+    assert SECRET not in await out(shell, "cat .env")
+
+
+async def test_a_read_only_sandbox_in_the_root_folder_is_as_tight_as_any(shell, world):
+    world.write({"home/.ssh/id": SECRET})
+    move_to(shell, Path("/"))
+    shell.change(confinement=Confinement(read_only=True))
+    seen = await out(shell, "cat /proc/1/comm ~/.ssh/id 2>/dev/null; touch ~/new")
+    assert seen.startswith("bwrap\n") and SECRET not in seen and "Read-only" in seen
+
+
 async def test_sandbox_show_uncovers_a_secret_file(shell, world):
     world.write({"home/project/.env": SECRET})
     assert SECRET not in await out(shell, "cat .env")
