@@ -43,6 +43,8 @@ def _dispatch(words: list[str]) -> int:
     name, rest = _split(words)
     if name == "help":
         name, rest = (rest[0] if rest else None), ["--help"]
+    if name is None and os.isatty(0) and os.isatty(1) and not {"-h", "--help", "--version"} & set(rest):
+        name = "chat"
     if name is None:
         parser = _overview(rest)
         parser.parse()

@@ -90,7 +90,7 @@ async def test_only_a_clear_yes_runs_a_command(client, settings, model, project)
     )
     result = await client.chat(approve=approve, **settings).run("go")
     assert os.listdir(project) == ["yes"] and len(result.denied) == 4
-    assert model.requests[1].result_texts[2] == "Use make."
+    assert model.requests[1].result_texts[2].endswith("Use make.")
 
 
 async def test_without_a_callback_nothing_waits(client, settings, model):

@@ -3,6 +3,12 @@
 # name: ("module:function", what it does, an example). A module is in shadow_client or, after a dot, here.
 COMMANDS = {
     # Chats
+    "chat": (
+        "chat.command:chat",
+        "Talk to the agent; so does a bare `shadow`",
+        'shadow chat "fix the build"',
+    ),
+    "resume": ("chat.command:resume", "Pick an earlier chat, and go on with it", "shadow resume"),
     "run": (
         ".run:run",
         "Have the agent carry out a prompt",
