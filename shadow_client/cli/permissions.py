@@ -6,7 +6,7 @@ import re
 from shadow_client import Json
 from shadow_client.cli.command import Args, Parser
 
-GRANTS = {"edit": "edits", "shell": "commands"}  # Each with what a person calls it.
+GRANTS = ("edit", "shell")
 MODES = ("plan", "ask", "auto", "full")
 
 
@@ -35,10 +35,6 @@ def permission_settings(args: Args, can_ask: bool) -> Json:
         "permissions": {"mode": args.mode, "grants": grants, "can_ask": can_ask} | rules,
         "previews": can_ask,  # Even with --yes, a hook may ask about an edit.
     }
-
-
-def in_words(grants: list[str]) -> str:
-    return " and ".join(GRANTS[grant] for grant in grants)
 
 
 def _listed(text: str) -> list[str]:

@@ -28,9 +28,9 @@ Row = tuple[str, str]  # Its text and its style.
 
 def ask(question: Question, cwd: str, wait_for_keys: Callable[[], None] = lambda: None) -> Json:
     """Shows all of the diff or the command, and returns the reply for the daemon."""
-    call, asked = question.call, question.request.params.get("question") or {}
-    if asked.get("title"):
-        prompt, rows = asked["title"], [(line, BOLD) for line in _lines(asked.get("detail") or "")]
+    call = question.call
+    if question.title:
+        prompt, rows = question.title, [(line, BOLD) for line in _lines(question.detail or "")]
     elif question.effect == "edit":
         path = call.path or "the file"
         name = spelt_out(redacted(short_path(path, cwd)))
@@ -41,7 +41,7 @@ def ask(question: Question, cwd: str, wait_for_keys: Callable[[], None] = lambda
         first, *rest = _lines(str(call.input.get("command", call.input))) or [""]
         prompt, rows = "Run this command?", [(f"$ {first}", BOLD), *((f"  {line}", BOLD) for line in rest)]
     show(rows, question.reason)
-    always = asked.get("always") and asked["always"] + ("" if asked.get("rules") else " in this run")
+    always = question.always and question.always + ("" if question.rules else " in this run")
     answer, message = choose(prompt, always, wait_for_keys)
     return question.refuse(message) if answer == "no" else question.allow(always=answer == "always")
 

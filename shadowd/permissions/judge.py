@@ -33,11 +33,12 @@ class Action:
 
     tool: str
     input: Json
-    effect: Effect | None  # None for a tool of the host's.
+    effect: Effect | None  # None for a tool of the host's or of an MCP server.
     path_of: Callable[[str], Path] = Path  # What a path in the input means.
     targets: tuple[Path, ...] = ()  # The files that it would change, with symlinks resolved.
     fails: bool = False  # Its preview has shown that it would fail, and change nothing.
     hook: HookResult = field(default_factory=HookResult)  # What the PreToolUse hooks said.
+    needs_leave: bool = False  # An MCP call that may not run unasked, even without a mode.
 
     @property
     def script(self) -> str:
@@ -177,6 +178,8 @@ class Judge:
         if action.effect is None:
             if self.mode and action.tool.startswith("mcp__") and not self.allow.for_tool(action.tool):
                 return Ruling("ask", rules=(action.tool,))
+            if action.needs_leave and "shell" not in self.grants and not self.allow.for_tool(action.tool):
+                return Ruling("ask", f"`--allow {action.tool}` would allow it.")
             return ALLOW
         if action.effect == "edit" and self.mode == "plan":
             return Ruling("deny", "Refused: nothing may be changed in plan mode. Propose the change instead.")

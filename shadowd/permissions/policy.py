@@ -116,7 +116,7 @@ class Policy:
         except Failure:
             if self._opted_in:  # Any other host heard of it in `initialize`, and decides calls itself.
                 raise
-        await self.set_mode(self._given.mode)
+        await self._enter_mode(self._given.mode)
         key = self._caller.client.id, self._chat.folder
         if self._chat.folder and (self._given.mode or self._settings.hooks.model_fields_set):
             if key not in _visits:
@@ -125,7 +125,13 @@ class Policy:
             self._visit = _visits[key]
             self._visit.policy = self
 
-    async def set_mode(self, mode: Mode | None) -> None:
+    async def set_mode(self, mode: Mode) -> None:
+        """A person who changes the mode means it, so what `--yes` or `--allow edit` granted ends."""
+        await self._enter_mode(mode)
+        self._grants.clear()
+        self._gather()
+
+    async def _enter_mode(self, mode: Mode | None) -> None:
         level, news = "none", ""
         if mode == "auto":
             await require_sandbox(self._caller)
@@ -201,7 +207,11 @@ class Policy:
             decision = await self._settle(action, ruling, ask)
         else:
             ruling = ALLOW
-            unchecked = action.effect is None or (action.effect == "read" and not self._check_reads)
+            unchecked = (
+                not action.needs_leave
+                if action.effect is None
+                else action.effect == "read" and not self._check_reads
+            )
             decision = _ALLOWED if unchecked else await ask(None)
         if decision.decision == "deny":
             return Verdict(decision.message or "Denied.")

@@ -87,6 +87,17 @@ def test_the_mode_can_change_in_mid_turn_and_the_model_is_told(host, model, proj
     assert told == [["Permission mode: ask."], ["Permission mode: full"], []]
 
 
+def test_changing_to_ask_ends_what_was_granted(host, model):
+    host.handlers["tool.end"] = lambda _: HOLD
+    model.script([bash("touch first"), bash("touch second")], "Done.")
+    turn = host.start(permissions={"grants": ["edit", "shell"]})
+    ended = host.wait("tool.end")
+    host.chat("turn.mode", mode="ask")
+    host.handlers["tool.end"] = lambda _: {}
+    host.answer(ended, {})
+    assert asked(host.finish(turn)) == ["touch second"]
+
+
 def test_auto_works_unasked_in_a_sandbox_that_file_tools_share(host, model, project, tmp_path):
     make_files(project, {".env": "KEY=hunter2\n", "a.txt": "KEY=public\n"})
     escape = f"echo x > {tmp_path}/escaped"
