@@ -37,6 +37,7 @@ export interface Methods {
   "session.prune": { params: Host.SessionPrune; result: Daemon.Pruned };
   "session.watch": { params: Host.Session; result: Daemon.Watching };
   "session.unwatch": { params: Host.Session; result: Daemon.Empty };
+  "mcp.status": { params: Host.Session; result: Daemon.McpStatus };
   "task.list": { params: Host.Session; result: Daemon.Tasks };
   "task.stop": { params: Host.TaskStop; result: Daemon.TaskStopped };
   "daemon.status": { params: Host.Empty; result: Daemon.DaemonStatus };
@@ -490,6 +491,21 @@ export declare namespace Host {
     paths?: Array<string> | null;
     max_tokens?: number | null;
   };
+  /** A program to start, or the URL of a server that speaks streamable HTTP. */
+  export type McpEntry = {
+    command?: string | null;
+    args?: Array<string>;
+    env?: Record<string, string>;
+    cwd?: string;
+    type?: "stdio" | "http" | "streamable-http" | "sse" | null;
+    url?: string | null;
+    headers?: Record<string, string>;
+    disabled?: boolean;
+    /** Without a mode, its tools run unasked. */
+    allow?: boolean;
+    /** `turn.start` fails if it does not start. */
+    required?: boolean;
+  };
   /** A choice to resolve as `turn.start` would. */
   export type ModelQuery = {
     model?: string | null;
@@ -718,6 +734,7 @@ export declare namespace Host {
     tasks_end_with?: "turn" | "connection";
     checkpoints?: boolean;
     host_files?: boolean;
+    mcp_servers?: Record<string, Host.McpEntry> | Array<Host.McpEntry>;
     user_setup?: boolean;
     fix_errors?: boolean;
     output_schema?: Record<string, unknown> | null;
@@ -1080,6 +1097,17 @@ export declare namespace Daemon {
     line: number;
     marker: string;
     text: string;
+  };
+  /** One of a chat's MCP servers. */
+  export type McpServerStatus = {
+    name: string;
+    state: "starting" | "running" | "failed";
+    tools: Array<string>;
+    error: string | null;
+  };
+  /** The MCP servers that a chat's turns have started. */
+  export type McpStatus = {
+    servers: Array<Daemon.McpServerStatus>;
   };
   /** The model's whole message. */
   export type MessageEnd = {

@@ -44,6 +44,7 @@ from shadowd.protocol.events import (
 from shadowd.protocol.methods import HostTool
 from shadowd.store.transcript import Transcript
 from shadowd.tools.base import Preview, Result, Tool, ToolContext
+from shadowd.tools.mcp import McpTool
 from shadowd.tools.output import capped
 from shadowd.undo.checkpoints import Checkpoints
 
@@ -182,6 +183,8 @@ class Calls:
         error = preview.error if preview else preview_failure
         targets = (preview.paths or (preview.path,)) if preview else ()
         action = Action(tool.name, call["input"], tool.effect, context.path_of, targets, bool(error), hook)
+        if isinstance(tool, McpTool):
+            action = replace(action, effect=None, needs_leave=not tool.allowed)
         verdict = await self._decide(call, action, preview, error)
         if verdict.denial:
             self._finish(call, await _sendable(Result(verdict.denial, is_error=True), context))

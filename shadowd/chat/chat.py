@@ -38,6 +38,7 @@ class Chat:
         self.events = Events(self.audience, {"session": folder.name})
         self.state = ChatState(self.log, self.tasks, self.events)
         self.turn: Turn | None = None
+        self.mcp_host: Peer | None = None  # The MCP servers stay between turns, until it leaves.
         self.stop = Stop()  # Of the latest piece of work.
         self._runtime, self._on_idle, self._daemon_in_use = runtime, on_idle, in_use
         self._work_done: anyio.Event | None = None  # There is one while work is under way.
@@ -51,6 +52,7 @@ class Chat:
 
     async def start_turn(self, turn: Turn, host: Peer) -> None:
         await self._claim(host)
+        self.mcp_host = None if turn.detached else host
         try:
             await turn.prepare()
         except BaseException:
@@ -76,8 +78,15 @@ class Chat:
             await self.end_all(cause)
         elif self.turn and self.stop.requested and self._work_done:
             await self._work_done.wait()  # It is about to end, and the peer should hear of that.
+        await self.release_servers(peer)
+        if self.mcp_host is peer:  # Its turn was detached, and goes on with them.
+            self.mcp_host = None
         self.audience.leave(peer)
         self._settle()
+
+    async def release_servers(self, peer: Peer) -> None:
+        if self.mcp_host is peer and not self.turn:
+            await self.state.mcp.close()
 
     async def end_all(self, cause: StopCause) -> None:
         if self.turn and self._work_done:

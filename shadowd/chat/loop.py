@@ -35,6 +35,8 @@ class Ending:
 async def run_loop(run: AgentRun, toolbox: Toolbox, window: ContextWindow, max_steps: int) -> Ending:
     repeats = Repeats()
     while run.step < max_steps:
+        if run.before_step:
+            await run.before_step()
         await window.prepare()
         if run.stop.requested:
             return Ending("stopped")

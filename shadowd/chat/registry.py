@@ -56,8 +56,13 @@ class Chats:
         """Returns once all that ends with this connection has."""
         async with anyio.create_task_group() as leaving:
             for chat in self._open.values():
-                if peer is chat.audience.host or peer in chat.audience.followers:
+                if peer in (chat.audience.host, chat.mcp_host) or peer in chat.audience.followers:
                     leaving.start_soon(chat.leave, peer, cause)
+
+    async def release_servers(self, peer: Peer) -> None:
+        """So that a `turn.start` does not keep a connection that is leaving waiting for an MCP server."""
+        for chat in [chat for chat in self._open.values() if chat.state.mcp.by_name]:
+            await chat.release_servers(peer)
 
     def interrupt(self) -> None:
         for chat in self._open.values():
@@ -71,7 +76,12 @@ class Chats:
 
     def _drop_if_unused(self, chat: Chat) -> None:
         folder = chat.log.folder
-        in_use = self._users[folder] or chat.audience.followers or chat.log.locked
+        in_use = (
+            self._users[folder]
+            or chat.audience.followers
+            or chat.log.locked
+            or (chat.mcp_host and chat.state.mcp.by_name)
+        )
         if in_use or folder in self._idle or self._open.get(folder) is not chat:
             return
         self._idle[folder] = anyio.CancelScope()
@@ -89,6 +99,8 @@ class Chats:
         self._idle.pop(folder).cancel()
         del self._users[folder]
         self._open[folder].tasks.sandbox.close()
+        if self._open[folder].state.mcp.by_name:
+            self._runtime.start_soon(self._open[folder].state.mcp.close)
         audience = self._open.pop(folder).audience
         if audience.detached:  # Its host may yet come back for the end of the turn.
             self._replays[folder] = audience.replay

@@ -13,6 +13,7 @@ from shadowd.chat.audience import Detail
 from shadowd.chat.events import Events
 from shadowd.chat.inbox import Inbox, PendingInput
 from shadowd.jsonbytes import Json
+from shadowd.mcp.servers import McpServers
 from shadowd.model.choice import Choice
 from shadowd.model.model import Model
 from shadowd.model.reply import Reply
@@ -106,6 +107,7 @@ class AgentRun:
     inbox: Inbox = field(default_factory=Inbox)
     stop: Stop = field(default_factory=Stop)
     step: int = 0
+    before_step: Callable[[], Awaitable[None]] | None = None
     # Has the last word on an answer. If it leaves a note in the inbox, the run goes on.
     on_answer: Callable[[Reply], Awaitable[None]] | None = None
 
@@ -148,6 +150,7 @@ class ChatState:
     tasks: Tasks
     events: Events
     pending_checks: PendingChecks = field(default_factory=dict)
+    mcp: McpServers = field(default_factory=McpServers)
     reached_hosts: set[str] = field(default_factory=set)
 
     def model_for(self, choice: Choice, retry_max: int) -> Model:

@@ -21,6 +21,7 @@ from shadowd.chat.context.window import ContextWindow
 from shadowd.chat.events import EditorFiles
 from shadowd.chat.inbox import Inbox, Steer
 from shadowd.chat.loop import run_loop
+from shadowd.chat.mcp import TurnServers
 from shadowd.chat.opening import log_opening
 from shadowd.chat.output_schema import OutputSchema
 from shadowd.chat.run import AgentRun, ChatState, now_ms
@@ -58,7 +59,8 @@ class Turn:
         self.events = chat.events.tagged({"turn": self.id})
         self._chat, self._params, self._caller = chat, params, caller
         self._model, model.on_spend = model, self._check_cost
-        self._offered = offered_tools(params)
+        self._own_tools, self._append_system = offered_tools(params), params.append_system
+        self._offered = dict(self._own_tools)  # With those of MCP servers, which may change at any step.
         self._settings = turn_settings(params, self._offered, self._model.redactor)
         self._input = clean_input(params.input, "input", self._model.redactor) if params.input else []
         clean_catchup(params.catchup, set(), self._model.redactor)
@@ -67,9 +69,10 @@ class Turn:
             UserSetup(caller, params.context_tokens, self.events.notice) if params.user_setup else None
         )
         self._run = AgentRun(chat.log, self._model, self.events, Inbox(chat.tasks.unreported))
+        self._servers = TurnServers(chat.mcp, params, caller, self._run)
         self._schema: OutputSchema | None = None
         self._review: AnswerReview | None = None
-        self.stop = self._run.stop
+        self.stop, self.detached = self._run.stop, params.detach
         link = ChatLink(
             params.session,
             chat.log.folder,
@@ -93,6 +96,7 @@ class Turn:
         await self.policy.prepare()
         if self._params.output_schema is not None:
             self._schema = await anyio.to_thread.run_sync(OutputSchema, self._params.output_schema)
+        await self._servers.start_required()
 
     def attach(self, host: Peer) -> None:
         params, audience, detail = self._params, self.events.audience, Detail.BASIC
@@ -168,6 +172,7 @@ class Turn:
     async def _stop_tasks(self) -> list[TaskChange]:
         running = self._chat.tasks.running()
         await self._chat.tasks.stop_all()
+        await self._chat.mcp.close()
         return [
             TaskChange(id=t.id, command=t.command, state="stopped", output_path=t.output_path)
             for t in running
@@ -188,6 +193,10 @@ class Turn:
         if self._observer and not self._offered.keys().isdisjoint(("Edit", "Write", "Bash")):
             self._observer.start()
         cold = self._cache_is_cold()
+        with self.stop.interrupts():
+            await self._servers.start()
+            if self._chat.mcp.by_name:
+                await self._offer_mcp_tools()
         await self._log_settings(cold)
         window = ContextWindow(
             self._run,
@@ -202,7 +211,7 @@ class Turn:
         self._review = AnswerReview(
             self._run, self._observer, self._params.fix_errors, self._schema, self.policy.hooks
         )
-        self._run.on_answer = self._review.review
+        self._run.on_answer, self._run.before_step = self._review.review, self._follow_tool_changes
         toolbox = self._toolbox(checkpoints)
         if self._setup and (
             outputs := await self._setup.finish_expansion(Calls(self._run, toolbox, None).run)
@@ -211,6 +220,20 @@ class Turn:
         ending = await run_loop(self._run, toolbox, window, limits.max_steps)
         # A note that found no step left, such as one about a wrong answer, leaves the turn unfinished.
         return "max_steps" if ending.reason == "done" and self._run.inbox.peek().notes else ending.reason
+
+    async def _offer_mcp_tools(self) -> None:
+        tools = await self._servers.tools(taken=self._own_tools)
+        self._offered.clear()
+        self._offered |= self._own_tools | tools
+        appended = [self._append_system, *self._servers.instructions]
+        self._params = self._params.model_copy(update={"append_system": "\n\n".join(filter(None, appended))})
+        self._settings = turn_settings(self._params, self._offered, self._model.redactor)
+
+    async def _follow_tool_changes(self) -> None:
+        if self._servers.have_changed:
+            with self.stop.interrupts():
+                await self._offer_mcp_tools()
+            await self._log_settings(cold=False)
 
     async def _compact(self) -> None:
         await compact(self._run, self._chat.log, self._chat.tasks, self._params.context_tokens)

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from shadowd.config.code_intel import CodeIntel
+from shadowd.config.mcp import McpEntries
 from shadowd.config.permissions import HooksSection, PermissionsSection
 from shadowd.config.providers import ModelSettings
 from shadowd.config.sandbox import SandboxSettings
@@ -19,4 +20,5 @@ class Settings(ModelSettings):
     code_intel: CodeIntel = Field(default_factory=CodeIntel)
     permissions: PermissionsSection = Field(default_factory=PermissionsSection)
     hooks: HooksSection = Field(default_factory=HooksSection)
+    mcp_servers: McpEntries = Field(default_factory=dict)
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)

@@ -5,6 +5,7 @@ A refused image would be sent again with every request, so a chat that holds one
 
 import io
 import re
+import zlib
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from typing import NamedTuple
@@ -94,13 +95,24 @@ def with_fitting_images(blocks: list[Json]) -> list[Json]:
     for block in blocks:
         parts = [block]
         with suppress(Failure, LookupError, TypeError, ValueError):
-            if (
-                block["type"] == "image"
-                and len(scaled := image_blocks(b64decode(block["source"]["data"]))) > 1
-            ):
-                parts = scaled
+            if block["type"] == "image":
+                data = b64decode(block["source"]["data"])
+                usable = image_blocks(mended := _without_bad_metadata(data))
+                parts = usable if len(usable) > 1 or mended != data else parts
         fitted += parts
     return fitted
+
+
+def _without_bad_metadata(data: bytes) -> bytes:
+    """Viewers skip an optional chunk of a PNG whose checksum is wrong, so tools send such files unawares."""
+    if image_type(data) != "image/png":
+        return data
+    kept, start = [data[:8]], 8
+    while chunk := data[start : start + 12 + int.from_bytes(data[start : start + 4])]:
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        start += len(chunk)
+    return b"".join(kept)
 
 
 def _scaled_down(data: bytes) -> tuple[bytes, tuple[int, int]]:

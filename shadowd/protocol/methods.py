@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Base64Bytes, Field, StrictBool, model_validator
 
+from shadowd.config.mcp import McpEntries
 from shadowd.jsonbytes import MAX_NUMBER, Json
 from shadowd.protocol.base import Block, Params, Session
 from shadowd.protocol.model import ModelCall
@@ -122,6 +123,7 @@ class TurnStart(ModelCall):
     tasks_end_with: Literal["turn", "connection"] = "connection"
     checkpoints: StrictBool = False
     host_files: StrictBool = False
+    mcp_servers: McpEntries = Field(default_factory=dict)
     user_setup: StrictBool = False
     fix_errors: StrictBool = False
     output_schema: Json | None = None
@@ -248,6 +250,21 @@ class TaskStopped(Schema):
     """Whether the task was running."""
 
     stopped: bool
+
+
+class McpServerStatus(Schema):
+    """One of a chat's MCP servers."""
+
+    name: str
+    state: Literal["starting", "running", "failed"]
+    tools: list[str]
+    error: str | None
+
+
+class McpStatus(Schema):
+    """The MCP servers that a chat's turns have started."""
+
+    servers: list[McpServerStatus]
 
 
 class DaemonStatus(Schema):

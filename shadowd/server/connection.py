@@ -115,6 +115,7 @@ class Connection:
                     async with anyio.create_task_group() as self._quick:
                         with self._reading:
                             await self._read(source)
+                        await self.daemon.chats.release_servers(self.link)
                     await self.daemon.chats.leave(self.link, "user" if self.said_goodbye else "lost")
                     self._work.cancel_scope.cancel()
                 await self.link.flush()

@@ -143,6 +143,7 @@ METHODS: dict[str, Method] = {
     **storage.METHODS,
     "session.watch": Method(sessions.watch),
     "session.unwatch": Method(sessions.unwatch),
+    "mcp.status": Method(sessions.mcp_status),
     "task.list": Method(sessions.task_list),
     "task.stop": Method(sessions.task_stop, slow=True),
     "daemon.status": Method(daemon_status),

@@ -129,6 +129,11 @@ async def task_stop(params: m.TaskStop, request: Request) -> m.TaskStopped:
         return m.TaskStopped(stopped=await chat.tasks.stop(params.task))
 
 
+async def mcp_status(params: Session, request: Request) -> m.McpStatus:
+    with request.chat(params) as chat:
+        return m.McpStatus(servers=[server.status for server in chat.state.mcp.by_name.values()])
+
+
 def _running_turn(params: Session, request: Request) -> Turn:
     if turn := request.connection.daemon.chats.turn_in(request.folder(params)):
         return turn

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, ValidationError
+from jsonschema.exceptions import best_match
 
 PATIENCE_SECONDS = 60
 KEY = "sk-dummy-host-0123456789"
@@ -33,9 +34,11 @@ def _validator(side, part):
 
 
 def validate(side, line, reply_to=None):
-    _validator(side, line.get("method")).validate(line)
+    faults = [*_validator(side, line.get("method")).iter_errors(line)]
     if reply_to and "result" in line:
-        _validator(side, f"{reply_to}.result").validate(line["result"])
+        faults += _validator(side, f"{reply_to}.result").iter_errors(line["result"])
+    if fault := best_match(faults):  # Its own text would hold the whole schema.
+        raise ValidationError(f"{fault.json_path}: {fault.message[:500]}")
 
 
 def blocks(text):

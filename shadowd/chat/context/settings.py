@@ -1,7 +1,7 @@
 """What a turn offers the model: its tools and its system prompt, logged whenever they change."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from shadowd.store.log import State
 from shadowd.tools.base import Tool
 from shadowd.tools.registry import CODE_INTEL_TOOLS, DEFAULT_TOOLS, TOOLS
 
-Offered = Mapping[str, Tool[Any] | HostTool]
+Offered = dict[str, Tool[Any] | HostTool]
 
 
 def offered_tools(params: TurnStart) -> Offered:
@@ -53,7 +53,7 @@ def turn_settings(params: TurnStart, offered: Offered, redactor: Redactor) -> Se
     ]
     return SettingsEntry(
         system=host_system(params, redactor) + _appended(params, redactor),
-        tools=_sendable(tools, redactor) if params.host_tools else tools,
+        tools=tools if offered.keys() <= TOOLS.keys() else _sendable(tools, redactor),
         keep_latest=[tool.name for tool in params.host_tools if tool.keep_latest],
         cap=params.limits.result_cap_chars,
         cache_mark=cache_mark(params.cache.mode, params.cache.ttl),

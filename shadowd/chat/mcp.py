@@ -1,0 +1,99 @@
+"""Which MCP servers a turn has: those of `config.yaml`, of the project's `.mcp.json`, and of the host."""
+
+from collections.abc import Container
+
+from shadowd.chat.run import AgentRun
+from shadowd.config.mcp import PROJECT_FILE, McpEntry, project_servers
+from shadowd.errors import Failure
+from shadowd.files.project import project_root
+from shadowd.mcp.servers import McpServers
+from shadowd.permissions import saved
+from shadowd.protocol.methods import TurnStart
+from shadowd.protocol.permissions import Question
+from shadowd.service import Caller
+from shadowd.tools.mcp import McpTool, tools_of
+
+MAX_INSTRUCTION_CHARS = 8000  # Of one server.
+
+
+class TurnServers:
+    """A chat's servers, as one turn starts and uses them."""
+
+    def __init__(self, servers: McpServers, params: TurnStart, caller: Caller, run: AgentRun) -> None:
+        self._servers, self._params, self._caller, self._run = servers, params, caller, run
+        self._told: set[str] = set()
+
+    async def start_required(self) -> None:
+        """Raises if one of them does not start."""
+        if required := {name: entry for name, entry in self._params.mcp_servers.items() if entry.required}:
+            usable = self._usable(required, set())
+            self._servers.start(usable, self._caller)
+            if failures := await self._servers.failures(usable):
+                raise Failure(" ".join(failures))
+
+    async def start(self) -> None:
+        """Of two with one name, the host's wins over the project's, and that over the user's."""
+        params, entries = self._params, dict[str, McpEntry]()
+        has_mode = params.permissions is not None and params.permissions.mode is not None
+        if has_mode or params.user_setup:
+            entries |= self._caller.runtime.settings().mcp_servers
+        if has_mode:
+            entries |= await self._of_project()
+        unset: set[str] = set()
+        usable = self._usable(entries | params.mcp_servers, unset)
+        if unset:
+            self._warn(f"An MCP server's entry names variables that are not set: {', '.join(sorted(unset))}.")
+        self._servers.start(usable, self._caller)
+        self._servers.keep_only(list(usable))
+        for failure in await self._servers.failures(usable):
+            self._warn(failure)
+
+    async def tools(self, taken: Container[str]) -> dict[str, McpTool]:
+        await self._servers.follow_changes(self._warn)
+        return tools_of(self._servers.by_name.values(), taken, self._warn)
+
+    @property
+    def have_changed(self) -> bool:
+        return any(server.session.tools_changed for server in self._servers.by_name.values())
+
+    @property
+    def instructions(self) -> list[str]:
+        return [
+            f"Instructions from the MCP server {name!r}:\n{text}"
+            for name, server in self._servers.by_name.items()
+            if (text := server.session.instructions[:MAX_INSTRUCTION_CHARS])
+        ]
+
+    def _usable(self, entries: dict[str, McpEntry], unset: set[str]) -> dict[str, McpEntry]:
+        env = self._caller.client.env
+        return {name: entry.expanded(env, unset) for name, entry in entries.items() if not entry.disabled}
+
+    async def _of_project(self) -> dict[str, McpEntry]:
+        try:
+            servers, content = project_servers(project_root(self._caller.cwd))
+        except Failure as error:
+            self._warn(f"{PROJECT_FILE} is not used: {error}.")
+            return {}
+        return servers if servers and await self._is_approved(content) else {}
+
+    async def _is_approved(self, content: str) -> bool:
+        if saved.load(self._caller).approves(PROJECT_FILE, content):
+            return True
+        if content in self._servers.declined:
+            return False
+        if self._params.permissions and self._params.permissions.can_ask:
+            title = f"Start these MCP servers of {PROJECT_FILE}, until it changes?"
+            question = Question(
+                title=title, detail=content, reason="They run outside any sandbox, with all your rights."
+            )
+            if (await self._run.ask("ProjectSettings", {"path": PROJECT_FILE}, question)).decision == "allow":
+                await saved.approve(self._caller, PROJECT_FILE, content)
+                return True
+        self._servers.declined.add(content)
+        self._warn(f"The servers of {PROJECT_FILE} are not approved, and not used. See `shadow permissions`.")
+        return False
+
+    def _warn(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            self._run.events.notice(self._run.model.redactor.text(message))

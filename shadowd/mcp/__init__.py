@@ -1,0 +1,1 @@
+"""The client of the Model Context Protocol: other programs' tools, for a chat."""

@@ -1,0 +1,187 @@
+"""MCP servers that belong to a chat, through the protocol."""
+
+import json
+import os
+import socket
+import subprocess
+
+import pytest
+
+from tests.support import mcp_server, scripted_mcp
+from tests.support.chats import results
+from tests.support.components import component, program
+from tests.support.host import ALLOW, HOLD, Refused
+from tests.support.model_replies import call
+from tests.support.processes import alive, wait_until
+
+SAMPLE = {"command": mcp_server.COMMAND[0], "args": mcp_server.COMMAND[1:]}
+SHOP = {"shop": scripted_mcp.COMMAND}
+EVERYTHING = "mcp-everything/server/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
+# The reference server would listen on every address.
+ON_LOOPBACK = """
+const { Server } = require("net"), listen = Server.prototype.listen;
+Server.prototype.listen = function (port, done) { return listen.call(this, +port, "127.0.0.1", done); };
+"""
+
+
+def offered(request):
+    return [tool["name"] for tool in request.body["tools"] if tool["name"].startswith("mcp__")]
+
+
+def notices(turn):
+    return "\n".join(notice["message"] for notice in turn.all("notice"))
+
+
+def heard(project):
+    return [json.loads(line) for line in (project / "heard").read_text().splitlines()]
+
+
+@pytest.fixture
+def http_server(tmp_path):
+    """Starts the reference server, on the same port each time."""
+    (tmp_path / "loopback.cjs").write_text(ON_LOOPBACK)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [program("node"), "-r", tmp_path / "loopback.cjs", component(EVERYTHING), "streamableHttp"]
+    started = []
+
+    def start():
+        for earlier in started:
+            earlier.kill()
+            earlier.wait()
+        env = {"PORT": str(port)}
+        started.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE))
+        assert any(b"listening" in line for line in started[-1].stderr)
+        return f"http://127.0.0.1:{port}/mcp"
+
+    yield start
+    for server in started:
+        server.kill()
+        server.communicate()
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_the_reference_server_works(host, model, project, http_server, transport):
+    entry = {"command": program("node"), "args": [str(component(EVERYTHING))]}
+    if transport == "http":
+        entry = {"type": "http", "url": http_server(), "headers": {"x-test": "yes"}}
+    calls = [
+        call("mcp__all__get-sum", id="sum", a=2, b=3),
+        call("mcp__all__get-tiny-image", id="image"),
+        call("mcp__all__get-structured-content", id="weather", location="Chicago"),
+        call("mcp__all__get-sum", id="wrong", a="x"),
+    ]
+    model.script(calls, "done")
+    turn = host.turn(mcp_servers={"all": entry})
+    found = results(model.requests[1])
+    assert "is 5" in found["sum"][0]["text"] and "image" in [block["type"] for block in found["image"]]
+    assert [set(json.loads(block["text"])) for block in found["weather"]] == [
+        {"temperature", "conditions", "humidity"}
+    ]
+    assert [result["is_error"] for result in sorted(turn.all("tool.end"), key=lambda r: r["call_id"])].count(
+        True
+    ) == 1
+    assert "Instructions from the MCP server 'all'" in model.requests[0].body["system"][-1]["text"]
+    assert len(turn.all("tool.check")) == 4
+    assert host.chat("mcp.status")["servers"][0]["state"] == "running"
+
+
+def test_an_http_server_that_was_restarted_gets_a_new_session(host, model, http_server):
+    servers = {"all": {"url": http_server(), "allow": True}}
+    model.script("one", call("mcp__all__echo", id="a", message="again"), "two")
+    host.turn(mcp_servers=servers)
+    http_server()
+    assert not host.turn(mcp_servers=servers).all("tool.check")
+    assert results(model.requests[2])["a"][0]["text"] == "Echo: again"
+
+
+def test_a_bad_tool_or_result_costs_only_itself_and_new_tools_are_offered(host, model):
+    steps = [call(f"mcp__shop__{name}", id=name) for name in ("stock", "unlock", "refund")]
+    model.script(*steps, "done")
+    turn = host.turn(mcp_servers=SHOP, deltas=True)
+    assert offered(model.requests[0]) == ["mcp__shop__unlock", "mcp__shop__stock", "mcp__shop__hang"]
+    assert offered(model.requests[2])[-1] == "mcp__shop__refund"
+    assert notices(turn).count("is left out") == 2 and "'broken'" in notices(turn)
+    texts = {name: [block["text"] for block in blocks] for name, blocks in results(model.requests[3]).items()}
+    assert texts["stock"] == ["In stock.", '{"count": 3}'] and texts["refund"] == ['{"ok": true}']
+    assert texts["unlock"][0] == "[malformed content]" and len(texts["unlock"]) == 2
+
+
+def test_a_stop_cancels_the_call_and_the_server_serves_the_next_turn(host, model, project):
+    model.script(call("mcp__shop__hang"), call("mcp__shop__stock"), "done")
+    turn = host.start(mcp_servers=SHOP)
+    wait_until(
+        lambda: host.chat("mcp.status") and (project / "heard").exists() and "hang" in str(heard(project))
+    )
+    host.chat("turn.stop")
+    host.finish(turn)
+    host.turn(mcp_servers=SHOP)
+    methods = [message["method"] for message in heard(project)]
+    assert methods.count("initialize") == 1 and methods[-3:] == [
+        "tools/call",
+        "notifications/cancelled",
+        "tools/call",
+    ]
+
+
+def test_a_crashed_server_is_started_again_and_all_ends_with_the_host(host, model, project):
+    model.script(call("mcp__s__crash"), call("mcp__s__variable", name="A"), "done")
+    host.turn(mcp_servers=[SAMPLE | {"name": "s", "env": {"A": "${UNSET:-1}"}}])
+    assert "The MCP server failed: it exited with code 1" in model.requests[1].result_texts[0]
+    assert model.requests[2].result_texts == ["A=1"] and all(map(alive, mcp_server.pids(project)))
+    host.close()
+    assert not any(map(alive, mcp_server.pids(project)))
+
+
+def test_a_detached_turn_keeps_its_servers(attach, model):
+    model.script(call("mcp__shop__stock", id="a"), "done")
+    first, second = attach(), attach()
+    first.handlers["tool.check"] = lambda params: HOLD
+    turn = first.start(mcp_servers=SHOP, detach=True)
+    first.wait("tool.check")
+    first.close()
+    second.chat("session.attach")
+    second.finish(turn)
+    assert results(model.requests[1])["a"][0]["text"] == "In stock."
+
+
+def test_a_server_that_cannot_start_is_named_and_fails_the_start_only_if_required(host, model):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        servers = {
+            "absent": {"command": "no-such-program"},
+            "closed": {"url": f"http://127.0.0.1:{unused.getsockname()[1]}/"},
+            "old": {"type": "sse", "url": "${NOWHERE}"},
+        }
+        model.script("done")
+        told = notices(host.turn(mcp_servers=servers, deltas=True))
+    assert all(
+        words in told for words in ("no program", "connection to 127.0.0.1", "older SSE", "set: NOWHERE")
+    )
+    with pytest.raises(Refused, match="'absent' did not start"):
+        host.start(mcp_servers={"absent": servers["absent"] | {"required": True}})
+    with pytest.raises(Refused, match=r"mcp_servers\.a: needs either `command` or `url`"):
+        host.start(mcp_servers={"a": {}})
+
+
+def test_a_projects_servers_need_a_mode_and_a_yes_to_their_content(serve, model, project, profile):
+    (profile / "config.yaml").write_text(json.dumps({"mcp_servers": {"mine": scripted_mcp.COMMAND}}))
+    (project / ".mcp.json").write_bytes(json.dumps({"mcpServers": SHOP}).encode("utf-16"))
+    model.respond(lambda body: "ok")
+    host = serve(PATH=os.environ["PATH"])
+
+    def servers_after(answer, **fields):
+        host.handlers["tool.check"] = lambda params: answer
+        asked = host.turn(**fields).all("tool.check")
+        return len(asked), sorted({name.split("__")[1] for name in offered(model.requests[-1])})
+
+    in_mode = {"permissions": {"mode": "ask"}}
+    assert servers_after(ALLOW) == (0, [])
+    assert servers_after(ALLOW, user_setup=True) == (0, ["mine"])
+    assert servers_after(ALLOW, **in_mode) == (1, ["mine", "shop"])
+    assert servers_after(ALLOW, **in_mode) == (0, ["mine", "shop"])
+    (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"other": scripted_mcp.COMMAND}}))
+    assert servers_after({"decision": "deny"}, **in_mode) == (1, ["mine"])
+    assert servers_after(ALLOW, **in_mode) == (0, ["mine"])
+    (project / ".mcp.json").write_text("{,}")
+    assert "line 1" in notices(host.turn(**in_mode))
