@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar, cast
 
 from shadowd.jsonbytes import encode, map_strings
@@ -11,6 +12,7 @@ T = TypeVar("T")
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "OPENROUTER_API_KEY")
 REDACTED = "[redacted]"
+MIN_PART_CHARS = 16  # A start of a key this long is more than its vendor's prefix.
 # A placeholder such as "anything" or "not-needed" is ordinary words, and hiding it would garble files.
 _PLACEHOLDER = re.compile(r".{0,7}|(?=.{0,19}$)(?:(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_. ]|$))+")
 _CREDENTIAL_HEADER_WORDS = ("auth", "key", "token", "secret", "cookie")
@@ -44,11 +46,31 @@ class Redactor:
             text = text.replace(secret, REDACTED)
         return text
 
+    def excerpt(self, text: str) -> str:
+        """For text that may have been cut in the middle of a key."""
+        text = self.text(text)
+        for secret in self.secrets:
+            if (start := secret[:MIN_PART_CHARS]) in text:
+                # The whole word must be a start of the key: other tokens, such as JWTs, may begin alike.
+                word = re.escape(start) + r"(?:[\w.+/=-]*[\w-])?"
+                text = re.sub(word, partial(_if_start_of, secret), text)
+        return text
+
+    def masked(self, data: bytes) -> bytes:
+        """Keeps the length, and so all positions."""
+        for secret in (each.encode(errors="replace") for each in self.secrets):
+            data = data.replace(secret, b"*" * len(secret))
+        return data
+
     def finds_any(self, encoded_json: bytes) -> bool:
         return any(encode(secret)[1:-1] in encoded_json for secret in self.secrets)
 
     def json(self, value: T) -> T:
         return cast(T, map_strings(value, self.text))
+
+
+def _if_start_of(secret: str, word: re.Match[str]) -> str:
+    return REDACTED if secret.startswith(word[0]) else word[0]
 
 
 class StreamRedactor:

@@ -1,7 +1,7 @@
 """What the daemon lends to all that runs in it."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar, TypeVarTuple, cast
 
@@ -13,6 +13,9 @@ from shadowd.config.folders import Folders
 from shadowd.config.settings import Settings
 from shadowd.processes.children import Processes
 from shadowd.processes.workers import CORES, Workers
+from shadowd.redaction import Redactor
+
+MAX_KEYS = 64
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -31,6 +34,8 @@ class Runtime:
         self.workers = Workers(processes, tasks, size=CORES + 2, idle_seconds=30)
         # One more than the cores, since one of them is often waiting for the disk.
         self.bulk_workers = Workers(processes, tasks, size=CORES + 1, idle_seconds=1, niceness=10)
+        self.redactor = Redactor()  # For what all clients share: the index, jobs and the daemon's log.
+        self._keys: dict[str, None] = {}
         self._tasks = tasks
         self._shared: dict[object, Any] = {}
         self._opening: dict[object, anyio.Lock] = {}
@@ -38,6 +43,18 @@ class Runtime:
     def settings(self) -> Settings:
         """`config.yaml` as it is now."""
         return self.config.load().settings
+
+    def learn_keys(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._keys.pop(key, None)
+            self._keys[key] = None
+        self._keys = dict.fromkeys(list(self._keys)[-MAX_KEYS:])
+        self.redactor = Redactor.of(self._keys)
+
+    def redact_record(self, record: logging.LogRecord) -> bool:
+        record.msg = self.redactor.excerpt(logging.Formatter().format(record))
+        record.args, record.exc_info, record.exc_text = (), None, None
+        return True
 
     def start_soon(self, work: Callable[[*Arguments], Awaitable[object]], *arguments: *Arguments) -> None:
         """Runs `work` until it ends or the daemon does. Its failure is logged and harms nothing else."""

@@ -16,6 +16,7 @@ from shadowd.index import chunks
 from shadowd.index.database import name_hash
 from shadowd.index.outline import Definition, parse
 from shadowd.index.terms import terms
+from shadowd.redaction import Redactor
 
 MAX_FILE_BYTES = 512 * 1024
 MAX_STAGE_CPU_SECONDS = 3.0  # For one file.
@@ -61,14 +62,14 @@ class ExtractedFile(NamedTuple):
     chunk_rows: Sequence[ChunkRow] = ()
 
 
-def extract(root: str, paths: list[str]) -> list[ExtractedFile]:
+def extract(root: str, paths: list[str], redactor: Redactor) -> list[ExtractedFile]:
     """All files go through one stage before the next, so that its tables stay in the processor's cache."""
-    files = [_read(root, path) for path in paths]
+    files = [_read(root, path, redactor) for path in paths]
     names = list(map(_names, files))
     return list(map(ExtractedFile, files, names, map(_chunk_rows, files, names)))
 
 
-def _read(root: str, path: str) -> File:
+def _read(root: str, path: str, redactor: Redactor) -> File:
     found = stamp_at(f"{root}/{path}", follow_symlinks=False)
     if found is None or found.size > MAX_FILE_BYTES or _MINIFIED_NAME.search(path):
         return File(path, found)
@@ -83,7 +84,7 @@ def _read(root: str, path: str) -> File:
         return File(path, None, problem=error.strerror)
     if is_binary(data):
         return File(path, found)
-    source = plain_utf8(data)
+    source = redactor.masked(plain_utf8(data))
     minified = len(source) > MINIFIED_LINE_BYTES * (source.count(b"\n") + 5) and not path.endswith(_PROSE)
     return File(path, found, None if minified or _PRIVATE_KEY.search(source) else source)
 

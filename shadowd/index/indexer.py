@@ -215,7 +215,7 @@ class Indexer:
 
     async def _add(self, paths: list[str], workers: Workers) -> None:
         try:
-            await self.call(ingest.add, self._root, paths, on=workers)
+            await self.call(ingest.add, self._root, self._runtime.redactor, paths, on=workers)
         except WorkerLost:
             if len(paths) == 1:
                 await self.call(

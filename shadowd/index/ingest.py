@@ -14,6 +14,7 @@ from shadowd.index.database import CHUNKS_PER_FILE, Database, as_path, name_hash
 from shadowd.index.extract import MAX_FILE_BYTES, ChunkRow, ExtractedFile, File, Names, extract
 from shadowd.index.languages import language_of
 from shadowd.index.terms import folded, terms, words
+from shadowd.redaction import Redactor
 
 MAX_PROBLEMS_NAMED = 20
 
@@ -79,8 +80,8 @@ def totals(db: sqlite3.Connection) -> Totals:
     return Totals(indexed, left_out, {as_path(path): problem for path, problem in problems})
 
 
-def add(database: Database, root: str, paths: list[str]) -> None:
-    _store(database, root, extract(root, paths))
+def add(database: Database, root: str, redactor: Redactor, paths: list[str]) -> None:
+    _store(database, root, extract(root, paths, redactor))
 
 
 def skip(database: Database, root: str, path: str, problem: str) -> None:

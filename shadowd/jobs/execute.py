@@ -37,7 +37,7 @@ async def attend(job: Job, caller: Caller, task_status: TaskStatus[None] = anyio
     store, project = Store(caller.runtime.folders.data), project_root(caller.cwd)
     with store.attending(job.job_id):
         async with store.transaction() as jobs:
-            await jobs.add(job, project, caller.client.id)
+            await jobs.add(_without_keys(job, caller), project, caller.client.id)
         ended = job.abandoned("cancelled", "Its connection ended.")
         try:
             task_status.started()
@@ -48,12 +48,12 @@ async def attend(job: Job, caller: Caller, task_status: TaskStatus[None] = anyio
             # If this cannot be written, letting go of the lock marks the job as interrupted.
             with suppress(Failure, OSError):
                 async with store.transaction() as jobs:
-                    await jobs.save(ended)
+                    await jobs.save(_without_keys(ended, caller))
     return ended
 
 
 async def _wait_and_execute(job: Job, caller: Caller, project: Path, store: Store) -> Job:
-    job_id, submitted = job.job_id, job.approval_id is not None
+    job_id, command, submitted = job.job_id, job.command, job.approval_id is not None
     with closing(ProjectLock(caller, "edits")) as edits:
         async with store.transaction() as jobs:
             job = await jobs.start_if_next(job_id, project, edits)
@@ -70,6 +70,7 @@ async def _wait_and_execute(job: Job, caller: Caller, project: Path, store: Stor
             return job
         if submitted:
             require_trust(caller, project)  # It may have been revoked meanwhile.
+        job = job.model_copy(update={"command": command})  # The stored one has no key in it.
         return await _execute(job, replace(caller, cwd=Path(job.cwd)), store, submitted)
 
 
@@ -107,6 +108,10 @@ async def _policy(job: Job, caller: Caller, notice: Callable[[str], None] = lamb
     policy = Policy(given, replace(caller, cwd=Path(job.cwd)), ChatLink(job.job_id, notice=notice))
     await policy.prepare()
     return policy
+
+
+def _without_keys(job: Job, caller: Caller) -> Job:
+    return Job.model_validate(caller.runtime.redactor.json(job.model_dump()))
 
 
 def _ending(job: Job, finished: Finished) -> tuple[JobState, str | None]:

@@ -47,7 +47,9 @@ class Action:
     @property
     def paths(self) -> list[Path]:
         """Those that it names, which may be links, and those that it would change."""
-        given = (self.input.get(key) for key in ("file_path", "path"))
+        several = self.input.get("paths")
+        given = [self.input.get("file_path"), self.input.get("path")]
+        given += several if isinstance(several, list) else [several]
         named = [self.path_of(each) for each in given if isinstance(each, str) and "\0" not in each]
         return list(dict.fromkeys([*named, *self.targets]))
 

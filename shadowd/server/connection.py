@@ -13,8 +13,10 @@ import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, TaskGroup
 
 from shadowd.chat.chat import Chat
+from shadowd.config.providers import ModelSettings
 from shadowd.errors import Code, Failure, explain, innermost
 from shadowd.jsonbytes import Json
+from shadowd.model.providers import key_variables
 from shadowd.processes.workers import claim_share
 from shadowd.protocol.base import Session
 from shadowd.protocol.methods import Initialize
@@ -101,6 +103,9 @@ class Connection:
         umask = self.daemon.umask if params.umask is None else params.umask
         self.client = Client(secrets.token_hex(8), env, umask, self._work, params.open_files, keys=keys)
         self._initialized = True
+        self.daemon.runtime.learn_keys(
+            filter(None, map(given.get, key_variables(ModelSettings.model_construct())))
+        )
 
     def hang_up(self) -> None:
         self._reading.cancel()

@@ -26,7 +26,9 @@ async def choose_for(
         settings = _settings(request)
         await chat.load()
     last = None if params.endpoint else chat.log.transcript.last_used
-    return await choose(params, last, settings, request.connection.client.env_with_keys | (env or {}))
+    choice = await choose(params, last, settings, request.connection.client.env_with_keys | (env or {}))
+    request.connection.daemon.runtime.learn_keys(choice.redactor.secrets)
+    return choice
 
 
 async def model_choose(params: m.ModelQuery, request: Request) -> m.ChosenModel:

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 async def serve(folders: Folders, listener: Listener | None) -> None:
     async with open_runtime(folders) as runtime:
+        for handler in logging.getLogger().handlers:
+            handler.addFilter(runtime.redact_record)
         daemon = Daemon(runtime, listener.path if listener else None)
         runtime.start_soon(_obey_signals, daemon, listener)
         runtime.start_soon(runtime.bulk_workers.start_one)  # Most daemons begin by listing a project.

@@ -15,6 +15,7 @@ from shadowd.files.project import find_program, project_root
 from shadowd.processes.children import Child
 from shadowd.processes.pipes import Pipe
 from shadowd.processes.platform import OPEN_FILES
+from shadowd.redaction import StreamRedactor
 from shadowd.service import Caller
 from shadowd.shell.output import Excerpt
 from shadowd.shell.sandbox.environment import SCRIPT_VARIABLE
@@ -86,10 +87,12 @@ async def run_script(
     stdout, stderr = Excerpt(KEPT_CHARS), Excerpt(KEPT_CHARS)
 
     async def collect(pipe: Pipe, kept: Excerpt, stream: str) -> None:
+        secrets = StreamRedactor(caller.runtime.redactor)  # What is kept may be cut, and stored.
         async for text in _decoded(pipe, errors):
             if text:
-                kept.add(text)
+                kept.add(secrets.feed(text))
                 await caller.progress(text, stream=stream)
+        kept.add(secrets.feed("", final=True))
 
     async with AsyncExitStack() as held:
         confined = (

@@ -9,6 +9,7 @@ from shadowd.embeddings.store import VectorStore
 from shadowd.files import filesystem
 from shadowd.index import database, ingest
 from shadowd.index.database import DiskFull
+from shadowd.redaction import Redactor
 from shadowd.workspace.services.indexing import INDEX, IndexArguments
 from tests.support.indexing import found
 from tests.support.projects import make_files
@@ -27,7 +28,7 @@ def journal_of(path):
 async def test_databases_leave_wal_on_a_disk_that_is_not_local(runtime, project, profile, monkeypatch, magic):
     make_files(project, {"a.py": "needle"})
     path, store = str(profile / "index.sqlite"), VectorStore(runtime.folders)
-    ingest.add(database.prepare(path), str(project), ["a.py"])
+    ingest.add(database.prepare(path), str(project), Redactor(), ["a.py"])
     await store.add("model", {b"digest": b"vector"})
     await store.aclose()
     assert journal_of(path) == journal_of(store.path) == "wal"

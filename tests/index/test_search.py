@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shadowd.index import database, ingest, priors, search, tree
+from shadowd.redaction import Redactor
 from shadowd.workspace.services.search import SEARCH, SearchArguments
 from tests.support.indexing import found
 from tests.support.projects import make_files
@@ -128,7 +129,7 @@ async def test_an_excerpt_shows_the_match_in_a_long_line(index, project):
 def test_no_query_is_ever_syntax(project, profile):
     make_files(project, {"a.py": "near = this and not that\n"})
     file = database.prepare(str(profile / "index.sqlite"))
-    ingest.add(file, str(project), ["a.py"])
+    ingest.add(file, str(project), Redactor(), ["a.py"])
     pieces = st.sampled_from([*"\"'*^():{}+-,\0\udcff\ufdfa_ ", "NEAR", "AND", "OR", "NOT", "body:", "this"])
     with closing(sqlite3.connect(file.path)) as db:
 

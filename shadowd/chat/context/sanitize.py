@@ -55,7 +55,7 @@ def clean_result(result: Result, redactor: Redactor) -> Result:
             return text_block(f"[A block of this result was left out: {error}]")
 
     if isinstance(result.content, str):
-        text = well_formed(redactor.text(result.content))
+        text = well_formed(redactor.excerpt(result.content))
         content: Content = text if text.strip() else ""
     else:
         content = [usable(block) for block in _scrubbed(result.content, redactor)]
