@@ -5,11 +5,17 @@ import json
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePath
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 PYTEST = "python3 -m pytest -q"
 MAX_NAME_CHARS = 100
 
+_JVM_FRAMEWORKS = (
+    "com.android.application com.android.library io.ktor io.micronaut io.quarkus junit org.hibernate "
+    "org.junit.jupiter org.springframework.boot"
+)
 _FRAMEWORKS = {
     "python": "aiohttp anyio celery click django fastapi flask httpx jax numpy pandas pydantic pytest "
     "sqlalchemy starlette streamlit tensorflow torch typer",
@@ -19,6 +25,24 @@ _FRAMEWORKS = {
     "gorm.io/gorm",
     "node": "@angular/core @nestjs/core @playwright/test astro ava electron express fastify jest koa mocha "
     "next nuxt react react-native solid-js svelte tailwindcss typescript vite vitest vue webpack",
+    "ruby": "hanami jekyll minitest rack rails rspec rspec-rails sidekiq sinatra",
+    "php": "doctrine/orm laravel/framework pestphp/pest phpunit/phpunit slim/slim symfony/framework-bundle "
+    "twig/twig",
+    "dotnet": "Avalonia MSTest Microsoft.EntityFrameworkCore Microsoft.NET.Sdk.BlazorWebAssembly "
+    "Microsoft.NET.Sdk.Web NUnit xunit",
+    "maven": _JVM_FRAMEWORKS,
+    "gradle": _JVM_FRAMEWORKS,
+    "swift": "Alamofire hummingbird swift-argument-parser swift-nio vapor",
+    "cmake": "Boost CUDAToolkit Catch2 Eigen3 GTest OpenCV Qt5 Qt6 SDL2",
+}
+# Each package, and the test command that it implies. The first that a manifest has decides.
+_PHP_RUNNERS = {"pestphp/pest": "vendor/bin/pest", "phpunit/phpunit": "vendor/bin/phpunit"}
+_RUBY_RUNNERS = {
+    "rspec": "bundle exec rspec",
+    "rspec-rails": "bundle exec rspec",
+    "rails": "bundle exec rails test",
+    "minitest": "bundle exec rake test",
+    "test-unit": "bundle exec rake test",
 }
 # What `npm init` writes for a package that has no tests.
 _NO_TESTS = re.compile(r"\s*echo .*no test specified.*exit 1\s*")
@@ -39,9 +63,12 @@ class ManifestKind(NamedTuple):
     read: Callable[[str], Package] = lambda _: Package()
 
 
-def describe(file_name: str, text: str) -> tuple[str | None, list[str], str | None]:
+def kind_of(path: PurePath) -> ManifestKind | None:
+    return KINDS.get(path.name) or KINDS.get(f"*{path.suffix}")
+
+
+def describe(kind: ManifestKind, text: str) -> tuple[str | None, list[str], str | None]:
     """The package's name, frameworks and test command. Raises ValueError if the manifest is broken."""
-    kind = KINDS[file_name]
     if "\0" in text:
         raise ValueError("it is binary, or UTF-16 without a byte order mark")
     try:
@@ -50,6 +77,8 @@ def describe(file_name: str, text: str) -> tuple[str | None, list[str], str | No
         raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"it is not valid TOML: {error}") from None
+    except ElementTree.ParseError as error:
+        raise ValueError(f"it is not valid XML: {error}") from None
     except (configparser.Error, RecursionError) as error:
         raise ValueError(str(error).partition("\n")[0]) from None
     frameworks = set(_FRAMEWORKS.get(kind.ecosystem, "").split()).intersection(package.dependencies)
@@ -110,15 +139,80 @@ def _go_module(text: str) -> Package:
     return Package(names[0], required, "go test ./...")
 
 
-def _node_package(text: str) -> Package:
+def _json_object(text: str) -> dict[str, Any]:
     document = json.loads(text)
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
+    return document
+
+
+def _node_package(text: str) -> Package:
+    document = _json_object(text)
     script = _table(document, "scripts").get("test")
     tested = isinstance(script, str) and script.strip() and not _NO_TESTS.fullmatch(script)
     sections = ("dependencies", "devDependencies", "peerDependencies")
     dependencies = [name for section in sections for name in _table(document, section)]
     return Package(document.get("name"), dependencies, "npm test" if tested else None)
+
+
+def _composer(text: str) -> Package:
+    document = _json_object(text)
+    dependencies = [*_table(document, "require"), *_table(document, "require-dev")]
+    runners = (command for package, command in _PHP_RUNNERS.items() if package in dependencies)
+    command = "composer test" if "test" in _table(document, "scripts") else next(runners, None)
+    return Package(document.get("name"), dependencies, command)
+
+
+def _ruby(text: str) -> Package:
+    """A Gemfile or a gemspec."""
+    gems = re.findall(r"""(?m)^[ \t]*(?:gem|\w+\.add_\w*dependency)[ (]+["']([\w.-]+)""", text)
+    runners = (command for gem, command in _RUBY_RUNNERS.items() if gem in gems)
+    return Package(_first(r"""\.name *= *["']([\w.-]+)""", text), gems, next(runners, None))
+
+
+def _dotnet_project(text: str) -> Package:
+    project = ElementTree.fromstring(text.lstrip())
+    references = [each.get("Include", "") for each in project.iterfind(".//{*}PackageReference")]
+    sdk = project.get("Sdk", "").partition("/")[0]
+    tested = sdk == "MSTest.Sdk" or not {"Microsoft.NET.Test.Sdk", "MSTest"}.isdisjoint(references)
+    name = project.findtext(".//{*}PackageId") or project.findtext(".//{*}AssemblyName")
+    return Package(name, [sdk, *references], "dotnet test" if tested else None)
+
+
+def _dotnet_solution(text: str) -> Package:
+    return Package(test_command="dotnet test" if re.search(r"(?i)tests?\.\w\wproj", text) else None)
+
+
+def _maven(text: str) -> Package:
+    project = ElementTree.fromstring(text.lstrip())
+    groups = [each.text or "" for each in project.iterfind("./*//{*}groupId")]
+    return Package(project.findtext("{*}artifactId"), groups, "mvn test")
+
+
+def _gradle(text: str) -> Package:
+    """A build script or a settings script."""
+    name = _first(r"""rootProject\.name *= *["']([^"'\n]+)""", text)
+    return Package(name, re.findall(r"""["']([\w.]+)[:"']""", text), "gradle test")
+
+
+def _swift_package(text: str) -> Package:
+    dependencies = re.findall(r'url: *"[^"\n]*/([\w-]+)(?:\.git)?"', text)
+    command = "swift test" if ".testTarget" in text else None
+    return Package(_first(r'Package\(\s*name: *"([^"\n]+)', text), dependencies, command)
+
+
+def _cmake(text: str) -> Package:
+    text = re.sub("#.*", "", text)
+    tested = re.search(r"(?i)\b(?:enable_testing *\(|include *\( *CTest\b)", text)
+    return Package(
+        _first(r'(?i)\bproject *\(\s*"?([\w.+-]+)', text),
+        re.findall(r"(?i)\bfind_package *\(\s*(\w+)", text),
+        "cmake -B build && cmake --build build && ctest --test-dir build" if tested else None,
+    )
+
+
+def _first(pattern: str, text: str) -> str | None:
+    return found[1] if (found := re.search(pattern, text)) else None
 
 
 KINDS = {
@@ -135,13 +229,20 @@ KINDS = {
     "go.mod": ManifestKind("go", _go_module),
     "package.json": ManifestKind("node", _node_package),
     "deno.json": ManifestKind("deno"),
-    "pom.xml": ManifestKind("maven"),
-    "build.gradle": ManifestKind("gradle"),
-    "build.gradle.kts": ManifestKind("gradle"),
+    "pom.xml": ManifestKind("maven", _maven),
+    **{
+        f"{script}.gradle{dialect}": ManifestKind("gradle", _gradle)
+        for script in ("build", "settings")
+        for dialect in ("", ".kts")
+    },
+    **dict.fromkeys(("*.csproj", "*.fsproj", "*.vbproj"), ManifestKind("dotnet", _dotnet_project)),
+    **dict.fromkeys(("*.sln", "*.slnx"), ManifestKind("dotnet", _dotnet_solution)),
+    "CMakeLists.txt": ManifestKind("cmake", _cmake),
     "meson.build": ManifestKind("meson"),
-    "Gemfile": ManifestKind("ruby"),
-    "composer.json": ManifestKind("php"),
+    "Gemfile": ManifestKind("ruby", _ruby),
+    "*.gemspec": ManifestKind("ruby", _ruby),
+    "composer.json": ManifestKind("php", _composer),
     "mix.exs": ManifestKind("elixir"),
-    "Package.swift": ManifestKind("swift"),
+    "Package.swift": ManifestKind("swift", _swift_package),
     "pubspec.yaml": ManifestKind("dart"),
 }

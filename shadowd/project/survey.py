@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 
@@ -27,6 +27,10 @@ MAX_MARKER_CHARS = 120
 
 _NOT_SURVEYED = {"generated", "third_party", "coverage"}  # Beside the folders that everything skips.
 _SAMPLE_FOLDERS = {"testdata", "fixtures", "__fixtures__"}  # Their manifests are what tests read.
+# One command at the top tests all of their modules. Gradle and Maven may have a wrapper there, as `gradlew`.
+_BUILT_FROM_THE_TOP = {"gradle", "maven", "dotnet"}
+# Scripts rely on one of these being chosen, whatever else a project has.
+_PREFERRED_COMMANDS = {manifests.PYTEST, "cargo test", "go test ./...", "npm test"}
 _SOURCE_ROOTS = {"src", "packages", "crates", "apps", "cmd", "internal", "pkg"}
 _EXTENSIONS = {
     "Python": "py pyi",
@@ -67,7 +71,8 @@ def survey(root: Path, *, manifests_only: bool = False) -> Json:
     scan = _Scan(root)
     files = dict(scan.files())
     sources = [path for path in files if path.suffix in _LANGUAGES and not path.name.endswith(".min.js")]
-    found = [scan.manifest(path) for path in scan.few([p for p in files if p.name in manifests.KINDS])]
+    kinds = _manifest_kinds(files)
+    found = [scan.manifest(path, kinds[path]) for path in scan.few(list(kinds))]
     markers = [] if manifests_only else [marker for path in sources for marker in scan.markers(path)]
     large = sorted((path for path in files if files[path] > MAX_SOURCE_BYTES), key=lambda path: -files[path])
     docs = [str(path) for path in files if _DOC.fullmatch(path.name)]
@@ -76,7 +81,7 @@ def survey(root: Path, *, manifests_only: bool = False) -> Json:
         "languages": dict(Counter(_LANGUAGES[path.suffix] for path in sources).most_common()),
         "manifests": found,
         "modules": [str(path) for path in scan.few(_modules(sources))],
-        "test_commands": _test_commands(found, sources),
+        "test_commands": _test_commands(found, sources, files),
         "docs": docs[:MAX_LISTED],
         "large_files": [{"path": str(path), "bytes": files[path]} for path in large[:MAX_LARGE_FILES]],
         "markers": markers[:MAX_LISTED],
@@ -100,6 +105,7 @@ def detect_test_command(project: Path, cwd: Path) -> tuple[str, Path]:
     """The single likely test command, and its folder."""
     report = survey_manifests(project)
     found = [(each["command"], project / each["cwd"]) for each in report["test_commands"]]
+    found = [each for each in found if each[0] in _PREFERRED_COMMANDS] or found
     at_root = [(command, folder) for command, folder in found if folder == project]
     around_here = [(command, folder) for command, folder in found if cwd.resolve().is_relative_to(folder)]
     # Were it readable, it would have been chosen: a nested package's tests are no stand-in for the root's.
@@ -148,14 +154,14 @@ class _Scan:
             except OSError as error:
                 self.warnings.append(f"{folder} could not be listed: {error.strerror}.")
 
-    def manifest(self, path: PurePath) -> Json:
-        entry: Json = {"path": str(path), "ecosystem": manifests.KINDS[path.name].ecosystem}
+    def manifest(self, path: PurePath, kind: manifests.ManifestKind) -> Json:
+        entry: Json = {"path": str(path), "ecosystem": kind.ecosystem}
         try:
             text, whole = self._read(path, MAX_MANIFEST_BYTES)
             if not whole:
                 self.limits_reached[f"Manifests over {MAX_MANIFEST_BYTES // 1024} KB were not read."] = None
                 raise ValueError("it is too large")
-            name, frameworks, command = manifests.describe(path.name, text)
+            name, frameworks, command = manifests.describe(kind, text)
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             self.warnings.insert(0, f"{path} could not be read: {reason}.")
@@ -208,6 +214,16 @@ class _Scan:
         return with_newlines(decode(data)), len(data) >= status.st_size
 
 
+def _manifest_kinds(files: Collection[PurePath]) -> dict[PurePath, manifests.ManifestKind]:
+    """A CMakeLists.txt below another is only a part of it."""
+    return {
+        path: kind
+        for path in files
+        if (kind := manifests.kind_of(path))
+        and not (kind.ecosystem == "cmake" and any(up / path.name in files for up in path.parent.parents))
+    }
+
+
 def _modules(sources: list[PurePath]) -> list[PurePath]:
     """Top-level folders of source, the largest first, and then top-level source files."""
     folders = Counter(
@@ -219,14 +235,21 @@ def _modules(sources: list[PurePath]) -> list[PurePath]:
     return [folder for folder, _ in folders.most_common()] + files
 
 
-def _test_commands(found: list[Json], sources: list[PurePath]) -> list[Json]:
+def _test_commands(found: list[Json], sources: list[PurePath], files: Collection[PurePath]) -> list[Json]:
     python_tests = [path for path in sources if path.suffix == ".py" and _TEST_FILE.fullmatch(path.name)]
     commands: dict[tuple[str, str], None] = {}
+    from_the_top: set[tuple[str, str]] = set()
     for manifest in found:
         folder, command = PurePath(manifest["path"]).parent, manifest.get("test_command")
         # A list of requirements may be for the docs or a script, so it counts only beside tests.
         if manifest["ecosystem"] == "python" and not command and not manifest.get("broken"):
             command = any(test.is_relative_to(folder) for test in python_tests) and manifests.PYTEST
+        if manifest["ecosystem"] in _BUILT_FROM_THE_TOP and command:
+            if any((command, str(above)) in from_the_top for above in folder.parents):
+                continue
+            from_the_top.add((command, str(folder)))
+            program, _, arguments = command.partition(" ")
+            command = f"./{program}w {arguments}" if folder / f"{program}w" in files else command
         if command and _SAMPLE_FOLDERS.isdisjoint(folder.parts):
             commands[command, str(folder)] = None
     if python_tests and not commands and not any(manifest.get("broken") for manifest in found):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from shadowd.project import survey as limits
-from shadowd.project.survey import survey
+from shadowd.project.survey import detect_test_command, survey
 from tests.support.components import COMPONENTS
 from tests.support.projects import make_files, snapshot
 
@@ -62,8 +62,82 @@ def test_the_report_has_frameworks_docs_large_files_and_markers(project):
     assert not report["partial"] and not report["warnings"]
 
 
+XUNIT = '<PackageReference Include="xunit"/><PackageReference Include="Microsoft.NET.Test.Sdk"/>'
+ECOSYSTEMS = {
+    "ruby": (
+        {"shop.gemspec": "s.name = 'shop'\n s.add_dependency('rack')\n# gem 'rails'\ngem \"rspec\""},
+        ["rack", "rspec"],
+        "bundle exec rspec",
+    ),
+    "php": (
+        {"composer.json": '{"name": "shop", "require-dev": {"phpunit/phpunit": "^11"}}'},
+        ["phpunit/phpunit"],
+        "vendor/bin/phpunit",
+    ),
+    "dotnet": (
+        {
+            "A.csproj": f'\ufeff<Project xmlns="x"><PackageId>shop</PackageId>{XUNIT}</Project>',
+            "more/B.csproj": f"<Project><I>{XUNIT}</I></Project>",
+        },
+        ["xunit"],
+        "dotnet test",
+    ),
+    "maven": (
+        {
+            "pom.xml": "<project><parent><groupId>io.quarkus</groupId></parent>"
+            "<artifactId>shop</artifactId></project>"
+        },
+        ["io.quarkus"],
+        "mvn test",
+    ),
+    "gradle": (
+        {"settings.gradle.kts": 'rootProject.name = "shop"', "gradlew": "", "app/build.gradle.kts": ""},
+        [],
+        "./gradlew test",
+    ),
+    "swift": (
+        {"Package.swift": 'Package(\n name: "shop", .package(url: "../vapor.git"), .testTarget())'},
+        ["vapor"],
+        "swift test",
+    ),
+    "cmake": (
+        {
+            "CMakeLists.txt": "# project(old)\nPROJECT(shop C)\nfind_package(GTest)\ninclude(CTest)",
+            "tests/CMakeLists.txt": "enable_testing()",
+        },
+        ["GTest"],
+        "cmake -B build && cmake --build build && ctest --test-dir build",
+    ),
+}
+
+
+@pytest.mark.parametrize("ecosystem", ECOSYSTEMS)
+def test_a_manifest_gives_its_name_frameworks_and_one_test_command(project, ecosystem):
+    files, frameworks, command = ECOSYSTEMS[ecosystem]
+    report = survey(make_files(project, files))
+    first = report["manifests"][0]
+    assert (first["ecosystem"], first["name"], first["frameworks"]) == (ecosystem, "shop", frameworks)
+    assert detect_test_command(project, project) == (command, project)
+    assert commands(report) == {(command, ".")}
+    make_files(project, {"package.json": TESTED_PACKAGE})
+    assert detect_test_command(project, project) == ("npm test", project)
+
+
+def test_broken_xml_is_named(project):
+    (warning,) = survey(make_files(project, {"A.csproj": "<Project>\n<A>"}))["warnings"]
+    assert warning.startswith("A.csproj could not be read: it is not valid XML") and "line 2" in warning
+
+
 def test_ignored_generated_and_secret_files_are_left_out(project):
-    left_out = ["out/a.py", "node_modules/a/a.js", "target/a.rs", ".tox/a.py", "env/a.py", ".env.sh"]
+    left_out = [
+        "out/a.py",
+        "node_modules/a/a.js",
+        "target/a.rs",
+        "target/CACHEDIR.TAG",
+        ".tox/a.py",
+        "env/a.py",
+        ".env.sh",
+    ]
     make_files(project, dict.fromkeys([*left_out, "a.go", "env/pyvenv.cfg"], "") | {".gitignore": "out/\n"})
     assert survey(project)["languages"] == {"Go": 1}
     assert "src/build" in survey(make_files(project, {"src/build/__init__.py": ""}))["modules"]
