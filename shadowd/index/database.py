@@ -42,7 +42,8 @@ CREATE TABLE sources (file INTEGER PRIMARY KEY, text BLOB, uses BLOB);
 CREATE TABLE names (file INTEGER PRIMARY KEY, family TEXT, defined BLOB, distinctness BLOB, used BLOB);
 CREATE TABLE definitions (
     file INTEGER, line INTEGER, column INTEGER, name TEXT, folded TEXT, kind TEXT, parent TEXT,
-    local INTEGER, chunk INTEGER, signature TEXT, PRIMARY KEY (file, line, column)
+    local INTEGER, chunk INTEGER, signature TEXT, start INTEGER, end INTEGER, public INTEGER,
+    PRIMARY KEY (file, line, column)
 ) WITHOUT ROWID;
 CREATE INDEX definitions_by_name ON definitions (folded);
 CREATE TABLE chunks (

@@ -43,6 +43,7 @@ class Names(NamedTuple):
     definitions: list[Definition]
     uses: bytes  # An array of offsets.
     used: bytes  # An array of hashes.
+    family: str
 
 
 class ChunkRow(NamedTuple):
@@ -94,9 +95,8 @@ def _names(file: File) -> Names | None:
         if file.source is None or not (parsed := parse(file.path, file.source)):
             return None
     used = {file.source[start:end] for start, end in parsed.uses.items()}
-    return Names(
-        parsed.definitions, array("I", parsed.uses).tobytes(), array("I", map(name_hash, used)).tobytes()
-    )
+    offsets, hashes = array("I", parsed.uses), array("I", map(name_hash, used))
+    return Names(parsed.definitions, offsets.tobytes(), hashes.tobytes(), parsed.family)
 
 
 def _chunk_rows(file: File, names: Names | None) -> list[ChunkRow]:

@@ -121,6 +121,8 @@ def _insert(db: sqlite3.Connection, file: File, names: Names | None, chunk_rows:
         db.execute(query, (*row, problem))
         return
     role = priors.role_of(path)
+    if role is priors.DATA and names:  # A script without a suffix.
+        role = priors.CORE
     if role is priors.CORE and _GENERATED_MARK.search(source, 0, 1000):
         role = priors.GENERATED
     about = (role.name, priors.importance(path, role), len(chunk_rows), *_path_words(path))
@@ -129,8 +131,8 @@ def _insert(db: sqlite3.Connection, file: File, names: Names | None, chunk_rows:
     assert number
     db.execute("INSERT INTO sources VALUES (?, ?, ?)", (number, source, names.uses if names else b""))
     _insert_chunks(db, number, chunk_rows)
-    if names and (language := language_of(path)):
-        _insert_names(db, number, language.family, names, chunk_rows)
+    if names:
+        _insert_names(db, number, names, chunk_rows)
 
 
 def _insert_chunks(db: sqlite3.Connection, file: int, chunk_rows: Sequence[ChunkRow]) -> None:
@@ -145,18 +147,16 @@ def _insert_chunks(db: sqlite3.Connection, file: int, chunk_rows: Sequence[Chunk
     )
 
 
-def _insert_names(
-    db: sqlite3.Connection, file: int, family: str, names: Names, chunk_rows: Sequence[ChunkRow]
-) -> None:
+def _insert_names(db: sqlite3.Connection, file: int, names: Names, chunk_rows: Sequence[ChunkRow]) -> None:
     first_lines = [each.span.start_line for each in chunk_rows]
     db.executemany(
-        "INSERT INTO definitions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO definitions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         [
             (
                 *(file, each.line, each.column, each.name, folded(each.name), each.kind, each.parent),
                 int(each.local),  # sqlite3 takes a slow way round for a bool.
                 file * CHUNKS_PER_FILE + bisect_right(first_lines, each.line) - 1,
-                each.signature,
+                *(each.signature, *each.byte_range, int(each.public)),
             )
             for each in names.definitions
         ],
@@ -165,7 +165,7 @@ def _insert_names(
         (priors.distinctness(each), name_hash(each.name.encode())) for each in names.definitions
     )
     defined = {name: weight for weight, name in distinct if weight}
-    row = (file, family, array("I", defined).tobytes(), bytes(defined.values()), names.used)
+    row = (file, names.family, array("I", defined).tobytes(), bytes(defined.values()), names.used)
     db.execute("INSERT INTO names VALUES (?, ?, ?, ?, ?)", row)
 
 

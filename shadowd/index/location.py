@@ -14,7 +14,7 @@ from shadowd.config.folders import make_private
 from shadowd.files.atomic import write_atomic
 from shadowd.files.filesystem import on_network
 
-FORMAT = 5
+FORMAT = 6
 RECORD = "project.json"
 
 

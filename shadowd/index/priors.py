@@ -17,23 +17,28 @@ class Role(NamedTuple):
 
 
 _SOURCE_SUFFIXES = " ".join(language.suffixes for language in LANGUAGES.values()) + (
-    " astro bash clj cljc cljs cr cs cu d dart el elm erl ex exs f f90 fs gd glsl groovy hrl hs jl kt kts"
-    " lisp lua m ml mli mm nim nix pas php pl pm proto ps1 r rb rkt s scala scm sh sol sql sv svelte swift"
-    " tcl tf v vb vhd vim vue zig zsh"
+    " astro clj cljc cljs cr cu d dart el elm erl ex exs f f90 fs gd glsl groovy hrl hs jl lisp lua m ml mli"
+    " mm nim nix pas pl pm proto ps1 r rkt s scala scm sol sql sv tcl tf v vb vhd vim zig zsh"
 )
 CORE = Role("core", 1.0, "", "")
 GENERATED = Role(
     "generated",
     0.25,
-    r"(^|/)(generated|third[_-]?party|_vendor|vendored|deps)/|[._](pb2?|gen|generated)[._]"
+    r"(^|/)(generated|third[_-]?party|_vendor|vendored|deps)/|[._](pb2?|gen|generated|Designer)[._]"
     r"|-lock\.(json|yaml)$|\.(lock|sum|snap|map|svg|pot?|patch|diff)$",
     "generated|vendor|translat|lockfile",
+)
+DATA = Role(
+    "data",
+    0.5,
+    rf"^(?!.*\.(?i:{'|'.join(map(re.escape, _SOURCE_SUFFIXES.split()))})$)",  # All that is not code.
+    "ya?ml|toml|html|css|config|build|docker|makefile",
 )
 _DEMOTED = (
     Role(
         "test",
         0.3,
-        r"(^|/)(\w+[_-])?(tests?|spec|__tests__|testdata|fixtures|__mocks__|e2e)/"
+        r"(^|/)(\w+[_-])?(tests?|spec|__tests__|testdata|fixtures|__mocks__|e2e)/|(^|/|[a-z.])Tests?/"
         r"|(^|/)(test_|conftest\.|tests?\.)|([._-]tests?|[._]spec|[a-z0-9]Tests?)\.\w+$",
         r"test|spec\b|fixture|mock",
     ),
@@ -53,12 +58,7 @@ _DEMOTED = (
         r"docs?\b|documentation|readme|guide|tutorial|changelog|licen[cs]e",
     ),
     Role("legacy", 0.5, r"(^|/)_?(legacy|deprecated|compat)/|\.d\.ts$|\.pyi$", "legacy|deprecat|compat"),
-    Role(
-        "data",
-        0.5,
-        rf"^(?!.*\.(?i:{'|'.join(map(re.escape, _SOURCE_SUFFIXES.split()))})$)",  # All that is not code.
-        "ya?ml|toml|html|css|config|build|docker|makefile",
-    ),
+    DATA,
 )
 ROLES = {role.name: role for role in (CORE, *_DEMOTED)}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shadowd.index.outline import outline
+from shadowd.index.outline import outline, parse
 from tests.support.indexing import CTAGS_CASES, compare_with_ctags
 
 # Each source, and its definitions as `line kind parent.name`.
@@ -47,6 +47,50 @@ CASES = {
         "LIB_NAMESPACE_BEGIN\nclass LIB_EXPORT Db {\n public:\n  void Put();\n};\nvoid Db::Put() {}\n",
         ["2 class Db", "4 declaration Db.Put", "6 method Db.Put"],
     ),
+    "a.rb": (
+        "module Shop\n  RATE = 1\n  def self.open?; end\n  class Cart\n    def size=(n); end\n  end\nend\n",
+        [
+            "1 module Shop",
+            "2 constant Shop.RATE",
+            "3 method Shop.open?",
+            "4 class Shop.Cart",
+            "5 method Cart.size=",
+        ],
+    ),
+    "a.php": (
+        "<h1>Hi</h1><?php\nfunction add() {}\ntrait Sums {\n  const MAX = 1;\n  function sum() {}\n}\n",
+        ["2 function add", "3 trait Sums", "4 constant Sums.MAX", "5 method Sums.sum"],
+    ),
+    "A.cs": (
+        "namespace N;\nclass Till {\n  Till() {}\n  [Obsolete]\n  void Open<T>() { int x; }\n}\n",
+        ["2 class Till", "3 constructor Till.Till", "5 method Till.Open"],
+    ),
+    "a.kt": (
+        "enum class E\nobject Shelf {\n  init { val x = 1 }\n  fun fill() = 1\n}\nfun String.trim() {}\n",
+        ["1 enum E", "2 class Shelf", "4 method Shelf.fill", "6 function trim"],
+    ),
+    "a.swift": (
+        "struct Box {\n  var n: Int { let x = 1; return x }\n  init() {}\n}\n"
+        "extension Box {\n  func lift(by: Int) -> Box { self }\n  static func == (a: Box, b: Box) {}\n}\n",
+        [
+            "1 struct Box",
+            "2 variable Box.n",
+            "3 constructor Box.init",
+            "6 method Box.lift",
+            "7 method Box.==",
+        ],
+    ),
+    "a.sh": ("PORT=1\nrun-all() { x=1; }\n", ["1 variable PORT", "2 function run-all"]),
+    "bin.d/deploy": ("#!/usr/bin/env bash\nfunction ship { :; }\n", ["2 function ship"]),
+    "A.vue": (
+        "<template>é</template>\n<!-- <script>function old() {}</script> -->\n"
+        '<script setup lang="ts" generic="T extends A<B>">\nfunction save(a: T) {}\n</script>\n',
+        ["4 function save"],
+    ),
+    "A.svelte": (
+        "<script module>export const N = 1</script>\n<p>class No {}</p>\n<script>let count = 0</script>",
+        ["1 variable N", "3 variable count"],
+    ),
 }
 
 
@@ -72,6 +116,10 @@ def test_definitions_have_their_line_kind_and_parent(path):
         ("a.go", "package a\ntype Store struct {\n\tn int\n}", "type Store struct {"),
         ("a.rs", "pub struct Ready(usize);", "pub struct Ready(usize);"),
         ("a.c", "typedef struct {\n  int a; /* Why. */\n} pair;", "typedef struct {…} pair;"),
+        ("A.cs", '[Route("a")]\npublic class A : B {}', "public class A : B {"),
+        ("a.php", "<?php\n#[Pure]\nfunction f(int $a): int { }", "function f(int $a): int {"),
+        ("a.kt", "@JvmStatic\nfun f(a: Int): Int {\n  return a\n}", "fun f(a: Int): Int {"),
+        ("a.rb", "def f(a,\n      b)\n  a\nend", "def f(a, b)"),
         ("a.c", "static int\nf(int a)\n{ return a; }", "static int f(int a) {"),
     ],
 )
@@ -98,6 +146,10 @@ FIELDS = {
     "a.c": "struct Box { char *size[2]; };",
     "a.h": "typedef struct { int (*size)(void); } Box;",
     "a.cpp": "class Box { int size = 1; void grow(); };",
+    "a.rb": "class Box\n  attr_reader :size\n  def grow; @size = 2; end\nend",
+    "a.php": "<?php class Box { function __construct(private int $size, $other) {} }",
+    "a.cs": "class Box { public int size { get; set; } }",
+    "a.kt": "class Box(val size: Int, other: Int)",
 }
 
 
@@ -113,7 +165,56 @@ def test_columns_count_characters():
 
 
 def test_other_languages_have_no_outline():
-    assert outline("a.rb", "def f; end") is None
+    assert outline("a.lua", "function f() end") is None
+    assert outline("notes", "#!/usr/bin/fish\nfunction f; end") is None
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("a.rb", "before_action :save\n# save\n'save'"),
+        ("a.php", "<?php $a->save(); // save"),
+        ("a.sh", "trap save EXIT # save"),
+        ("A.vue", """<template><p @click="save('save')" title="save">save</p></template>"""),
+        ("A.svelte", "<p on:click={save}>save</p><style>p { save: 1 }</style>"),
+    ],
+)
+def test_a_use_is_code_and_not_text(path, source):
+    uses = parse(path, source.encode()).uses
+    assert [start for start in uses if source[start : uses[start]] == "save"] == [source.index("save")]
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("a.js", "app.get('/', (req) => { const x = 1; function y() {} })\nconst kept = 1"),
+        ("a.js", "(function () { function kept() { var x } })()"),
+        ("a.js", "(function (make) {})(function () { var kept = each(function () { var x }) })"),
+        ("a.py", "kept = 1\nif __name__ == '__main__':\n    x = 1\n"),
+        ("a.go", "package a\nvar kept = func() { var x int }"),
+        ("A.java", "class kept { static { new A() { int x; void y() {} }; } }"),
+        ("a.kts", "val kept = lazy { val x = 1 }"),
+    ],
+)
+def test_what_a_callback_defines_is_local_unless_it_wraps_the_module(path, source):
+    assert [each.name for each in outline(path, source).definitions if not each.local] == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("a.py", "def Open(): ...\ndef _shut(): ..."),
+        ("a.go", "package a\nfunc Open() {}\nfunc shut() {}"),
+        ("a.rs", "pub fn Open() {}\npub(crate) fn shut() {}"),
+        ("a.c", "void Open() {}\nstatic void shut() {}"),
+        ("a.ts", "export const Open = () => 1\nconst shut = 1"),
+        ("a.js", "function Open() {}\nfunction shut() {}\nexport default wrap(Open)"),
+        ("a.kt", "fun Open(private: Int) {}\nprivate fun shut() {}"),
+        ("a.rb", "class Open\n  private\n  def a; end\n  def b; end\nend"),
+    ],
+)
+def test_each_language_has_its_own_mark_of_a_private_name(path, source):
+    assert [each.name for each in outline(path, source).definitions if each.public] == ["Open"]
 
 
 @pytest.mark.parametrize("language", CTAGS_CASES)

@@ -98,8 +98,8 @@ async def test_a_rare_word_in_a_path_beats_a_common_one(index, project):
 
 
 async def test_code_in_any_language_beats_a_header_and_that_beats_other_text(index, project):
-    make_files(project, dict.fromkeys(("a.mk", "b.h", "c.rb"), "retry();\n"))
-    assert await found(index, "retry") == ["c.rb", "b.h", "a.mk"]
+    make_files(project, dict.fromkeys(("a.mk", "b.h", "c.lua"), "retry();\n"))
+    assert await found(index, "retry") == ["c.lua", "b.h", "a.mk"]
 
 
 async def test_tests_come_last_unless_asked_for(index, project):

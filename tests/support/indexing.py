@@ -1,6 +1,7 @@
 """Real projects to index, and how much of what Universal Ctags finds in one the index has too."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -18,6 +19,11 @@ CTAGS_CASES = {
     "C": ("hiredis", "*.[ch]", "function struct union enum typedef"),
     "C++": ("nlohmann-json", "*.[ch][cp]*", "function class struct union enum typedef"),
     "Java": ("cordova-android", "*.java", "class interface enum method annotation"),
+    "Ruby": ("rack", "*.rb", "class module method singletonMethod"),
+    "PHP": ("twig", "*.php", "class interface trait function"),
+    "C#": ("pythonnet/src/runtime", "*.cs", "class interface struct enum method"),
+    "Kotlin": ("expo-modules-core/android/src/main", "*.kt", "class interface object method typealias"),
+    "Sh": ("dracut", "*.sh", "function"),
 }
 
 
@@ -38,7 +44,10 @@ def compare_with_ctags(language: str, folder: Path | None = None) -> tuple[set, 
     theirs = {
         (tag["path"], tag["line"], tag["name"].replace(" ", ""))
         for tag in tags
-        if tag["kind"] in kinds.split() and not tag["name"].startswith(("__anon", "Anonymous", "anonymous"))
+        if tag["kind"] in kinds.split()
+        and not tag["name"].startswith(("__anon", "Anonymous", "anonymous"))
+        # Ctags takes each Kotlin lambda for a method, and names it after its parameter.
+        and (language != "Kotlin" or tag["kind"] != "method" or _is_kotlin_function(tag, folder))
     }
     ours = {
         (path, each.line, each.name.replace(" ", ""))
@@ -46,6 +55,11 @@ def compare_with_ctags(language: str, folder: Path | None = None) -> tuple[set, 
         for each in outline(path, (folder / path).read_text(errors="replace")).definitions
     }
     return theirs, theirs - ours
+
+
+def _is_kotlin_function(tag: dict, folder: Path) -> bool:
+    line = (folder / tag["path"]).read_text().split("\n")[tag["line"] - 1]
+    return bool(re.search(rf"\bfun\b.*[ .]{re.escape(tag['name'])}\(", line))
 
 
 async def found(index, query: str, within: str = "") -> list[str]:
