@@ -35,6 +35,8 @@ class RetryForwarder(Listener):
 class StreamForwarder(RetryForwarder):
     """Passes on the stream's events too."""
 
+    retries_empty = True
+
     def on_event(self, event: Json) -> None:
         self._run.events.notify("model.event", ModelEvent(step=self._run.step, event=event))
 

@@ -45,7 +45,7 @@ async def check_model(request: CheckupRequest, caller: Caller) -> AsyncIterator[
         except Failure as error:
             if error.code != "not_configured":
                 raise
-            yield _failed("it cannot be called", _sentence(error))
+            yield _not_ready(error)
 
 
 async def try_model(choice: Choice) -> Check:
@@ -75,8 +75,13 @@ def _check_key(request: CheckupRequest, caller: Caller) -> Check:
     )
 
 
-def _sentence(error: Failure) -> str:
-    return f"{str(error)[0].upper()}{str(error)[1:].rstrip('.')}."
+def _not_ready(error: Failure) -> Check:
+    problem, _, remedy = str(error).partition(": ")
+    return _failed(problem, _sentence(remedy or problem))
+
+
+def _sentence(text: object) -> str:
+    return f"{str(text)[0].upper()}{str(text)[1:].rstrip('.')}."
 
 
 def _explained(error: ModelError, format_title: str) -> Check:

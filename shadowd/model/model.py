@@ -1,5 +1,6 @@
 """The model, as the rest of Shadow sees it: calls with their retries, and what they have cost."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -44,6 +45,7 @@ class Model:
         self.on_spend: Callable[[], None] = lambda: None
         self._connection = Connection(choice.endpoint, choice.env, reached)
         self._retry_max, self._reasoning = retry_max, choice.reasoning
+        self._refused_hints: Json = {}
         self._warned: set[str] = set()
         self._last: tuple[Prompt, int] | None = None  # The latest prompt that was answered, and its tokens.
 
@@ -63,21 +65,19 @@ class Model:
         tools, warnings = self.format.tools(prompt.tools)
         for warning in warnings:
             self._warn_once(listener, warning)
-        prompt, attempt, was_empty = replace(prompt, tools=tools), 0, False
+        prompt, attempt, retry_empty = replace(prompt, tools=tools), 0, listener.retries_empty
         while True:
             listener.attempt = Assembler(self.format.maker, self.redactor)
             try:
                 reply = await self._attempt(prompt, listener)
-                if reply.is_empty and not was_empty and attempt < self._retry_max:
-                    was_empty = True
+                if reply.is_empty and retry_empty and attempt < self._retry_max:
+                    retry_empty = False
                     raise ModelError("The model's reply was empty.", transient=True, asked_wait=0)
                 return reply
             except ModelError as error:
                 listener.attempt = Assembler()
                 error.redact(self.redactor)
-                if error.cause == "effort" and self._reasoning:
-                    self._reasoning = {}
-                    listener.on_warning(f"Going on without effort or thinking. {error.problem}")
+                if self._ask_for_less(error, listener):
                     continue
                 attempt += 1
                 if not error.transient or attempt > self._retry_max:
@@ -86,8 +86,19 @@ class Model:
                 listener.on_retry(attempt, wait, error)
             await anyio.sleep(wait)
 
+    def _ask_for_less(self, error: ModelError, listener: Listener) -> bool:
+        """Leaves out, from now on, a field of ours that the error is about. Says whether there was one."""
+        if error.cause == "effort" and self._reasoning:
+            self._reasoning = {}
+            listener.on_warning(f"Going on without effort or thinking. {error.problem}")
+            return True
+        hints = [name for name in self.format.hints if name not in self._refused_hints]
+        named = [name for name in hints if error.rejected and re.search(f"['\"`:] ?{name}\\b", error.problem)]
+        self._refused_hints |= dict.fromkeys(named)
+        return bool(named)
+
     async def _attempt(self, prompt: Prompt, listener: Listener) -> Reply:
-        fields = self.choice.fields | self._reasoning
+        fields = self.choice.fields | self._reasoning | self._refused_hints
         body = self.format.body(prompt, _without_schema(fields) if prompt.free_text else fields)
         reader = ResponseReader(self.format, self.format.parser(prompt), listener)
         reply, error = None, ModelError("The model's stream has had only pings for too long.", transient=True)
@@ -111,12 +122,15 @@ class Model:
         return reply
 
     async def _watch(self, reader: ResponseReader, listener: Listener, call: anyio.CancelScope) -> None:
-        while reader.silence < SILENCE_SECONDS:
-            await anyio.sleep(SILENCE_SECONDS - reader.silence)
-        listener.on_warning(f"The model has been silent for {SILENCE_SECONDS:g} s. Still waiting.")
-        while reader.silence < ONLY_PINGS_SECONDS:
-            await anyio.sleep(ONLY_PINGS_SECONDS - reader.silence)
-        call.cancel()
+        was_silent = False
+        while True:
+            silence = reader.silence
+            if silence >= SILENCE_SECONDS and not was_silent:
+                listener.on_warning(f"The model has been silent for {SILENCE_SECONDS:g} s. Still waiting.")
+            if silence >= ONLY_PINGS_SECONDS:
+                call.cancel()
+            was_silent = silence >= SILENCE_SECONDS
+            await anyio.sleep(SILENCE_SECONDS - silence % SILENCE_SECONDS)
 
     def _spend(self, reply: Reply, own_usage: Json) -> None:
         cost = self.choice.pricing.cost(reply, own_usage)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import anyio
 import anyio.lowlevel
@@ -25,6 +25,8 @@ _PINGS = ("ping", "keepalive")
 
 class Listener:
     """Follows a call. This one ignores all but the attempt in progress, which a stop may want to keep."""
+
+    retries_empty = False  # Whether an empty reply is asked for once more.
 
     def __init__(self) -> None:
         self.attempt = Assembler()
@@ -77,7 +79,7 @@ class ResponseReader:
             if not isinstance(event, dict):
                 raise ValueError("an event is not an object")
             if name == "error" and event.get("type") != "error" and not event.get("error"):
-                event = {"type": "error", "error": event}  # llama.cpp's is flat.
+                self._fail(event)  # llama.cpp's is flat.
             if event.get("type") not in _PINGS:
                 self._heard_at = time.monotonic()
                 self._check_format(event)
@@ -143,10 +145,13 @@ class ResponseReader:
     def _add(self, events: Iterable[Json]) -> None:
         for event in events:
             if event.get("type") == "error" or event.get("error"):
-                self._listener.on_event(self._attempt.redactor.json(event))  # It may quote the key.
-                raise stream_error(event, self._headers)
+                self._fail(event)
             self._listener.on_event(event)
             self._attempt.add(event)
+
+    def _fail(self, event: Json) -> NoReturn:
+        self._listener.on_event(self._attempt.redactor.json(event))  # It may quote the key.
+        raise stream_error(event, self._headers)
 
 
 async def read_body(response: httpx.Response) -> bytes:

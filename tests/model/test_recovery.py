@@ -90,6 +90,15 @@ def test_an_effort_that_the_model_lacks_is_left_out(host, model, form):
     assert "without effort" in notices(host.turn(effort="high"))
 
 
+@pytest.mark.parametrize(
+    ("form", "hint"), [("chat", "stream_options"), ("responses", "prompt_cache_key")], indirect=["form"]
+)
+def test_a_field_that_we_added_is_left_out_once_it_is_refused(host, model, form, hint):
+    refuses(model, hint, 400, f"This backend does not support parameters: ['{hint}']")
+    host.turn()
+    assert [hint in request.body for request in model.requests] == [True, False]
+
+
 def test_an_overflow_is_repaired_by_compaction(host, model, form):
     model.script("first", Status(400, error("Input is too long for requested model.")), "Summary.", "ok")
     host.turn()

@@ -83,14 +83,15 @@ def check_responses(body: dict, vendor: str | None = None) -> None:
         _check_function({name: value for name, value in tool.items() if name not in ("type", "strict")})
     items, awaited, used = body["input"], [], set()
     require(items, "input: at least one item is required")
+    require(all(isinstance(item.get("id", ""), str) for item in items), "input.id: must be a string")
     for n, item in enumerate(items):
         where, kind = f"input.{n}", item.get("type")
         require(all(len(item.get(name, "")) <= 64 for name in ("id", "call_id")), f"{where}: id too long")
         _check_pairing(items, n)
         if kind == "reasoning":
             _only(item, {"type", "id", "summary", "encrypted_content", "status"}, where)
-            require("encrypted_content" in item, f"Item with id '{item['id']}' not found.")
-            require(item["encrypted_content"] == sign(body["model"], item["id"]), f"{where}: {NOT_OURS}")
+            require("encrypted_content" in item, f"Item with id '{item.get('id')}' not found.")
+            require(item["encrypted_content"] == sign(body["model"], item.get("id")), f"{where}: {NOT_OURS}")
         elif kind == "function_call":
             _only(item, {"type", "id", "call_id", "name", "arguments", "status"}, where)
             _check_call(item, where)

@@ -25,11 +25,16 @@ def doctor(parser: Parser) -> int:
     return 0 if result["ok"] else 1
 
 
-def run_checks(args: Args, test_model: object, on_progress: Callable[[Json], object] = show_progress) -> Json:
+def run_checks(
+    args: Args,
+    test_model: object,
+    on_progress: Callable[[Json], object] = show_progress,
+    cwd: str | None = None,
+) -> Json:
     """The service's `{data, text, ok}`, from a private daemon, since the shared one may be what is broken."""
     own_checks = [_check_daemon(args.profile)]
     params = model_params(args) | {
-        "cwd": working_folder(),
+        "cwd": cwd or working_folder(),
         "test_model": test_model,
         "own_checks": own_checks,
     }

@@ -49,6 +49,7 @@ class Format(ABC):
     title: ClassVar[str]
     path: ClassVar[str]  # Follows the base URL.
     images: ClassVar[ImageLimits]
+    hints: ClassVar[tuple[str, ...]] = ()  # Fields that it adds, and leaves out if they are given as None.
 
     model: str
     maker: str = ""  # Opaque blocks go back only if they were made under this name.
@@ -67,7 +68,7 @@ class Format(ABC):
     def parser(self, prompt: Prompt) -> Parser: ...
 
     def headers(self) -> dict[str, str]:
-        return {"x-session-id": self.chat} if self.vendor == "openrouter" and self.chat else {}
+        return {}
 
 
 def format_of(data: Json) -> str | None:

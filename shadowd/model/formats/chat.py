@@ -39,6 +39,7 @@ class Chat(OpenAiFormat):
 
     name, title, path = "chat", "Chat Completions", "/chat/completions"
     max_tools = 128
+    hints = ("stream_options", "prompt_cache_key")
 
     def body(self, prompt: Prompt, fields: Json) -> bytes:
         messages = [{"role": "system", "content": joined_text(prompt.system)}] if prompt.system else []
@@ -86,7 +87,7 @@ class Chat(OpenAiFormat):
             fields["reasoning"] = {"effort": options.effort} if options.effort else {"enabled": True}
         if self.vendor == "openai":
             fields |= {"store": False, "prompt_cache_key": fitted(self.chat) or None}
-        return present(fields) | options.rest
+        return present(fields | options.rest)
 
     def _user(self, message: Message) -> list[Json]:
         """Results cannot hold images, so theirs come in a user message after the last one."""

@@ -28,6 +28,9 @@ class OpenAiFormat(Format):
     images = ImageLimits(most=100, most_of_any_size=100, small_pixels=0)
     max_tools: ClassVar[int | None] = None
 
+    def headers(self) -> dict[str, str]:
+        return {"x-session-id": self.chat} if self.vendor == "openrouter" and self.chat else {}
+
     def tools(self, tools: list[Json]) -> tuple[list[Json], list[str]]:
         usable = [
             tool

@@ -38,6 +38,7 @@ class Responses(OpenAiFormat):
     """Sends the whole context as `input` each time."""
 
     name, title, path = "responses", "Responses", "/responses"
+    hints = ("include", "prompt_cache_key")
 
     def body(self, prompt: Prompt, fields: Json) -> bytes:
         items = [
@@ -69,7 +70,7 @@ class Responses(OpenAiFormat):
             "text": options.schema and {"format": {"type": "json_schema", **options.schema}},
             "tool_choice": options.forced_tool and {"type": "function", "name": options.forced_tool},
         }
-        return present(fields) | options.rest
+        return present(fields | options.rest)
 
     def _assistant(self, message: Message) -> list[Json]:
         blocks = [block for block in as_blocks(message.content) if block["type"] in ("text", "tool_use")]
