@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs the compiler and the official SDK with which the tests build a host and an editor in TypeScript.
+# Installs the compiler and the official SDKs with which the tests build hosts, editors and MCP clients in TypeScript.
 source "$(dirname "$0")/../component-steps.sh"
 
-once node npm_packages typescript@5.9.3 @types/node@20 @agentclientprotocol/sdk@2.12.1 zod@4
+once node npm_packages typescript@5.9.3 @types/node@20 @agentclientprotocol/sdk@2.12.1 @modelcontextprotocol/sdk@1.32.3 zod@4

@@ -1,5 +1,6 @@
 """The methods that an editor calls on `shadow acp`."""
 
+import asyncio
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,6 @@ from shadow_client.acp.options import Options
 from shadow_client.acp.session import Session
 from shadow_client.cli.chats import new_session_name
 from shadow_client.cli.command import Args, open_connection
-from shadow_client.cli.mcp_config import McpServer
 from shadow_client.cli.sdk import encodable, in_thread, innermost
 from shadow_client.protocol import VERSION
 
@@ -27,11 +27,15 @@ _ERROR_CODES = {"bad_request": -32602, "not_found": -32002}
 _INTERNAL_ERROR = -32603
 
 
-async def serve(args: Args, settings: Json, servers: list[McpServer]) -> None:
-    async with anyio.create_task_group() as sessions:
-        # The SDK answers for the optional methods that this agent lacks.
-        await acp.run_agent(cast(acp.Agent, Agent(args, settings, servers, sessions)))
-        sessions.cancel_scope.cancel()
+async def serve(args: Args, settings: Json) -> None:
+    async with anyio.create_task_group() as tasks:
+        agent = Agent(args, settings, tasks)
+        try:
+            # The SDK answers for the optional methods that this agent lacks.
+            await acp.run_agent(cast(acp.Agent, agent))
+        finally:
+            await agent.close_all()
+        tasks.cancel_scope.cancel()
 
 
 class Agent:
@@ -40,8 +44,8 @@ class Agent:
     _editor: acp.Client
     _fs: schema.FileSystemCapabilities | None = None
 
-    def __init__(self, args: Args, settings: Json, servers: list[McpServer], tasks: TaskGroup) -> None:
-        self._args, self._settings, self._own_servers, self._tasks = args, settings, servers, tasks
+    def __init__(self, args: Args, settings: Json, tasks: TaskGroup) -> None:
+        self._args, self._settings, self._tasks = args, settings, tasks
         self._sessions: dict[str, Session] = {}
 
     def on_connect(self, editor: acp.Client) -> None:
@@ -56,6 +60,7 @@ class Agent:
             agent_info=schema.Implementation(name="shadow", title="Shadow", version=VERSION),
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
+                mcp_capabilities=schema.McpCapabilities(http=True),
                 prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
                 session_capabilities=schema.SessionCapabilities(
                     list=schema.SessionListCapabilities(), close=schema.SessionCloseCapabilities()
@@ -125,6 +130,9 @@ class Agent:
         if session := self._sessions.get(session_id):
             session.cancel()
 
+    async def close_all(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+
     def _session(self, name: str) -> Session:
         if name not in self._sessions:
             raise ShadowError(f"The chat {name} is not open. Load it, or start one.", "not_found")
@@ -135,11 +143,11 @@ class Agent:
             raise ShadowError(f"cwd must be an existing absolute folder, and {cwd!r} is not.", "bad_request")
         if len(self._sessions) >= MAX_SESSIONS:
             raise ShadowError(f"{MAX_SESSIONS} chats are open already. Close one first.")
-        servers = [*self._own_servers, *map(_stdio_server, named_servers)]
-        session = self._sessions[name] = Session(
-            self._editor, self._args, Options(self._settings), name, cwd, self._fs
-        )
-        await self._tasks.start(session.live, servers)
+        servers = {server.name: _server_entry(server) for server in named_servers} | self._settings[
+            "mcp_servers"
+        ]
+        options = Options(self._settings | {"mcp_servers": servers})
+        session = self._sessions[name] = Session(self._editor, self._args, options, name, cwd, self._fs)
         await session.find_models()
         return session
 
@@ -148,13 +156,19 @@ def _choices(session: Session) -> Json:
     return {"modes": session.options.modes(), "config_options": session.options.config_options()}
 
 
-def _stdio_server(server: Any) -> McpServer:
-    if not isinstance(server, schema.McpServerStdio):
-        raise ShadowError(
-            f"The MCP server {server.name!r} is not on stdio, and only those work.", "bad_request"
-        )
-    return McpServer(
-        server.name, [server.command, *server.args], {each.name: each.value for each in server.env}
+def _server_entry(server: Any) -> Json:
+    """Without `allow`, so that each call is asked about."""
+    match server:
+        case schema.McpServerStdio():
+            return {
+                "command": server.command,
+                "args": server.args,
+                "env": {e.name: e.value for e in server.env},
+            }
+        case schema.HttpMcpServer():
+            return {"url": server.url, "headers": {each.name: each.value for each in server.headers}}
+    raise ShadowError(
+        f"The MCP server {server.name!r} is on neither stdio nor HTTP, and only those work.", "bad_request"
     )
 
 

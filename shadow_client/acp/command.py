@@ -3,9 +3,8 @@
 import os
 import stat
 
-from shadow_client import ShadowError, paths
+from shadow_client import ShadowError
 from shadow_client.cli.command import Args, Parser, open_connection
-from shadow_client.cli.mcp_config import read_servers
 from shadow_client.cli.model_flags import model_params
 from shadow_client.cli.turn_flags import add_turn_flags, turn_settings
 
@@ -17,12 +16,11 @@ def acp(parser: Parser) -> int:
     if not (_is_stream(0) and _is_stream(1)):
         parser.error("this command is for an editor to start: its input and output must be pipes")
     _require_model(args)
-    servers = read_servers(args.mcp, paths.environment()) if args.mcp else []
 
     from shadow_client.acp.agent import serve
     from shadow_client.cli.sdk import serve_aside
 
-    serve_aside(lambda: serve(args, settings, servers))
+    serve_aside(lambda: serve(args, settings))
     return 0
 
 

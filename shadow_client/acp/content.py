@@ -10,7 +10,6 @@ from acp import schema
 
 from shadow_client import Json, ShadowError
 from shadow_client.cli.labels import call_label, text_of
-from shadow_client.cli.sdk import image_block
 from shadow_client.updates import Call, Content
 
 Update = (
@@ -53,6 +52,10 @@ def user_block(block: Any) -> Json:
         case _:
             raise ShadowError(f"A prompt cannot hold {block.type} content.", "bad_request")
     return {"type": "text", "text": text}
+
+
+def image_block(media_type: str, data: str) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _place(uri: str) -> str:

@@ -1,10 +1,13 @@
 """What the person can choose in the editor for a chat: the mode and the model."""
 
+import re
+
 from acp import schema
 
 from shadow_client import Json, ShadowError
 
 AS_STARTED = "default"
+MAX_TOOL_PREFIX = 50  # The daemon shortens long names at their end.
 _MODES = {
     AS_STARTED: ("Default", "What the flags of `shadow acp` allow"),
     "plan": ("Plan", "Read and plan, and change nothing"),
@@ -42,6 +45,12 @@ class Options:
         permissions = dict(self._settings["permissions"])
         if self.mode not in (AS_STARTED, permissions.get("mode")):  # `--yes` must not outrank "Ask".
             permissions |= {"mode": self.mode, "grants": []}
+        if not self.daemon_mode:  # `--yes` was not said of the servers that the editor brings.
+            theirs = [
+                name for name, server in self._settings["mcp_servers"].items() if not server.get("allow")
+            ]
+            prefixes = (re.sub(r"[^\w-]", "_", f"mcp__{name}__", flags=re.ASCII) for name in theirs)
+            permissions["ask"] = [f"{prefix[:MAX_TOOL_PREFIX]}*" for prefix in prefixes]
         if self.granted:
             permissions["grants"] = sorted({*(permissions.get("grants") or ()), *self.granted})
         return self._settings | {"permissions": permissions} | ({"model": self.model} if self.model else {})

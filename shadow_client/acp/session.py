@@ -1,13 +1,11 @@
 """An editor's chat. Each has its own connection, so that closing one ends its commands and no other's."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 import anyio
 from acp import Client, schema
-from anyio.abc import TaskStatus
 
 from shadow_client import Event, Json, ShadowError, updates
 from shadow_client.acp.content import commands, usage_of
@@ -17,16 +15,13 @@ from shadow_client.acp.view import EditorView
 from shadow_client.aio import Connection
 from shadow_client.cli.chats import is_generated_name
 from shadow_client.cli.command import Args, connect_for_turns
-from shadow_client.cli.mcp_config import McpServer
-from shadow_client.cli.mcp_tools import McpTools, hold_tools
 from shadow_client.cli.sdk import encodable
 from shadow_client.cli.summary import problem_of
 from shadow_client.turn import Turn
 
-Request = updates.Question | updates.HostCall | updates.FileWanted | updates.FileSaved
+Request = updates.Question | updates.FileWanted | updates.FileSaved
 
 MODEL_LIST_SECONDS = 3
-_REFUSED = "The user refused this call. Do not try to get the same done in another way."
 _CUT_SHORT: dict[str | None, schema.StopReason] = {
     "max_tokens": "max_tokens",
     "model_context_window_exceeded": "max_tokens",
@@ -35,7 +30,7 @@ _CUT_SHORT: dict[str | None, schema.StopReason] = {
 
 
 class Session:
-    """An open chat, with its connection and its MCP servers."""
+    """An open chat, with its connection and its choices."""
 
     def __init__(
         self,
@@ -49,28 +44,15 @@ class Session:
         self.name, self.options, self._args, self._cwd = name, options, args, cwd
         self._files = EditorFiles(editor, name, fs)
         self.view = EditorView(editor, name, cwd, self._files)
-        self._tools = McpTools()
         self._connection: Connection | None = None
         self._cost_usd = 0.0  # Of the turns that have ended since the chat was opened.
         self._connecting = anyio.Lock()
         self._stop: anyio.Event | None = None  # Only during a prompt.
-        self._life, self._gone = anyio.CancelScope(), anyio.Event()
-
-    async def live(self, servers: Sequence[McpServer], task_status: TaskStatus[None]) -> None:
-        """Owns the chat's processes, until `close` or the end of the agent."""
-        try:
-            with self._life:
-                async with anyio.create_task_group() as holding:
-                    self._tools = await holding.start(hold_tools, servers, self._cwd)
-                    task_status.started()
-                    await anyio.sleep_forever()
-        finally:
-            await self._disconnect()
-            self._gone.set()
 
     async def close(self) -> None:
-        self._life.cancel()
-        await self._gone.wait()
+        """Ends the chat's turn, commands and MCP servers."""
+        self.cancel()
+        await self._disconnect()
 
     async def replay(self) -> None:
         connection, turn, after = await self._connected(), Turn(self.name), 0
@@ -122,7 +104,6 @@ class Session:
             raise ShadowError("This chat is still answering. Wait for it, or cancel it.", "busy")
         stop = self._stop = anyio.Event()
         try:
-            await self._report_failed_servers()
             turn = await self._follow(await self._start(blocks), stop)
         finally:
             self._stop = None
@@ -148,7 +129,6 @@ class Session:
         ours = {
             "cwd": self._cwd,
             "input": blocks,
-            "host_tools": self._tools.definitions,
             "host_files": self._files.can_read,
         }
         connection = await self._connected()
@@ -205,12 +185,6 @@ class Session:
                 if reply.get("always"):
                     self.options.granted.update(request.grants)
                 return reply
-            case updates.HostCall(call=call):
-                # In a mode, or by a rule, the daemon has decided about it already.
-                decided = self.options.daemon_mode or call.effect or call.name in self._tools.allowed
-                if decided or await self.view.allows_host_call(call):
-                    return await self._tools.call(call.name, call.input)
-                return {"content": _REFUSED, "is_error": True}
 
     async def _report_usage(self, turn: Turn) -> None:
         if turn.context and turn.context["limit"]:
@@ -218,15 +192,6 @@ class Session:
             if turn.cost_usd is not None:
                 usage.cost = schema.Cost(amount=self._cost_usd + turn.cost_usd, currency="USD")
             await self.view.send(usage)
-
-    async def _report_failed_servers(self) -> None:
-        """Once, at the first prompt: before that an editor does not know the chat, and drops its updates."""
-        for number, failure in enumerate(self._tools.failures):
-            notice = schema.ToolCallStart(
-                tool_call_id=f"mcp-{number}", title=encodable(failure), status="failed"
-            )
-            await self.view.send(notice)
-        self._tools.failures.clear()
 
     async def _connected(self) -> Connection:
         """An editor stays open for days, so it may outlast a daemon."""

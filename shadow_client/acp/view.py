@@ -54,10 +54,6 @@ class EditorView:
         choice = await self._ask(call, fields | {"content": shown}, options)
         return question.allow(choice == "always") if choice in ("allow", "always") else question.refuse()
 
-    async def allows_host_call(self, call: Call) -> bool:
-        call.refused = await self._ask(call, {}, [_ONCE, _REFUSE]) != "allow"
-        return not call.refused
-
     async def _ask(self, call: Call, fields: Json, options: list[schema.PermissionOption]) -> str | None:
         """The chosen option's id. An editor that cannot ask has not allowed anything."""
         subject = schema.ToolCallUpdate(**content.call_fields(call, self._cwd) | fields)

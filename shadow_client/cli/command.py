@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 from collections.abc import Callable
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 Args = argparse.Namespace
 MAX_HELP_COLUMNS = 100
+MAX_JSON_BYTES = 1024 * 1024
 MAX_NUMBER = 10**9
 
 
@@ -65,6 +67,27 @@ def positive_number(text: str) -> float:
     if text.replace(".", "", 1).isdecimal() and 0 < float(text) <= MAX_NUMBER:
         return float(text)
     raise argparse.ArgumentTypeError(f"must be a number above 0, such as 90 or 0.5, not {text!r}")
+
+
+def read_json(flag: str, path: str, code: str = "failed") -> object:
+    """The value in a file that a flag names. None if the file is empty."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_JSON_BYTES + 1)
+        if len(data) > MAX_JSON_BYTES:
+            raise ValueError("it is over 1 MB")
+        return json.loads(data) if data.strip() else None
+    except json.JSONDecodeError as error:
+        problem = f"line {error.lineno} is not valid JSON: {error.msg}"
+        if error.doc[error.pos :].startswith(("/", "#", "}", "]", ",")):
+            problem += " (JSON has no comments and no trailing commas)"
+    except OSError as error:
+        problem = str(error.strerror)
+    except UnicodeError:
+        problem = "it is not UTF-8 or UTF-16 text"
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise ShadowError(f"{flag} {path}: {problem}", code)
 
 
 def working_folder() -> str:

@@ -4,7 +4,6 @@ import os
 import select
 import sys
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 from shadow_client import Connection, Event, ShadowError, updates
@@ -16,7 +15,7 @@ from shadow_client.cli.summary import problem_of, show_summary, summary_json
 from shadow_client.cli.terminal import DIM, YELLOW, OutputClosed, complain, print_json, stderr, stdout
 from shadow_client.cli.view import View
 from shadow_client.turn import Turn
-from shadow_client.updates import HostCall, Question, Update
+from shadow_client.updates import Question, Update
 
 _INSTANT = 0.001
 _WITHDRAWN = {
@@ -46,7 +45,6 @@ class Follower:
     def __init__(self, connection: Connection, session: str, args: Args, cwd: str, *, is_host: bool) -> None:
         """`is_host` says that this command started the turn, which then ends with it."""
         self.turn = Turn(session)
-        self.on_host_call: Callable[[HostCall], object] = lambda _: None
         self._connection, self._args, self._cwd, self._is_host = connection, args, cwd, is_host
         self._is_data = getattr(args, "schema", None) is not None
         answer = None if args.json or args.events or self._is_data else stdout
@@ -108,9 +106,7 @@ class Follower:
 
     def _show(self, update: Update) -> None:
         self._view.show(update)
-        if isinstance(update, HostCall):
-            self.on_host_call(update)
-        elif isinstance(update, Question) and update.request.id not in self._resolved:
+        if isinstance(update, Question) and update.request.id not in self._resolved:
             self._ask(update)
 
     def _ask(self, question: Question) -> None:

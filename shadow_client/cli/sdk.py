@@ -9,8 +9,6 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 
 import anyio.to_thread
 
-from shadow_client import Json
-
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
@@ -23,10 +21,6 @@ def encodable(value: T) -> T:
 def innermost(error: BaseException) -> BaseException:
     """Task groups wrap what their tasks raise."""
     return innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
-def image_block(media_type: str, data: str) -> Json:
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 async def in_thread(wait: Callable[[*Arguments], T], *arguments: *Arguments) -> T:

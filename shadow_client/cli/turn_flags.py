@@ -1,8 +1,8 @@
 """The flags of every front end that runs turns, and the fields of `turn.start` that they decide."""
 
-from shadow_client import Json
+from shadow_client import Json, ShadowError
 from shadow_client.cli.chats import add_data_dir_flag
-from shadow_client.cli.command import MAX_NUMBER, Args, Parser, whole_number
+from shadow_client.cli.command import MAX_NUMBER, Args, Parser, read_json, whole_number
 from shadow_client.cli.model_flags import add_model_flags, add_request_flags, model_params
 from shadow_client.cli.permissions import add_permission_flags, permission_settings
 from shadow_client.turn import HOST_OPTIONS
@@ -28,14 +28,25 @@ def add_turn_flags(parser: Parser, max_steps: int = 50) -> None:
 
 
 def turn_settings(args: Args, can_ask: bool) -> Json:
-    """All of `turn.start` but `session`, `cwd`, `input` and `host_tools`."""
+    """All of `turn.start` but `session`, `cwd` and `input`."""
     settings = model_params(args) | permission_settings(args, can_ask) | HOST_OPTIONS
     return settings | {
         "limits": {"max_steps": args.max_steps},
         "append_system": args.append_system,
+        "mcp_servers": {} if args.mcp is None else mcp_servers(args.mcp),
         "user_setup": True,
         "auto_compact": True,
         "checkpoints": not args.no_checkpoints,
         "code_intel": not args.no_code_intel,
         "code_tools": not args.no_code_intel,
     }
+
+
+def mcp_servers(path: str) -> Json:
+    """The daemon checks the entries. Naming the file is the person's yes to their tools."""
+    match read_json("--mcp", path):
+        case {"mcpServers": dict(entries)} if all(isinstance(entry, dict) for entry in entries.values()):
+            return {name: entry | {"allow": True} for name, entry in entries.items()}
+    raise ShadowError(
+        f'--mcp {path}: it needs the form {{"mcpServers": {{"NAME": {{"command": …, "args": […]}}}}}}'
+    )

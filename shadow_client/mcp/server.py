@@ -1,8 +1,12 @@
 """The MCP side of `shadow mcp`: puts `ServiceTools` on the wire."""
 
 import json
+import os
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
+import anyio
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
@@ -12,6 +16,8 @@ from shadow_client.cli.sdk import encodable, in_thread
 from shadow_client.mcp.services import ServiceTools
 from shadow_client.protocol import VERSION
 
+ROOTS_SECONDS = 5
+_HAS_ROOTS = types.ClientCapabilities(roots=types.RootsCapability())
 PROJECT = types.Resource(
     uri="shadow://project",
     name="project",
@@ -24,7 +30,28 @@ INSTRUCTIONS = (
 )
 
 
+class Roots:
+    """The folders that the client says it works in. It is asked at each call, since they can change."""
+
+    def __init__(self) -> None:
+        self._answers = True
+
+    async def ask(self, context: Any) -> list[Path]:
+        if not (self._answers and context.session.check_client_capability(_HAS_ROOTS)):
+            return []
+        try:
+            with anyio.fail_after(ROOTS_SECONDS):
+                listed = await context.session.send_request(types.ListRootsRequest(), types.ListRootsResult)
+        except (MCPError, TimeoutError, ValueError):
+            self._answers = False
+            return []
+        folders = (unquote(urlsplit(str(root.uri)).path, errors="surrogateescape") for root in listed.roots)
+        return [Path(folder).resolve() for folder in folders if os.path.isdir(folder)]
+
+
 async def serve(tools: ServiceTools) -> None:
+    roots = Roots()
+
     async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
         try:
             definitions = await in_thread(tools.definitions)
@@ -32,9 +59,9 @@ async def serve(tools: ServiceTools) -> None:
             raise MCPError(types.INTERNAL_ERROR, encodable(str(error))) from None
         return types.ListToolsResult(tools=[types.Tool.model_validate(each) for each in definitions])
 
-    async def call_tool(_context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            result = await call(params.name, params.arguments or {})
+            result = await call(context, params.name, params.arguments or {})
         except ShadowError as error:
             return types.CallToolResult(
                 content=[types.TextContent(text=encodable(str(error)))], is_error=True
@@ -49,19 +76,19 @@ async def serve(tools: ServiceTools) -> None:
         return types.ListResourcesResult(resources=[PROJECT])
 
     async def read_resource(
-        _context: Any, params: types.ReadResourceRequestParams
+        context: Any, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
         if params.uri != PROJECT.uri:
             raise MCPError(types.INVALID_PARAMS, f"The only resource is {PROJECT.uri}.")
         try:
-            report = json.dumps((await call("shadow_understand", {}))["data"], ensure_ascii=False)
+            report = json.dumps((await call(context, "shadow_understand", {}))["data"], ensure_ascii=False)
         except ShadowError as error:
             raise MCPError(types.INTERNAL_ERROR, encodable(str(error))) from None
         contents = types.TextResourceContents(uri=PROJECT.uri, mime_type=PROJECT.mime_type, text=report)
         return types.ReadResourceResult(contents=[contents])
 
-    async def call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        return encodable(await in_thread(tools.call, name, arguments))
+    async def call(context: Any, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        return encodable(await in_thread(tools.call, name, arguments, await roots.ask(context)))
 
     server: Server[Any] = Server(
         "shadow",

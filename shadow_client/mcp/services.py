@@ -14,9 +14,9 @@ _PROJECT_TOOLS = {
     "shadow_understand": (["project.understand"], ["save"]),
     "shadow_doctor": (["project.doctor"], ["test_model"]),
     "shadow_why": (["project.why"], ["path", "count"]),
-    "shadow_test": (["job.submit"], ["command", "timeout"]),
+    "shadow_test": (["job.submit"], ["command", "timeout", "mode"]),
     "shadow_jobs": (["job.list", "job.get"], ["job_id", "cancel", "after", "limit"]),
-    "shadow_approve": (["job.decide"], ["approval_id", "decision"]),
+    "shadow_approve": (["job.decide"], ["approval_id", "decision", "message"]),
 }
 
 
@@ -33,21 +33,22 @@ class ServiceTools:
     def definitions(self) -> list[Json]:
         return [self._definition(name) for name in self._tools]
 
-    def call(self, name: str, given: Json) -> Json:
-        """The service's `{data, text, ok}`."""
+    def call(self, name: str, given: Json, roots: list[Path]) -> Json:
+        """The service's `{data, text, ok}`. It works in the client's first root, unless we started in one."""
+        cwd = roots[0] if roots and not any(map(self._cwd.is_relative_to, roots)) else self._cwd
         if name not in self._tools:
             raise ShadowError(f"No such tool: {name}")
         (method, *_), allowed = self._tools[name]
         arguments = {key: given[key] for key in allowed if given.get(key) is not None}
         if (name == "shadow_test" or arguments.get("save")) and not self._args.allow_write:
             raise ShadowError("Not allowed: this server was started without --allow-write.")
-        self._require_inside_project(arguments)
+        self._require_inside_project(arguments, cwd)
         if name == "shadow_doctor":
             return run_checks(self._args, arguments.get("test_model", False))
         if name == "shadow_jobs" and ("job_id" in arguments or arguments.get("cancel")):
             method = "job.get"
         own_jobs_only = {"mine": True} if method.startswith("job.") else {}
-        return self._ask(method, {**arguments, **own_jobs_only, "cwd": str(self._cwd)})
+        return self._ask(method, {**arguments, **own_jobs_only, "cwd": str(cwd)})
 
     def close(self) -> None:
         """Ends this client's jobs, and waits until their processes are gone."""
@@ -82,14 +83,12 @@ class ServiceTools:
             "annotations": {"readOnlyHint": not changes},
         }
 
-    def _require_inside_project(self, arguments: Json) -> None:
-        project = next(
-            (each for each in (self._cwd, *self._cwd.parents) if (each / ".git").exists()), self._cwd
-        )
+    def _require_inside_project(self, arguments: Json, cwd: Path) -> None:
+        project = next((each for each in (cwd, *cwd.parents) if (each / ".git").exists()), cwd)
         paths = arguments.get("paths")
         for path in (arguments.get("path"), *(paths if isinstance(paths, list) else [paths])):
             if isinstance(path, str) and "\0" not in path:  # The daemon refuses the rest, naming the field.
-                place = Path(os.path.realpath(self._cwd / os.path.expanduser(path)))
+                place = Path(os.path.realpath(cwd / os.path.expanduser(path)))
                 if not place.is_relative_to(project):
                     raise ShadowError(f"{path} is outside the project. Name a path under {project}.")
 

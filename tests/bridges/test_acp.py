@@ -175,8 +175,8 @@ async def test_the_editor_s_mcp_servers_are_used_after_asking_and_end_with_it(op
         await say(editor, await new_chat(editor, project, servers), "Go")
     assert model.requests[-1].result_texts[:2] == ["GIVEN=yes", "ANTHROPIC_API_KEY=None"]
     assert "refused" in model.requests[-1].result_texts[2]
-    assert [each["status"] for each in editor.calls()] == ["failed", "completed", "completed", "failed"]
-    assert "'absent' did not start" in editor.calls()[0]["title"]
+    assert [each["status"] for each in editor.calls()] == ["completed", "completed", "failed"]
+    assert "'absent' did not start" in editor.text()
     assert not any(map(alive, mcp_server.pids(project)))
 
 

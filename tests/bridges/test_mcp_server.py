@@ -5,7 +5,7 @@ import subprocess
 
 import anyio
 import pytest
-from mcp import Client, MCPError, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters, types
 
 from tests.support.cli import KEY
 from tests.support.processes import alive, wait_until
@@ -140,3 +140,13 @@ def test_a_signal_ends_it_while_its_input_is_still_open(shadow):
     assert json.loads(server.stdout.readline())["id"] == 1
     server.send_signal(signal.SIGTERM)
     assert server.wait(10) == 143 and server.stderr.read() == b""
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_client_whose_roots_cannot_be_had_gets_the_folder_it_started_in(serve, project, mode):
+    async def no_roots(_context):
+        return types.ErrorData(code=types.INTERNAL_ERROR, message="none")
+
+    make_files(project, SOURCE)
+    async with serve(list_roots_callback=no_roots, mode=mode) as client:
+        assert (await data(client, "workspace_symbols", query="area"))["hits"][0]["path"] == "shapes.py"

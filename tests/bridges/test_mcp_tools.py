@@ -1,11 +1,11 @@
 import json
+import re
 import signal
 import sys
 
 import pytest
 
-from shadow_client import ShadowError
-from shadow_client.cli.mcp_config import read_servers
+from shadow_client.cli.turn_flags import mcp_servers
 from tests.support import mcp_server
 from tests.support.model_replies import call
 from tests.support.processes import alive, wait_until
@@ -36,10 +36,10 @@ def test_a_run_uses_a_server_s_tools_and_leaves_it_neither_the_key_nor_alive(sha
     assert not any(map(alive, mcp_server.pids(project)))
 
 
-def test_a_crashed_server_is_an_error_for_the_model(shadow, model, project, flags):
+def test_a_crashed_server_is_an_error_for_the_model_and_starts_again(shadow, model, project, flags):
     model.script(call("mcp__s__crash"), call("mcp__s__variable", name="A"), "Done.")
     shadow(*flags({"s": SAMPLE}))
-    assert all("MCP server failed" in request.result_texts[0] for request in model.requests[1:])
+    assert model.requests[1].results[0]["is_error"] and model.requests[2].result_texts == ["A=None"]
     assert not any(map(alive, mcp_server.pids(project)))
 
 
@@ -67,8 +67,7 @@ def test_the_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     servers = {"é": {"command": "a", "args": ["--port", 80], "env": {"ON": True}}, "off": {"disabled": True}}
     text = json.dumps({"mcpServers": servers}, ensure_ascii=False, indent="\t").replace("\n", "\r\n")
     (tmp_path / "mcp.json").write_bytes(text.encode(encoding))
-    (server,) = read_servers(tmp_path / "mcp.json", {})
-    assert (server.name, server.argv, server.env) == ("é", ["a", "--port", "80"], {"ON": "true"})
+    assert mcp_servers(tmp_path / "mcp.json")["é"] == servers["é"] | {"allow": True}
 
 
 @pytest.mark.parametrize(
@@ -80,15 +79,21 @@ def test_the_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
         (b"", "mcpServers"),
         (b'{"servers": {}}', "mcpServers"),
         (b'{"mcpServers": {"\xe9": {}}}', "UTF-8"),
-        (b'{"mcpServers": {"web": {"url": "http://localhost/mcp"}}}', "'web' has no `command`"),
-        (b'{"mcpServers": {"a": {"command": "a", "args": "-v"}}}', "`args` as a list"),
-        (b'{"mcpServers": {"a": {"command": ["a"]}}}', "`command`"),
+        (b'{"mcpServers": {"a": "a"}}', "mcpServers"),
+        (b'{"mcpServers": {"web": {}}}', "web.*`command` or `url`"),
+        (b'{"mcpServers": {"a": {"command": "a", "args": "-v"}}}', "a.args"),
     ],
 )
-def test_a_bad_file_is_an_error_that_names_the_cause(tmp_path, content, cause):
+def test_a_bad_file_is_an_error_that_names_the_cause(shadow, flags, tmp_path, content, cause):
+    words = flags({})
     (tmp_path / "mcp.json").write_bytes(content)
-    with pytest.raises(ShadowError, match=f"mcp.json: .*{cause}"):
-        read_servers(tmp_path / "mcp.json", {})
+    assert re.search(cause, shadow(*words, code=1).err)
+
+
+def test_a_detached_turn_has_the_servers_too(shadow, model, flags):
+    model.script(call("mcp__s__variable", name="A"), "Done.")
+    shadow(*flags({"s": SAMPLE | {"env": {"A": 1}}}), "--detach")
+    assert shadow("attach").out == "Done.\n" and model.requests[1].result_texts == ["A=1"]
 
 
 def test_a_stop_from_elsewhere_ends_a_run_in_mid_call(shadow, model, project, flags):

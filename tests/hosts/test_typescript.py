@@ -1,4 +1,4 @@
-"""Programs in TypeScript: the manual's host, and an editor on the official ACP SDK."""
+"""Programs in TypeScript: the manual's host, and clients on the official ACP and MCP SDKs."""
 
 import json
 import shutil
@@ -126,3 +126,18 @@ def test_a_prompt_file_is_a_command_and_its_inline_command_a_call(editor, model,
     ]
     assert updates(seen, "tool_call")[0]["toolCallId"] == seen["questions"][0]["toolCallId"]
     assert rb":\nhi" in model.requests[0].raw and b"] Ada" in model.requests[0].raw
+
+
+def test_the_mcp_server_works_in_the_clients_root(node, typescript, project, tmp_path):
+    (other := tmp_path / "other é").mkdir()
+    (other / "theirs.py").write_text("def area(): ...\n")
+    (project / "ours.py").write_text("def area(): ...\n")
+    lists = [[], [tmp_path / "gone", other], [other, project]]
+    results = node(
+        typescript / "mcp_client.mjs", json.dumps([[p.as_uri() for p in roots] for roots in lists])
+    ).json
+    assert [each["structuredContent"]["hits"][0]["path"] for each in results] == [
+        "ours.py",
+        "theirs.py",
+        "ours.py",
+    ]

@@ -1,21 +1,26 @@
 """`shadow run`: one prompt, from the command line to the exit code."""
 
 import binascii
-import json
 import os
 import signal
 import time
 from contextlib import ExitStack, suppress
 
-from shadow_client import Connection, Json, ShadowError, paths
+from shadow_client import Connection, Json, ShadowError
 from shadow_client.cli.chats import add_chat_choice, latest_session, new_session_name
-from shadow_client.cli.command import Args, Parser, connect_for_turns, positive_number, working_folder
+from shadow_client.cli.command import (
+    Args,
+    Parser,
+    connect_for_turns,
+    positive_number,
+    read_json,
+    working_folder,
+)
 from shadow_client.cli.follow import Follower, add_output_flags, at_terminal, discard_typed_text, unread_input
 from shadow_client.cli.terminal import DIM, YELLOW, complain, print_json, stderr, stdout
 from shadow_client.cli.turn_flags import add_turn_flags, turn_settings
 
 MAX_STDIN_BYTES = 8 * 1024 * 1024
-MAX_SCHEMA_BYTES = 1024 * 1024
 # The daemon keeps the time limit of a turn. Ours is for a daemon that does not answer.
 GRACE_SECONDS = 5
 
@@ -51,8 +56,8 @@ def _parse(parser: Parser) -> Args:
     args = parser.parse()
     if args.detach and (args.events or args.strict):
         parser.error("with --detach, give --events and --strict to `shadow attach`")
-    if args.detach and (args.no_daemon or args.mcp):
-        parser.error("with --no-daemon or --mcp the turn needs this process, so leave out --detach")
+    if args.detach and args.no_daemon:
+        parser.error("with --no-daemon the turn ends with this process, so leave out --detach")
     args.reads_stdin = not args.prompt or "-" in args.prompt
     return args
 
@@ -62,6 +67,8 @@ def _start(args: Args, opened: ExitStack) -> Follower:
     _fail_after(args.timeout or 0)
     settings = turn_settings(args, can_ask=args.detach or at_terminal())
     settings |= {"cwd": cwd, "detach": args.detach, "tasks_end_with": "turn"}
+    for server in settings["mcp_servers"].values():
+        server["required"] = True
     if args.schema is not None:
         settings["output_schema"] = _read_schema(args.schema)
     if args.max_cost:
@@ -72,15 +79,6 @@ def _start(args: Args, opened: ExitStack) -> Follower:
     settings["input"] = [{"type": "text", "text": _prompt(args.prompt, _decode(piped, connection))}]
     settings["session"] = _session(args, connection, cwd)
     follower = Follower(connection, settings["session"], args, cwd, is_host=True)
-    if args.mcp is not None:
-        from shadow_client.cli.mcp_config import read_servers
-
-        servers = read_servers(args.mcp, paths.environment())  # A bad file need not wait for the SDK.
-        from shadow_client.cli.mcp_tools import blocking_tools
-
-        settings["host_tools"], follower.on_host_call = opened.enter_context(
-            blocking_tools(servers, cwd, connection)
-        )
     if args.timeout:
         left = settings["limits"]["max_seconds"] = max(0.001, began + args.timeout - time.monotonic())
         _fail_after(left + GRACE_SECONDS)
@@ -124,23 +122,9 @@ def _warn_of_unread_stdin(args: Args) -> bool:
 
 
 def _read_schema(path: str) -> Json:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_SCHEMA_BYTES + 1)
-        if len(data) > MAX_SCHEMA_BYTES:
-            raise ValueError("it is over 1 MB")
-        if isinstance(schema := json.loads(data), dict):
-            return schema
-        problem = "a schema is a JSON object"
-    except OSError as error:
-        problem = str(error.strerror)
-    except json.JSONDecodeError as error:
-        problem = f"line {error.lineno} is not valid JSON: {error.msg}"
-    except UnicodeError:
-        problem = "it is not UTF-8 or UTF-16 text"
-    except (ValueError, RecursionError) as error:
-        problem = str(error)
-    raise ShadowError(f"--schema {path}: {problem}", "usage")
+    if not isinstance(schema := read_json("--schema", path, "usage"), dict):
+        raise ShadowError(f"--schema {path}: a schema is a JSON object", "usage")
+    return schema
 
 
 def _read_stdin() -> bytes:
