@@ -44,7 +44,7 @@ class ServiceTools:
             raise ShadowError("Not allowed: this server was started without --allow-write.")
         self._require_inside_project(arguments, cwd)
         if name == "shadow_doctor":
-            return run_checks(self._args, arguments.get("test_model", False))
+            return run_checks(self._args, arguments.get("test_model", False), cwd=str(cwd))
         if name == "shadow_jobs" and ("job_id" in arguments or arguments.get("cancel")):
             method = "job.get"
         own_jobs_only = {"mine": True} if method.startswith("job.") else {}

@@ -1,6 +1,5 @@
 """`shadow run`: one prompt, from the command line to the exit code."""
 
-import binascii
 import os
 import signal
 import time
@@ -142,8 +141,9 @@ def _decode(data: bytes, connection: Connection) -> str:
     if b"\0" not in data:
         with suppress(UnicodeError):
             return data.decode().removeprefix("\ufeff")
-    encoded = binascii.b2a_base64(data, newline=False).decode()
-    return str(connection.call("text.decode", {"data": encoded})["text"])
+    from base64 import b64encode
+
+    return str(connection.call("text.decode", {"data": b64encode(data).decode()})["text"])
 
 
 def _prompt(words: list[str], piped: str) -> str:
