@@ -1,6 +1,6 @@
-"""How much longer a warm Edit with diagnostics takes than its language server needs for the same answers.
+"""How long an Edit takes with its check, on each server, and whether a first edit in Django is pending.
 
-Usage, from the repository's root: python -m benchmarks.edit_checks [LANGUAGE...]
+Usage, from the repository's root: python -m benchmarks.edit_checks [SERVER... | django]
 """
 
 import shutil
@@ -10,21 +10,25 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import median
 
 import anyio
 
 from shadowd.config.folders import Folders
 from shadowd.runtime import open_runtime
 from shadowd.tools import edit, read
-from shadowd.workspace.registry import index_for
-from shadowd.workspace.servers import server_for
 from tests.support.file_tools import FileChat
-from tests.support.language_servers import COMPONENTS, INSTALLED, Agent, new_errors, write_files
+from tests.support.language_servers import (
+    COMPONENTS,
+    INSTALLED,
+    Agent,
+    new_errors,
+    servers_named,
+    write_files,
+)
 
-WARM_UP_ROUNDS = 3
-MIN_ROUNDS, MAX_ROUNDS = 20, 120
-WANTED_MARGIN_MS = 15  # A server's own time varies by more than Shadow adds, so it can take many rounds.
+WARM_UP_ROUNDS, ROUNDS = 2, 9
+MODEL_CALL_SECONDS = 2
 PAUSE_SECONDS = 0.15  # A model takes longer than this between two edits.
 PROJECTS = COMPONENTS / "sample-projects"
 
@@ -74,6 +78,7 @@ CASES = {
         ("fn matches_req(", "fn matches_req(extra{}: u8, "),
     ),
 }
+CASES = {"ty": CASES["python"], "typescript-native": CASES["typescript"]} | CASES
 DOWNLOADS = {
     "rxjs": ["npm", "pack", "--silent", "rxjs@7.8.1"],
     "brotli": [
@@ -98,83 +103,70 @@ def fetch(project: Path) -> Path:
     return project
 
 
-async def compare(agent: Agent, chat: FileChat, file: str, good: str, bad: str) -> str:
-    path = agent.root / file
-    clean = path.read_text()
-
-    async def by_shadow(old: str, new: str) -> tuple[float, str]:
-        await anyio.sleep(PAUSE_SECONDS)
-        start = time.perf_counter()
-        result = await chat.call(edit.TOOL, {"file_path": file, "old_string": old, "new_string": new})
-        assert not result.is_error and "pending" not in result.content, result.content
-        return time.perf_counter() - start, result.content
-
-    async def by_server(text: str) -> float:
-        """The same change and questions, in the same order, put straight to the same server."""
-        await anyio.sleep(PAUSE_SECONDS)
-        async with server_for(agent.caller, path, [path]) as client:
-            start = time.perf_counter()
-            client.documents.change(path, text)
-            await client.reports(documents)
-            return time.perf_counter() - start
-
-    async def ours(name: str) -> float:
-        seconds, report = await by_shadow(good, bad.format(name))
-        assert new_errors(report), report
-        await by_shadow(bad.format(name), good)
-        return seconds
-
-    async def bare(name: str) -> float:
-        seconds = await by_server(clean.replace(good, bad.format(name)))
-        await by_server(clean)
-        return seconds
-
-    for turn in range(WARM_UP_ROUNDS):
-        await ours(f"_warm{turn}")
-    async with server_for(agent.caller, path) as client:
-        edited = client.documents.open[path]
-        documents = [
-            edited,
-            *(each for each in reversed(client.documents.open.values()) if each is not edited),
-        ]
-    alone, added = [], []
-    while len(added) < MIN_ROUNDS or (margin(added) > WANTED_MARGIN_MS and len(added) < MAX_ROUNDS):
-        # They take turns to go first. No broken text is used twice, as a server might remember it.
-        order = (ours, bare) if len(added) % 2 else (bare, ours)
-        took = {way: await way(f"_{way.__name__}{len(added)}") * 1000 for way in order}
-        alone.append(took[bare])
-        added.append(took[ours] - took[bare])
-    return (
-        f"{len(documents):2} files: server alone {fmean(alone):5.0f} ms, "
-        f"Shadow adds {fmean(added):3.0f} ± {margin(added):2.0f} ms, over {len(added)} rounds"
-    )
+async def timed_edit(chat: FileChat, file: str, old: str, new: str) -> tuple[float, str]:
+    await anyio.sleep(PAUSE_SECONDS)
+    start = time.perf_counter()
+    result = await chat.call(edit.TOOL, {"file_path": file, "old_string": old, "new_string": new})
+    assert not result.is_error, result.content
+    return (time.perf_counter() - start) * 1000, result.content
 
 
-def margin(samples: list[float]) -> float:
-    """Half the width of the mean's 95% confidence interval."""
-    return 2 * stdev(samples) / len(samples) ** 0.5
-
-
-async def measure(case: Case, folder: Path) -> None:
+async def warm_edits(server: str, folder: Path) -> dict[str, float]:
+    case, times = CASES[server], {}
     root = shutil.copytree(fetch(case.project), folder / case.project.name)
     write_files(root, case.added_files)
+    shutil.rmtree(root / "dist", ignore_errors=True)
     async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(folder)})) as runtime:
         agent = Agent(runtime, root)
-        agent.configure(diagnostics_wait_ms=30_000)
+        agent.configure(diagnostics_wait_ms=30_000, servers=servers_named(server))
         chat = FileChat(agent.caller, folder / "chat")
         chat.set(observer=agent.observer)
-        await (await index_for(agent.caller)).build()
         await chat.call(read.TOOL, {"file_path": case.file})
         await agent.check(case.file)
-        for kind, change in (("own file", case.local), ("signature", case.signature)):
+        for kind, (good, bad) in (("own file", case.local), ("signature", case.signature)):
+            samples = []
+            for turn in range(WARM_UP_ROUNDS + ROUNDS):  # No text is used twice: a server might remember it.
+                took, report = await timed_edit(chat, case.file, good, bad.format(turn))
+                assert new_errors(report) and "is pending" not in report, report
+                await timed_edit(chat, case.file, bad.format(turn), good)
+                samples.append(took)
+            times[kind] = median(samples[WARM_UP_ROUNDS:])
+    print(
+        f"{server:17} {case.project.name:7}",
+        *(f"{kind} {ms:5.0f} ms " for kind, ms in times.items()),
+        flush=True,
+    )
+    return times
+
+
+async def first_edit_in_django(folder: Path) -> None:
+    """With default settings, in a new daemon: a model call, a Read, a model call, and the Edit."""
+    root, file = (
+        shutil.copytree(COMPONENTS / "indexed-projects/django", folder / "django"),
+        "django/utils/text.py",
+    )
+    async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(folder)})) as runtime:
+        agent = Agent(runtime, root, PATH="/usr/bin:/bin")
+        chat = FileChat(agent.caller, folder / "chat")
+        chat.set(observer=agent.observer)
+        agent.observer.start()
+        await anyio.sleep(MODEL_CALL_SECONDS)
+        await chat.call(read.TOOL, {"file_path": file})
+        await anyio.sleep(MODEL_CALL_SECONDS)
+        for old, new in (("def capfirst(", "def capital("), ("def slugify(", "def slug(")):
+            took, report = await timed_edit(chat, file, old, new)
             print(
-                f"{case.project.name:7} {kind:10}", await compare(agent, chat, case.file, *change), flush=True
+                f"django: {took:.0f} ms, {'pending' if 'is pending' in report else 'not pending'}", flush=True
             )
 
 
 if __name__ == "__main__":
-    for script in ("language-servers", "sample-projects"):
-        subprocess.run([f"scripts/components/{script}.sh"], check=True)
-    for language in sys.argv[1:] or CASES:
+    signature = {}
+    for name in sys.argv[1:] or [*CASES, "django"]:
         with tempfile.TemporaryDirectory() as scratch:
-            anyio.run(measure, CASES[language], Path(scratch))
+            if name == "django":
+                anyio.run(first_edit_in_django, Path(scratch))
+            else:
+                signature[name] = anyio.run(warm_edits, name, Path(scratch))["signature"]
+    if {"ty", "python"} <= signature.keys():
+        print(f"ty to pyright, signature: {signature['ty'] / signature['python']:.3f} (target: at most 0.1)")

@@ -14,6 +14,7 @@ from tests.support.language_servers import (
     Agent,
     findings,
     new_errors,
+    server_path,
     servers_named,
     write_files,
 )
@@ -27,11 +28,13 @@ def anyio_backend():
 @pytest.fixture(scope="module", params=SERVERS)
 async def served(request, tmp_path_factory):
     """Tests share a warm server, which must also follow each one's restoring of the files."""
+    server_path()  # A skip is raised here, where no task group wraps it.
+    servers = servers_named(request.param)
     folder, sample = tmp_path_factory.mktemp(request.param), SERVERS[request.param]
     write_files(folder / "a prøject", sample.files)
     async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(folder)})) as runtime:
         agent = Agent(runtime, folder / "a prøject")
-        agent.configure(diagnostics_wait_ms=30_000, servers=servers_named(request.param))
+        agent.configure(diagnostics_wait_ms=30_000, servers=servers)
         await agent.check(sample.library)
         yield agent, sample
 

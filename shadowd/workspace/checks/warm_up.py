@@ -1,11 +1,12 @@
 """Has servers look at a turn's project and at the files that it reads, so that its edits find them warm."""
 
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
+from shadowd.config.code_intel import Servers
 from shadowd.errors import Failure
 from shadowd.files.project import project_root
 from shadowd.lsp.recipes.table import language_for
@@ -30,20 +31,23 @@ class WarmUp:
         self._pause: anyio.CancelScope | None = None
 
     async def project(self) -> None:
-        """Starts the server of the language that has the most files."""
+        """Starts the server of the language that has the most files, and takes the project's snapshot."""
         await anyio.sleep(PAUSE_SECONDS)
         from shadowd.workspace.checks.snapshot import current_sources
+        from shadowd.workspace.registry import index_for
 
         with suppress(Failure):  # The first edit will meet it too, and say so.
             settings = self._caller.runtime.settings().code_intel
             if not (settings.diagnostics_on_edit and is_a_project(self._caller)):
                 return
-            paths = map(Path, await current_sources(self._caller))
-            languages = {path: found for path in paths if (found := language_for(path, settings.servers))}
-            for main, _ in Counter(languages.values()).most_common(1):
-                # Some servers load a project only when one of its files is opened.
-                sample = min((path for path in languages if languages[path] == main), key=_typical_first)
-                await self._open(main, [project_root(self._caller.cwd) / sample])
+            index = await index_for(self._caller)
+            await index.tree.rescan.run()
+            if index.tree.oversized:
+                return
+            if main := await anyio.to_thread.run_sync(_main_language, index.tree.paths(), settings.servers):
+                language, sample = main  # Some servers load a project only when one of its files is opened.
+                self._caller.runtime.start_soon(self._open, language, [index.root / sample])
+            await current_sources(self._caller)
 
     def note(self, path: Path) -> None:
         language = language_for(path, {})
@@ -81,5 +85,16 @@ class WarmUp:
                 self._unserved.add(language)
 
 
-def _typical_first(path: Path) -> tuple[bool, int, Path]:
-    return "src" not in path.parts, len(path.parts), path
+def _main_language(files: list[str], servers: Servers) -> tuple[str, str] | None:
+    """With a typical file of it."""
+    by_suffix: dict[str, list[str]] = defaultdict(list)
+    for file in files:
+        by_suffix[file.rpartition(".")[2]].append(file)
+    by_language: dict[str, list[str]] = defaultdict(list)
+    for alike in by_suffix.values():
+        if language := language_for(Path(alike[0]), servers):
+            by_language[language] += alike
+    if not by_language:
+        return None
+    main = max(by_language, key=lambda language: len(by_language[language]))
+    return main, min(by_language[main], key=lambda file: ("src/" not in file, file.count("/"), file))
