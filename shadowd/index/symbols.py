@@ -9,7 +9,6 @@ from itertools import islice
 from typing import NamedTuple
 
 from shadowd.index.database import as_path, name_hash
-from shadowd.index.languages import language_of
 from shadowd.index.outline import column_at
 from shadowd.index.terms import folded
 from shadowd.jsonbytes import well_formed
@@ -80,8 +79,8 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:MAX_NAMED]) + f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
 
 
-def unparsed_files(db: sqlite3.Connection, symbol: str) -> tuple[list[str], list[str]]:
-    """The source files in which uses cannot be found: those that have the name, and those not even read."""
+def unparsed_files(db: sqlite3.Connection, symbol: str) -> list[str]:
+    """The source files that have this name, but in a language whose uses cannot be found."""
     name = split_qualified(symbol)[1].encode()
     word = re.compile(rb"(?<![\w$])" + re.escape(name) + rb"(?![\w$])")
     rows = db.execute(
@@ -89,9 +88,7 @@ def unparsed_files(db: sqlite3.Connection, symbol: str) -> tuple[list[str], list
         " AND id NOT IN (SELECT file FROM names) AND instr(text, ?) ORDER BY importance DESC, path",
         (name,),
     )
-    mentioning = [as_path(path) for path, text in rows if name and word.search(text)]
-    unread = db.execute("SELECT path FROM files WHERE role IS NULL AND problem IS NULL ORDER BY path")
-    return mentioning, [path for (stored,) in unread if language_of(path := as_path(stored))]
+    return [as_path(path) for path, text in rows if name and word.search(text)]
 
 
 def matching(db: sqlite3.Connection, query: str, limit: int) -> list[Symbol]:

@@ -113,6 +113,12 @@ class LanguageClient:
             self.connection.notify("workspace/didChangeWatchedFiles", events)
         await self._await_deletion([path for path in deleted if path not in documents.open])
 
+    def tell_of_folders(self, *, created: Collection[Path], deleted: Collection[Path]) -> None:
+        """They are relative to the root."""
+        if created or deleted:
+            made, gone = ([self._root / each for each in sorted(paths)] for paths in (created, deleted))
+            self.connection.notify("workspace/didChangeWatchedFiles", messages.files_changed(made, [], gone))
+
     async def close_deleted(self, paths: Sequence[Path]) -> None:
         """Takes back the texts that the server was shown for files that are gone."""
         shown = [path for path in paths if path in self.documents.open]

@@ -105,8 +105,14 @@ class LanguageServer:
         if len(relevant) > MAX_CHANGES or any(map(self._is_manifest, relevant)):
             return False
         known = {file for file in relevant if file in self._files or self._polled.get(file)}
+        created = [file for file in relevant if relevant[file] and file not in known]
+        if self._recipe.whole_project and (created or not all(relevant.values())):
+            # It would not look for a module in a folder that it has not heard of.
+            before = _folders(self._files)
+            after = _folders({*created, *(file for file in self._files if relevant.get(file, True))})
+            client.tell_of_folders(created=after - before, deleted=before - after)
         await client.sync(
-            created=[self.root / file for file in relevant if relevant[file] and file not in known],
+            created=[self.root / file for file in created],
             changed=[self.root / file for file in relevant if relevant[file] and file in known],
             deleted=[self.root / file for file in relevant if not relevant[file] and file in known],
             excluding=edited,
@@ -166,6 +172,11 @@ class LanguageServer:
             except Failure as failure:
                 client.connection.abort(f"could not start: {failure}")
             self._started.set()
+
+
+def _folders(files: Collection[str]) -> set[Path]:
+    holding = {os.path.dirname(file) for file in files}
+    return {folder for each in map(Path, holding) for folder in (each, *each.parents) if folder.parts}
 
 
 @asynccontextmanager

@@ -68,6 +68,29 @@ def test_a_check_that_outlasts_its_turn_is_reported_once_in_the_next(shadow, mod
         assert new_errors(last_prompt(model)) == expected
 
 
+@pytest.mark.parametrize("fix_errors", [False, True])
+def test_a_turn_waits_for_a_pending_check_and_goes_on_if_asked(serve, model, project, late_error, fix_errors):
+    turn = serve().turn(code_intel=True, fix_errors=fix_errors, deltas=True)
+    (checks,) = turn.all("checks")
+    assert checks["errors"] == [{"path": str(project / "a.py"), "line": 1, "column": 1, "message": "BAD"}]
+    assert len(model.requests) == 2 + fix_errors
+    assert not fix_errors or new_errors(last_prompt(model)) == ["a.py:1"]
+
+
+def test_a_command_is_checked_with_nothing_installed(serve, model, project):
+    model.script(call("Bash", command=f"sed -i 's/def area/def size/' {PYTHON.library}; echo ran"), "Done.")
+    turn = serve(PATH=os.defpath).turn(code_intel=True, deltas=True)
+    (text,) = model.requests[-1].result_texts
+    assert (text.split()[0], new_errors(text)) == ("ran", [f"{PYTHON.caller}:1"])
+    (error,) = turn.all("tool.result")[0]["meta"]["new_errors"]
+    assert (error["path"], error["line"]) == (str(project / PYTHON.caller), 1)
+
+
+def test_status_says_when_ty_would_be_faster(shadow):
+    assert "ty, which comes with Shadow, is faster" in shadow("status").out
+    assert "/ty, not running\n" in shadow("status", env={"PATH": os.defpath}).out
+
+
 def test_without_code_intelligence_an_edit_is_not_checked(shadow, model):
     model.script(call("Read", file_path=PYTHON.library), WIDEN, "Done.")
     edited = run(shadow, model, "--no-code-intel")[1]

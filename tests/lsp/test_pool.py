@@ -1,6 +1,7 @@
 import logging
 import os
 import signal
+import sys
 from dataclasses import replace
 
 import anyio
@@ -9,7 +10,7 @@ import pytest
 from shadowd.lsp import pool
 from shadowd.lsp.documents import MAX_OPEN_FILES
 from shadowd.lsp.status import render_servers, server_status, stop_servers
-from tests.support.language_servers import Agent, eventually, new_errors, write_files
+from tests.support.language_servers import FAULTY_SERVER, Agent, eventually, new_errors, write_files
 from tests.support.processes import alive, descendants
 
 
@@ -41,6 +42,33 @@ async def test_reading_a_file_starts_its_server_and_opens_it(agent, faulty):
     agent.observer.on_read(agent.root / "a.py")
     (opened,) = await eventually(lambda: faulty.received("textDocument/didOpen"))
     assert opened["params"]["textDocument"]["text"] == "a = 1\n"
+
+
+async def test_a_turn_starts_the_server_of_the_main_language_only(agent, faulty):
+    faulty("none")
+    write_files(agent.root, dict.fromkeys(("a.py", "src/a.go", "b.go"), ""))
+    agent.observer.start()
+    (opened,) = await eventually(lambda: faulty.received("textDocument/didOpen"))
+    assert (opened["params"]["textDocument"]["uri"].endswith("/src/a.go"), len(faulty.pids())) == (True, 1)
+
+
+async def test_a_command_that_changes_no_source_starts_no_server(agent, faulty):
+    faulty("none")
+    write_files(agent.root, {"a.py": "BAD\n"})
+    assert await agent.command("cat a.py > notes.txt; touch a.py") == ""
+    assert faulty.pids() == []
+
+
+async def test_any_language_can_be_given_a_server(agent, faulty):
+    server = {"command": sys.executable, "args": [str(FAULTY_SERVER), "none", str(faulty.folder)]}
+    agent.configure(diagnostics_wait_ms=30_000, servers={"own": server | {"extensions": ["*.mine"]}})
+    assert new_errors(await agent.write("a.mine", "BAD\n")) == ["a.mine:1"]
+    assert new_errors(await agent.command("echo BAD_again >> a.mine")) == ["a.mine:2"]
+    assert len((await agent.check(".")).errors) == 2
+    assert faulty.received("textDocument/didOpen")[0]["params"]["textDocument"]["languageId"] == "own"
+    assert (await agent.status("own")).running
+    agent.configure(servers={"pyton": server})
+    assert "needs `extensions`" in await agent.write("a.py", "")
 
 
 async def test_at_the_limit_the_longest_idle_server_goes(agent, faulty):

@@ -8,6 +8,8 @@ import os
 import re
 import shlex
 import sys
+import tomllib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +26,7 @@ from shadowd.lsp.sources import source_or_none
 USUAL_VENV_NAMES = (".venv", "venv", "env")  # The making of one of these is noticed.
 _SITE_PACKAGES = "lib/python3.*/site-packages"
 _REQUIRED_VERSION = re.compile(r"""^requires-python\s*=\s*["'][^"'\n]*?[>~=]=\s*3\.(\d+)""", re.MULTILINE)
+_EXCLUDED_BY_TY = ("**/dist", "**/venv", "**/.venv", "**/node_modules", "**/.tox", "**/.nox", "**/_build")
 _DESCRIBE_INTERPRETER = "import sys; print(sys.version_info.minor, sys.prefix)"
 
 
@@ -110,8 +113,33 @@ async def _set_up_ty(context: LaunchContext) -> ServerOptions:
         args=["server"],
         options=settings | {"untrustedWorkspace": True},  # Else the project can have it run `uv sync`.
         settings={"ty": settings},
+        blind_spot=await anyio.to_thread.run_sync(_excluded_from_ty, context.root),
         depends_on=environment.depends_on,
     )
+
+
+def _excluded_from_ty(root: Path) -> Callable[[Path, str], str | None]:
+    """It says nothing about a file that its settings leave out, even one that is open."""
+    from wcmatch import glob
+
+    include, exclude = ["**"], list(_EXCLUDED_BY_TY)
+    with suppress(ValueError, AttributeError, TypeError):
+        own, shared = (source_or_none(root / name) for name in ("ty.toml", "pyproject.toml"))
+        settings = tomllib.loads(own) if own else tomllib.loads(shared or "").get("tool", {}).get("ty", {})
+        sources = settings.get("src", {})
+        include, exclude = list(sources.get("include", include)), [*exclude, *sources.get("exclude", ())]
+
+    def matches(path: Path, globs: list[str]) -> bool:
+        patterns = [str(each).removeprefix("./").rstrip("/") + end for each in globs for end in ("", "/**")]
+        return glob.globmatch(path, patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.NEGATE)
+
+    def blind_spot(path: Path, _: str) -> str | None:
+        if not path.is_relative_to(root):
+            return None
+        checked = matches(path := path.relative_to(root), include) and not matches(path, exclude)
+        return None if checked else "ty's settings exclude it"
+
+    return blind_spot
 
 
 def _bundled_ty(_: Path) -> Path | None:
@@ -135,6 +163,7 @@ PYRIGHT = Recipe(
     set_up=_set_up_pyright,
     home_folders=(".local/bin",),
     manifests=(*_MANIFESTS, "pyrightconfig.json"),
+    searches_open_files=True,  # Until it has listed the project, some time after its start.
     faster="ty, which comes with Shadow, is faster and checks the whole project: "
     "set code_intel.servers.python.command to ty",
 )
@@ -145,6 +174,7 @@ TY = replace(
     own_copy=_bundled_ty,
     manifests=(*_MANIFESTS, "ty.toml"),
     whole_project="at once",
+    searches_open_files=False,
     refine=_without_advice,
     faster=None,
 )

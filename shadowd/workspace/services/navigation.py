@@ -16,7 +16,7 @@ from shadowd.validation import OsText, Schema
 from shadowd.workspace.bodies import bodies
 from shadowd.workspace.paths import display_path, project_path
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.services.answers import Answer, notes, truncation_note, with_note
+from shadowd.workspace.services.answers import Answer, not_searched_note, notes, truncation_note, with_note
 
 MAX_DEFINITIONS = 30
 MAX_REFERENCES = 200
@@ -115,8 +115,9 @@ async def _definition_by_name(target: Target, caller: Caller) -> Places:
         truncation_note(len(found), MAX_DEFINITIONS),
         None if found else await _unparsed_note(caller, name, nothing_found=True),
         state.note,
+        state.advice,
     )
-    return Places(hits=hits, source="index", complete=state.complete, note=note)
+    return Places(hits=hits, source="index", complete=state.complete, note=note, advice=state.advice)
 
 
 async def _references_by_name(target: Target, caller: Caller) -> Places:
@@ -152,8 +153,8 @@ async def _references_by_name(target: Target, caller: Caller) -> Places:
         for e in found[:MAX_REFERENCES]
     ]
     unparsed = await _unparsed_note(caller, name, nothing_found=not hits)
-    note = notes(truncation_note(len(found), MAX_REFERENCES), remark, unparsed, state.note)
-    return Places(hits=hits, source=source, complete=state.complete, note=note)
+    note = notes(truncation_note(len(found), MAX_REFERENCES), remark, unparsed, state.note, state.advice)
+    return Places(hits=hits, source=source, complete=state.complete, note=note, advice=state.advice)
 
 
 async def _references_of_member(caller: Caller, symbol: str, near: str) -> list[Location]:
@@ -174,13 +175,11 @@ async def _references_of_member(caller: Caller, symbol: str, near: str) -> list[
 
 async def _unparsed_note(caller: Caller, name: str, *, nothing_found: bool) -> str | None:
     index = await index_for(caller)
-    mentioning, unread = (
-        symbols.some_of([display_path(index.root, path, caller.cwd) for path in paths])
-        for paths in await index.read(symbols.unparsed_files, name)
-    )
+    files = await index.read(symbols.unparsed_files, name)
+    named = symbols.some_of([display_path(index.root, path, caller.cwd) for path in files])
     return notes(
-        mentioning and f"The name is also in files that are not parsed: {mentioning}.",
-        f"Not read, being too large or minified: {unread}." if unread and nothing_found else None,
+        f"The name is also in files that are not parsed: {named}." if files else None,
+        await not_searched_note(index) if nothing_found else None,
     )
 
 
@@ -227,7 +226,7 @@ def _render_with_bodies(result: Places) -> str:
         f"{hit.path}:{hit.line}:{hit.column}:" + (f"\n{hit.body}" if hit.body else f" {hit.text}")
         for hit in result.hits
     )
-    return with_note(lines, "None found.", result)
+    return with_note(lines, "None found.", result.for_model())
 
 
 DEFINITION = Service(
@@ -248,4 +247,5 @@ REFERENCES = Service(
     result=Places,
     run=_references,
     render=_render,
+    render_for_model=lambda result: _render(result.for_model()),
 )

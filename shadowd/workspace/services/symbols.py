@@ -8,7 +8,14 @@ from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
 from shadowd.workspace.paths import display_path
 from shadowd.workspace.registry import index_for
-from shadowd.workspace.services.answers import Answer, MaxHits, notes, truncation_note, with_note
+from shadowd.workspace.services.answers import (
+    Answer,
+    MaxHits,
+    not_searched_note,
+    notes,
+    truncation_note,
+    with_note,
+)
 
 DEFAULT_HITS = 30
 MAX_SIGNATURES = 10
@@ -46,17 +53,19 @@ class SymbolsResult(Answer):
 
 async def _symbols(arguments: SymbolsArguments, caller: Caller) -> SymbolsResult:
     index, limit = await index_for(caller), arguments.max_hits or DEFAULT_HITS
-    return _result(index, caller, limit, *await index.query(symbols.matching, arguments.query, limit + 1))
+    return await _result(
+        index, caller, limit, *await index.query(symbols.matching, arguments.query, limit + 1)
+    )
 
 
 async def _signature(arguments: SignatureArguments, caller: Caller) -> SymbolsResult:
     index, limit = await index_for(caller), MAX_SIGNATURES
     found, state = await index.query(symbols.definitions, arguments.symbol, limit + 1)
     note = notes(symbols.dropped_qualifier(arguments.symbol, found), state.note)
-    return _result(index, caller, limit, found, state._replace(note=note))
+    return await _result(index, caller, limit, found, state._replace(note=note))
 
 
-def _result(
+async def _result(
     index: Index, caller: Caller, limit: int, found: list[symbols.Symbol], state: IndexState
 ) -> SymbolsResult:
     hits = [
@@ -70,9 +79,9 @@ def _result(
         )
         for each in found[:limit]
     ]
-    return SymbolsResult(
-        hits=hits, complete=state.complete, note=notes(truncation_note(len(found), limit), state.note)
-    )
+    missed = None if found else await not_searched_note(index)
+    note = notes(truncation_note(len(found), limit), missed, state.note, state.advice)
+    return SymbolsResult(hits=hits, complete=state.complete, note=note, advice=state.advice)
 
 
 def _render(result: SymbolsResult) -> str:
@@ -91,6 +100,7 @@ SYMBOLS = Service(
     result=SymbolsResult,
     run=_symbols,
     render=_render,
+    render_for_model=lambda result: _render(result.for_model()),
 )
 SIGNATURE = Service(
     method="code.signature",
@@ -100,4 +110,5 @@ SIGNATURE = Service(
     result=SymbolsResult,
     run=_signature,
     render=_render,
+    render_for_model=lambda result: _render(result.for_model()),
 )
