@@ -58,7 +58,7 @@ CASES = {
         f"{sys.executable} -m mypy --python-version 3.11 --no-pretty --cache-dir ../mypy",
         "extra: int",
         "def _spare(n: int) -> int:\n    return n + 1\n",
-        ("ty", "python"),
+        ("ty",),
     ),
     "typescript": Project(
         "rxjs",
