@@ -41,7 +41,7 @@ features = {default = ["std"], std = []}"""  # Without its optional dependency, 
 class Project:
     """A real project, and how to change it."""
 
-    folder: str
+    folder: Path
     sources: str  # A glob of the files that are changed.
     checker: str  # Prints a line that begins with the file's path for each error.
     parameter: str
@@ -53,7 +53,7 @@ class Project:
 
 CASES = {
     "python": Project(
-        "click",
+        PROJECTS / "click",
         "src/click/*.py",
         f"{sys.executable} -m mypy --python-version 3.11 --no-pretty --cache-dir ../mypy",
         "extra: int",
@@ -61,7 +61,7 @@ CASES = {
         ("ty",),
     ),
     "typescript": Project(
-        "rxjs",
+        PROJECTS / "rxjs",
         "src/internal/**/*.ts",
         f"{INSTALLED}/typescript/node_modules/.bin/tsc --incremental --tsBuildInfoFile ../tsbuild",
         "extra: symbol",
@@ -71,16 +71,16 @@ CASES = {
         "rm -r dist src/tsconfig*",
     ),
     "go": Project(
-        "cobra",
+        INSTALLED / "go/go/src/cmd/vendor/golang.org/x/mod",
         "**/*.go",
-        "go test -gcflags=-e -vet=off -c -o /dev/null ./...",
+        "go build -gcflags=-e ./...",
         "extra complex64",
         "func Spare(n int) int { return n + 1 }\n",
         ("go",),
-        prepare="go mod tidy",
+        {"go.mod": "module golang.org/x/mod\n\ngo 1.24\n"},
     ),
     "c": Project(
-        "brotli",
+        PROJECTS / "brotli",
         "c/**/*.[ch]",
         "gcc -fsyntax-only -Werror=implicit-function-declaration -Ic/include c/*/*.c",
         "int extra",
@@ -88,7 +88,7 @@ CASES = {
         ("c",),
     ),
     "rust": Project(
-        "semver",
+        PROJECTS / "semver",
         "src/*.rs",
         "cargo check --offline --tests --message-format short --target-dir ../target",
         "extra: char",
@@ -233,7 +233,7 @@ async def make(agent: Agent, texts: dict[str, str | None], by_command: bool) -> 
 async def score(server: str, root: Path, env: dict[str, str], changes: list[Change]) -> None:
     totals = Counter[str]()
     async with open_runtime(Folders.from_env({"SHADOW_PROFILE": str(root.parent / server)})) as runtime:
-        agent = Agent(runtime, root, **{name: env[name] for name in ("GOMODCACHE", "GOCACHE")})
+        agent = Agent(runtime, root, GOCACHE=env["GOCACHE"])
         runtime.config.path.parent.mkdir(parents=True, exist_ok=True)
         agent.configure(servers=servers_named(server))
         agent.observer.start()
@@ -266,10 +266,9 @@ async def score(server: str, root: Path, env: dict[str, str], changes: list[Chan
 
 
 def measure(project: Project, folder: Path, seed: int) -> None:
-    root = shutil.copytree(fetch(PROJECTS / project.folder), folder / project.folder)
+    root = shutil.copytree(fetch(project.folder), folder / project.folder.name)
     write_files(root, project.added_files | {".git/HEAD": ""})
-    env = os.environ | {"PATH": server_path(), "GOFLAGS": "-modcacherw", "GOMODCACHE": f"{folder}/modules"}
-    env["GOCACHE"] = f"{folder}/go-cache"
+    env = os.environ | {"PATH": server_path(), "GOCACHE": f"{folder}/go-cache"}
     subprocess.run(project.prepare, shell=True, cwd=root, env=env, check=True)
     changes = judged_changes(project, root, env, seed)
     for server in project.servers:

@@ -17,7 +17,7 @@ TEXTS = [
     ("a.yml", "a: !Ref b\nc: ${{ d }}\n---\ne: &f 1\n", "a: 1\n b: 2\n", 2),
     ("a.xml", '<?xml version="1.0"?>\n<a b="c"/>', "<a b=></a>", 1),
     ("a.lua", "local a = 1", "local a = = 1", 1),
-    ("a.sh", 'for a in b; do echo "$a"; done', "if true; then\n", 1),
+    ("a.rb", "def f(a)\nend", "def f(a))\nend", 1),
     ("CMakeLists.txt", "project(a C)", "project(a", 2),
     (
         "a.vue",
@@ -38,10 +38,11 @@ def test_a_syntax_error_is_found_at_its_line(name, right, wrong, line):
     ("name", "old", "new"),
     [
         ("a.yaml", "", "{{- if .Values.a }}\na: 1\n{{- end }}\n"),
+        ("a.sh", "", "if true; then\n"),
         ("a.sql", "", "FROB THE TABLE a ((;\n"),
         ("a.json", '{"a": ,\n"b": 1}', '{"a": ,\n"b": }'),
     ],
-    ids=["a template", "a dialect", "an older error"],
+    ids=["a template", "a weak grammar", "a dialect", "an older error"],
 )
 def test_what_the_parser_cannot_judge_is_neither_an_error_nor_clean(name, old, new):
     report = new_syntax_errors(Path(name), old, new)

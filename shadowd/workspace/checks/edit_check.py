@@ -37,6 +37,7 @@ MAX_IMPORTERS_CHECKED = 200
 MAX_NAMES_LISTED = 4
 MAX_USES = 1000
 COMPONENT_SUFFIXES = (".vue", ".svelte", ".astro")  # They import scripts, but their server is another.
+COMPONENT_CAVEAT = "its server does not read Vue, Svelte or Astro files"
 MANIFEST_CAVEAT = "what it does to the code's errors is not compared; get_diagnostics lists them all"
 _NOT_FOUND_IN_RUST = ("E0277", "E0412", "E0425", "E0432", "E0433", "E0599")
 
@@ -52,9 +53,8 @@ class EditCheck:
         self.errors: list[Problem] = []
         self.caveats: dict[Path, str] = {}
         self.notes: list[str] = []  # Caveats that concern no one file.
-        self.unchecked: tuple[list[Path], str] | None = (
-            None  # Files, and what follows "could not be checked".
-        )
+        # Some files, and the words that follow "could not be checked".
+        self.unchecked: tuple[list[Path], str] | None = None
         self.uses: dict[str, list[Location]] = {}  # Of changed names, where no checker can judge them.
         self.edited_files_done = False
         self.done = anyio.Event()
@@ -140,7 +140,8 @@ class EditCheck:
             ]
             self.caveats = dict.fromkeys(manifests, MANIFEST_CAVEAT) | self.caveats
             paths = [path for path in paths if path not in self.caveats]
-        self.unchecked, self.edited_files_done = (paths, f"{extent}: {reason}") if paths else None, True
+        self.unchecked = (paths, f"{extent}: {reason}") if paths else None
+        self.edited_files_done = True
 
     async def _check_project(self, client: "LanguageClient") -> None:
         comparison = Comparison(client, self._changes)
@@ -189,11 +190,7 @@ class EditCheck:
     def _out_of_sight(self, client: "LanguageClient", path: Path) -> str | None:
         if path.suffix in client.recipe.language_ids:
             return client.blind_spot(path, "") if client.takes_whole_project else None
-        return (
-            "its server does not read Vue, Svelte or Astro files"
-            if path.suffix in COMPONENT_SUFFIXES
-            else None
-        )
+        return COMPONENT_CAVEAT if path.suffix in COMPONENT_SUFFIXES else None
 
     async def _sources(self) -> dict[str, bytes]:
         """The compressed texts of the project's files in this language."""

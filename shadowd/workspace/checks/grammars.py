@@ -6,15 +6,15 @@ from shadowd.index.languages import language_of
 
 # Grammars of the language pack, with their suffixes and file names. The index has the usual languages.
 _CODE = """
-    actionscript .as; ada .adb .ads; agda .agda; apex .trigger; arduino .ino; astro .astro; bash .sh .bash;
+    actionscript .as; ada .adb .ads; agda .agda; apex .trigger; arduino .ino; astro .astro;
     bicep .bicep; cairo .cairo; clojure .clj .cljc .cljs; cmake .cmake CMakeLists.txt; commonlisp .lisp;
     csharp .cs; cuda .cu .cuh; dart .dart; elisp .el; elixir .ex .exs; elm .elm; erlang .erl .hrl;
     fennel .fnl; fish .fish; fortran .f90 .f95 .f03; fsharp .fsx; gdscript .gd; gleam .gleam; glsl .glsl;
     gn .gn .gni; hack .hack; hare .ha; haskell .hs; haxe .hx; hlsl .hlsl; janet .janet; jsonnet .jsonnet;
-    julia .jl; kotlin .kt .kts; lua .lua; luau .luau; meson meson.build; nim .nim; nix .nix; ocaml .ml;
+    julia .jl; lua .lua; luau .luau; meson meson.build; nim .nim; nix .nix; ocaml .ml;
     ocaml_interface .mli; odin .odin; pascal .pas; php .php; pony .pony; powershell .ps1 .psm1;
     purescript .purs; qmljs .qml; r .r .R; racket .rkt; rego .rego; ruby .rb .rake .gemspec Gemfile Rakefile;
-    scala .scala .sbt; scheme .scm; solidity .sol; starlark .bzl .bazel .star; svelte .svelte; swift .swift;
+    scala .scala .sbt; scheme .scm; solidity .sol; starlark .bzl .bazel .star; svelte .svelte;
     tcl .tcl; terraform .tf; vim .vim; vue .vue; wgsl .wgsl; zig .zig
 """
 # For these, syntax is all that there is to check.
@@ -24,11 +24,11 @@ _DATA = """
     thrift .thrift; toml .toml Pipfile; xml .xml .svg .csproj .plist .xsd; yaml .yaml .yml;
     css .css
 """
-# These have dialects, templates or other owners of the suffix, so what the grammar rejects may be right.
+# These have dialects, templates or syntax that their grammar lacks, so what it rejects may be right.
 _DIALECTS = """
     cobol .cob .cbl; d .d; dockerfile Dockerfile; fsharp .fs; gomod go.mod go.work; groovy .groovy .gradle;
     heex .heex; html .html .htm; make .mk Makefile; objc .m; perl .pl .pm; scss .scss; sql .sql; twig .twig;
-    verilog .v .sv; vhdl .vhd .vhdl
+    verilog .v .sv; vhdl .vhd .vhdl; bash .sh .bash; kotlin .kt .kts; swift .swift
 """
 
 
