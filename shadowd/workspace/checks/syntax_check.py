@@ -30,7 +30,7 @@ def syntax_report(path: Path, text: str) -> FileReport:
     errors = _errors(path, text, grammar) if grammar else []
     if errors and (has_dialects(path) or (grammar in ("yaml", "toml") and _TEMPLATE.search(text))):
         return FileReport(
-            caveat=f"line {errors[0].line} does not parse, though it may be a dialect, a template or rare syntax"
+            caveat=f"line {errors[0].line} does not parse, but may be a dialect, a template or rare syntax"
         )
     return FileReport(errors)
 
