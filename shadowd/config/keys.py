@@ -36,6 +36,9 @@ def set_key(config: Path, key: str, value: Any) -> None:
         except (yaml.YAMLError, ValueError):
             raise Failure(f"{key}: the value is not valid YAML", "bad_request") from None
         value = [parsed] if get_origin(kind) is list and isinstance(parsed, str) else parsed
+    if _fields(kind) and value not in (None, "") and not isinstance(value, dict):
+        known = ", ".join(_fields(kind))
+        raise Failure(f"{key} takes no single value. End it in one of these keys: {known}", "bad_request")
     set_value(config, path, None if value == "" else value)
 
 

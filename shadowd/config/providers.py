@@ -1,5 +1,6 @@
 """The keys of `config.yaml` that choose a model, and the providers that need no entry there."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -14,7 +15,8 @@ Dollars = Annotated[float, Field(ge=0, le=1_000_000)]
 
 
 def _variable_name(name: object) -> object:
-    if not (isinstance(name, str) and name.isidentifier() and name.isascii() and len(name) <= 48):
+    like_a_key = re.fullmatch(r"(?=.*[a-z])(?=.*[0-9]).{24,}", str(name))
+    if like_a_key or not (isinstance(name, str) and name.isidentifier()):
         raise ValueError("must name a variable, such as WORK_KEY; the key itself stays in the environment")
     return name
 

@@ -132,6 +132,7 @@ def test_a_hosts_endpoint_gets_no_defaults_and_lends_no_key_to_later_turns():
         (KEYS, {}, {"model": None}, "no model"),
         ({"OPENAI_API_KEY": "kéy"}, {}, {}, "OPENAI_API_KEY holds a character"),
         (KEYS, {"providers": {"x": {"key_env": "sk-pasted-key"}}}, {}, "must name a variable"),
+        (KEYS, {"providers": {"x": {"key_env": "gsk_0123456789abcdefABCDEF"}}}, {}, "must name a variable"),
         (KEYS, {"models": {"m": {"price": {"input": -1}}}}, {}, "models.m.price.input"),
     ],
 )

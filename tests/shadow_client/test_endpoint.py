@@ -125,6 +125,7 @@ def test_config_changes_one_key_and_keeps_the_comments(shadow, saved):
     before = saved.read_text()
     assert "# My set-up" in before and "# for now" in before
     assert "providers.work.base_url" in shadow("config", "set", "providers.work.baseurl", "x", code=None).err
+    assert "key_env" in shadow("config", "set", "providers.work.api_key", "x", code=1).err
     assert "'low'" in shadow("config", "set", "effort", "huge", code=None).err
     assert saved.read_text() == before
     shadow("config", "set", "effort", "")
