@@ -9,12 +9,16 @@ behind wrappers, into `sh -c` and, in a script that is not understood, wherever 
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import dropwhile
 from typing import NamedTuple
 
-MAX_NESTING = 4
+MAX_SCRIPT_CHARS = 128 * 1024  # Linux starts no longer one.
+MAX_COMMANDS = 1000
+MAX_INNER_SCRIPTS = 64  # Arguments of `sh -c`, `eval` and their like.
+MAX_WRAPPERS = 8
 MAX_WRAPPER_WORDS = 64  # How far behind `sudo` and its like the real command is looked for.
 
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "eval", "source", ".", "trap", "su", "watch"}
@@ -82,11 +86,13 @@ class Command:
     def texts(self) -> list[str]:
         return [word.text for word in self.words]
 
-    @property
+    @cached_property
     def unwrapped(self) -> list[Word]:
         """Without what changes only how it runs: harmless variables, `timeout`, `nice` and their like."""
         words = list(dropwhile(lambda word: _HARMLESS_ASSIGNMENT.match(word.text), self.words))
-        while wrapper := _WRAPPER.match("".join(f"{word.text}\0" for word in words[:16])):
+        for _ in range(MAX_WRAPPERS):
+            if not (wrapper := _WRAPPER.match("".join(f"{word.text}\0" for word in words[:16]))):
+                break
             more = [Word("…", computed=True)] if words[0].text == "xargs" else []
             words = words[wrapper[0].count("\0") :] + more
         return words
@@ -99,12 +105,20 @@ class Script:
     text: str
     commands: list[Command]
     understood: bool
+    cut_short: bool = False  # It is too long to be read to its end.
+
+    @cached_property
+    def suspects(self) -> list[tuple[str, ...] | None]:
+        """Every command that it may run, and None if there is one that cannot be known."""
+        return list(dict.fromkeys(_suspects(self, set())))
 
 
 def parse(text: str) -> Script:
     commands, understood = [Command()], True
     redirection, heredoc_ends, at = "", list[str](), 0
     while token := _TOKEN.match(text, at):
+        if len(commands) > MAX_COMMANDS or len(text) > MAX_SCRIPT_CHARS:
+            return Script(text, commands, understood=False, cut_short=True)
         kind, at, command = token.lastgroup, token.end(), commands[-1]
         if kind == "word":
             word = _word(token[0])
@@ -121,11 +135,11 @@ def parse(text: str) -> Script:
             redirection = token[0].lstrip("0123456789") if kind == "redirection" else ""
             if token[0] == "`" and not command.words:
                 command.words.append(Word("`", computed=True))
-            if kind != "redirection":
+            if kind != "redirection" and command != Command():
                 commands.append(Command())
             while token[0] == "\n" and heredoc_ends:
                 end = re.compile(rf"^\t*{re.escape(heredoc_ends.pop(0))}$", re.MULTILINE).search(text, at)
-                at = end.end() if end else at
+                at, heredoc_ends = (end.end(), heredoc_ends) if end else (at, [])
     commands = [command for command in commands if command != Command()]
     return Script(text, commands, understood and not redirection and all(map(_is_plain, commands)))
 
@@ -174,37 +188,42 @@ def _is_plain(command: Command) -> bool:
     return not (program.pattern or program.text in _KEYWORDS)
 
 
-def suspects(script: Script, depth: int = 0) -> Iterator[Sequence[str] | None]:
-    """Every command that the script may run, and None for each that cannot be known."""
+def _suspects(script: Script, seen: set[str]) -> Iterator[tuple[str, ...] | None]:
+    if script.cut_short:
+        yield None
     commands = [command.words for command in script.commands]
-    if not script.understood:
+    if not script.understood and len(script.text) <= MAX_SCRIPT_CHARS:
         blind = re.sub(r"\\\n|\$(?=['\"])|['\"\\]", "", script.text)
-        commands += [list(map(Word, part.split())) for part in re.split(r"[;|&\n(){}`]", blind)]
+        commands += [list(map(Word, part.split())) for part in set(re.split(r"[;|&\n(){}`]", blind))]
     for command in commands:
         words = list(dropwhile(lambda word: word.text in _KEYWORDS or _ASSIGNMENT.match(word.text), command))
         if not words:
             continue
         if (words[0].computed or words[0].pattern) and words[0].text not in ("[", "[["):
             yield None
-        texts = [word.text for word in words]
+        texts = tuple(word.text for word in words)
         runs_others = os.path.basename(texts[0]) in RUNNERS or not _FIND_RUNS.isdisjoint(texts)
-        yield [word.text for word in command]
-        for at in range(min(len(words), MAX_WRAPPER_WORDS) if runs_others else 1):
-            yield from _spellings(words[at:], depth)
+        yield tuple(word.text for word in command)
+        for at in range(min(len(texts), MAX_WRAPPER_WORDS) if runs_others else 1):
+            yield from _spellings(texts[at:], seen)
 
 
-def _spellings(words: list[Word], depth: int) -> Iterator[Sequence[str] | None]:
-    program, arguments = os.path.basename(words[0].text), [word.text for word in words[1:]]
-    yield [words[0].text, *arguments]
-    yield [program, *arguments]
+def _spellings(words: tuple[str, ...], seen: set[str]) -> Iterator[tuple[str, ...] | None]:
+    program, arguments = os.path.basename(words[0]), words[1:]
+    yield words
+    yield program, *arguments
     if program == "git":
-        while arguments and arguments[0].startswith("-"):
-            arguments = arguments[2 if arguments[0] in ("-C", "-c", "--git-dir", "--work-tree") else 1 :]
-        yield [program, *arguments]
+        at = 0
+        while at < len(arguments) and arguments[at].startswith("-"):
+            at += 2 if arguments[at] in ("-C", "-c", "--git-dir", "--work-tree") else 1
+        yield program, *arguments[at:]
     elif program in SHELLS - {"."}:
         scripts = [argument for argument in arguments if not argument.startswith("-")]
-        if not scripts or depth == MAX_NESTING or len(scripts) > MAX_WRAPPER_WORDS:  # The first reads stdin.
+        if not scripts:  # It reads its script from stdin.
             yield None
-        else:
-            for text in [" ".join(arguments)] if program == "eval" else scripts:
-                yield from suspects(parse(text), depth + 1)
+        for text in [" ".join(arguments)] if program == "eval" else scripts:
+            if len(seen) > MAX_INNER_SCRIPTS:
+                yield None
+            elif text not in seen:
+                seen.add(text)
+                yield from _suspects(parse(text), seen)

@@ -9,8 +9,11 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
+
+import anyio.to_thread
 
 from shadowd.config.permissions import Mode
 from shadowd.jsonbytes import Json
@@ -41,8 +44,16 @@ class Action:
     needs_leave: bool = False  # An MCP call that may not run unasked, even without a mode.
 
     @property
-    def script(self) -> str:
+    def command(self) -> str:
         return str(self.input.get("command", ""))
+
+    @cached_property
+    def script(self) -> bash.Script:
+        return bash.parse(self.command)
+
+    async def parsed(self) -> bash.Script:
+        """In a thread, since a script that writes a file can be long."""
+        return await anyio.to_thread.run_sync(lambda: self.script)
 
     @property
     def paths(self) -> list[Path]:
@@ -142,7 +153,7 @@ class Judge:
         if action.hook.decision == "ask":
             return f"A hook asks about this. {action.hook.reason}".strip()
         has_rules = action.effect == "shell" and (self.deny.about("Bash") or self.ask.about("Bash"))
-        if has_rules and None in bash.suspects(bash.parse(action.script)):
+        if has_rules and None in action.script.suspects:
             return "What this runs cannot be told beforehand, so the rules cannot be held against it."
         return None
 
@@ -161,10 +172,12 @@ class Judge:
         return next(filter(None, (rules.for_path(path, *tools) for path in paths)), None)
 
     async def _matching_script(self, rules: Rules, action: Action) -> Rule | None:
-        script = bash.parse(action.script)
+        script = await action.parsed()
         found = [rules.for_script(script.text)]
         if rules.about("Bash"):
-            found += (rules.for_command(words) for words in bash.suspects(script) if words)
+            found.append(
+                await anyio.to_thread.run_sync(lambda: rules.for_command(*filter(None, script.suspects)))
+            )
         for step in (
             await commands.steps_of(script, self.places) if rules.about("Read", "Edit", "Write") else ()
         ):
@@ -249,14 +262,14 @@ class Judge:
             return Ruling("ask", "It would run outside the sandbox.", firm=True)
         if sandboxed and self.mode != "ask":
             ruling = Ruling("allow", sandbox="read_only" if self.mode == "plan" else "writable")
-            if self.level == "bubblewrap" and "git" not in action.script:
+            if self.level == "bubblewrap" and "git" not in action.command:
                 return ruling
-            steps = await commands.steps_of(bash.parse(action.script), self.places)
+            steps = await commands.steps_of(await action.parsed(), self.places)
             return await self._unless_secret(ruling, steps, covered=self.level == "bubblewrap")
         if not self.mode and not self.allow.rules:
             return ALLOW if "shell" in self.grants else Ruling("ask", grants=("shell",))
 
-        script = bash.parse(action.script)
+        script = await action.parsed()
         steps = await commands.steps_of(script, self.places)
         only_reads = script.understood and all(self._only_reads(step) and not step.writes for step in steps)
         if self.mode == "plan" and not only_reads:
@@ -277,8 +290,8 @@ class Judge:
         )
 
     def _has_rule(self, step: Step) -> bool:
-        spellings = (step.command.texts, [word.text for word in step.command.unwrapped])
-        return any(words and self.allow.for_command(words) for words in spellings)
+        unwrapped = [word.text for word in step.command.unwrapped]
+        return bool(unwrapped and self.allow.for_command(step.command.texts, unwrapped))
 
     async def _by_rules(self, script: bash.Script, steps: list[Step]) -> Ruling:
         if self._covers_whole(script):

@@ -1,11 +1,11 @@
 """Rules such as `Bash(git diff *)` and `Edit(src/**)`, and what each matches."""
 
+import fnmatch
 import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -58,7 +58,7 @@ class Rule(NamedTuple):
 
     def names(self, tool: str) -> bool:
         server = self.tool.startswith("mcp__") and self.tool.count("__") == 1
-        return fnmatchcase(tool, self.tool) or (server and tool.startswith(f"{self.tool}__"))
+        return _like(tool, self.tool) or (server and tool.startswith(f"{self.tool}__"))
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,10 @@ class Rules:
         patterns = ((rule, (rule.pattern or "*").removeprefix("domain:")) for rule in self.about("WebFetch"))
         return next((rule for rule, pattern in patterns if _like(host.lower(), pattern.lower())), None)
 
-    def for_command(self, words: Sequence[str]) -> Rule | None:
-        line = _line(words)
-        return next((r for r in self.about("Bash") if any(_like(line, p) for p in _forms(r.pattern))), None)
+    def for_command(self, *spellings: Sequence[str]) -> Rule | None:
+        lines = list(map(_line, spellings))
+        forms = ((rule, form) for rule in self.about("Bash") for form in _forms(rule.pattern))
+        return next((rule for rule, form in forms if fnmatch.filter(lines, _only_stars(form))), None)
 
     def for_script(self, script: str) -> Rule | None:
         """A rule that spells out the whole script, which then need not be understood."""
@@ -165,8 +166,12 @@ def _forms(pattern: str | None) -> tuple[str, ...]:
 
 
 def _like(text: str, pattern: str) -> bool:
-    """Only `*` is special."""
-    return fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", pattern))
+    return fnmatch.fnmatchcase(text, _only_stars(pattern))
+
+
+def _only_stars(pattern: str) -> str:
+    """For `fnmatch`, with nothing special but `*`."""
+    return re.sub(r"[?\[]", r"[\g<0>]", pattern)
 
 
 def _as_named(path: Path, places: Places) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from shadowd.config.mcp import PROJECT_FILE, project_servers
 from shadowd.config.permissions import Mode
 from shadowd.errors import Failure
 from shadowd.permissions import saved
@@ -62,8 +63,19 @@ async def _list(params: ListSaved, caller: Caller) -> SavedList:
     offers = (
         Content(name=each.name, content=each.offer) for each in read_project_settings(Path(here.project))
     )
-    unapproved = [each for each in offers if each.content and not here.approves(each.name, each.content)]
+    servers = Content(name=PROJECT_FILE, content=_servers_of(Path(here.project)))
+    unapproved = [
+        each for each in (*offers, servers) if each.content and not here.approves(each.name, each.content)
+    ]
     return SavedList(projects=saved.load_all(caller) if params.all else [here], unapproved=unapproved)
+
+
+def _servers_of(project: Path) -> str:
+    try:
+        servers, content = project_servers(project)
+    except Failure as error:
+        raise Failure(f"{project / PROJECT_FILE}: {error}", "bad_config") from None
+    return content if servers else ""
 
 
 async def _remove(params: RemoveSaved, caller: Caller) -> saved.Saved:

@@ -215,6 +215,18 @@ def test_at_a_terminal_always_is_saved_and_the_command_lists_and_removes_it(
     assert "Nothing is saved" in shadow("permissions").out
 
 
+def test_a_projects_servers_wait_for_a_yes_too(host, project):
+    def waiting():
+        return host.call("permissions.list", cwd=str(project))["data"]["unapproved"]
+
+    make_files(project, {".mcp.json": '{"mcpServers": {"db": {"command": "true"}}}'})
+    (servers,) = waiting()
+    host.call("permissions.approve", cwd=str(project), **servers)
+    assert servers["name"] == ".mcp.json" and not waiting()
+    make_files(project, {".mcp.json": '{"mcpServers": {"db": {"command": "false"}}}'})
+    assert len(waiting()) == 1
+
+
 def test_flags_add_rules_without_a_mode_too(shadow, run, model, project):
     model.script([bash("touch a"), bash("touch b"), bash("mkdir c")], "Done.")
     result = shadow.json(*run, "--allow", "edit,Bash(touch *)", "--deny", "Bash(touch b)", "go")

@@ -42,6 +42,12 @@ async def test_a_deny_rule_looks_behind_what_hides_a_command(decide, settings):
     assert await answers(decide, "Bash", expected, **settings, **rules) == expected
 
 
+@pytest.mark.parametrize("padding", ["true;" * 2000, "eval " * 70, "#" * 200_000 + "\n"], ids=len)
+async def test_a_script_too_long_to_read_is_not_waved_through(decide, padding):
+    assert await decide("Bash", f"{padding} git push", mode="full", deny=["Bash(git push *)"]) != "allow"
+    assert await decide("Bash", f"{padding} git push", allow=["Bash(true)"]) == "ask"
+
+
 @pytest.mark.parametrize("mode", ["plan", "ask", "auto", "full"])
 async def test_deny_beats_ask_beats_allow_in_every_mode(decide, mode):
     rules = {"allow": ["Read(a/b/c)"], "ask": ["Read(a/b/**)", "Read(d)"], "deny": ["Read(a)"]}

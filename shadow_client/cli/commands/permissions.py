@@ -36,8 +36,8 @@ def _approve(args: Args) -> int:
         if waiting and not (os.isatty(0) and stderr.is_terminal):
             raise ShadowError("only a person at a terminal can approve a project's settings", "usage")
         for settings in waiting:
-            rows = [(line, BOLD) for line in settings["content"].split("\n")]
-            question.show(rows, "Hooks run outside any sandbox, with all your rights.")
+            rows = [(question.spelt_out(line), BOLD) for line in settings["content"].split("\n")]
+            question.show(rows, "Hooks and servers run outside any sandbox, with all your rights.")
             if question.choose(f"Use these of {settings['name']}, until they change?", None)[0] == "yes":
                 connection.call("permissions.approve", here | settings)
                 approved.append(settings["name"])
