@@ -1,6 +1,7 @@
 """`python -m shadowd [--socket PATH]`: the daemon, on stdio or on a Unix socket."""
 
 import gc
+import json
 import logging
 import os
 import resource
@@ -21,6 +22,9 @@ def main() -> None:
     hide_memory()
     match sys.argv[1:]:
         case []:
+            if descriptor := os.environ.pop("SHADOW_KEYS_FD", None):  # From `shadow serve`, for `provider`.
+                with open(int(descriptor), "rb") as pipe:
+                    os.environ.update(json.load(pipe))
             logging.basicConfig(format=LOG_FORMAT)
             _run(None)
         case ["--socket", path]:

@@ -18,7 +18,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from shadowd.errors import Failure
 from shadowd.processes.keeper import KILL_PATIENCE_SECONDS, NONE_LEFT, REPORT
 from shadowd.processes.pipes import Pipe
-from shadowd.redaction import without_keys
+from shadowd.redaction import without_credentials
 
 KILLED = 128 + signal.SIGKILL
 MAX_STARTING = 32  # Each start has descriptors in flight, and the kernel bounds those.
@@ -218,7 +218,7 @@ class Processes(AsyncResource):
                 self._forker.close()
                 self._forker = None
             # A command can read its keeper's environment.
-            forker = self._forker = self._forker or Forker(forker_command(), without_keys(os.environ))
+            forker = self._forker = self._forker or Forker(forker_command(), without_credentials(os.environ))
             with ExitStack() as theirs, ExitStack() as ours:
                 keeper, keepers_end = socket.socketpair()
                 theirs.enter_context(keepers_end)

@@ -22,7 +22,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from shadowd.errors import Failure
 from shadowd.processes.children import Child, Processes
 from shadowd.processes.worker import FRAME
-from shadowd.redaction import without_keys
+from shadowd.redaction import without_credentials
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -117,7 +117,7 @@ class Workers:
         return await self._processes.start(
             [sys.executable, flags, "-m", "shadowd.processes.worker", str(self._niceness)],
             cwd=Path("/"),
-            env=without_keys(os.environ) | {"OPENBLAS_NUM_THREADS": "1"},
+            env=without_credentials(os.environ) | {"OPENBLAS_NUM_THREADS": "1"},
             stdin=True,
         )
 

@@ -90,7 +90,7 @@ def test_compaction_hits_the_cache_and_keeps_what_a_summary_might_lose(host, mod
 def test_a_failed_summary_leaves_the_log_as_it_was(host, model, chat_folder, summary):
     with pytest.raises(Refused, match="compaction_failed"):
         host.compact()
-    model.script("ok", summary, summary)  # An empty reply is asked for once more.
+    model.script("ok", summary)
     host.turn()
     before = (chat_folder / "wire.jsonl").read_bytes()
     with pytest.raises(Refused, match="compaction_failed"):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.host import Refused
-from tests.support.model_replies import Status
+from tests.support.model_replies import Status, call
 
 KEY = "dummy-key-0123456789"
 
@@ -42,3 +42,14 @@ def test_a_whole_section_can_be_set_and_a_bad_file_does_not_stop_a_hosts_own_end
     (profile / "config.yaml").write_text("effort: huge\n")
     host.turn()
     assert [request.format for request in model.requests] == ["responses", "messages"]
+
+
+def test_serve_lends_its_own_keys_to_a_provider_and_to_no_command(serve, model):
+    other = "dummy-other-9876543210"
+    host = serve(ANTHROPIC_API_KEY=KEY, OPENAI_API_KEY=other)
+    count = f"(env; cat /proc/$PPID/environ) | grep -ac -e {KEY[-10:]} -e {other[-10:]}"
+    model.script("ok", call("Bash", command=count), "ok")
+    host.turn(endpoint=None, provider={"base_url": model.base_url})
+    host.turn(endpoint=None, provider={"base_url": model.base_url, "format": "chat"})
+    assert model.requests[0].headers["x-api-key"] == KEY
+    assert model.requests[2].result_texts[0].removeprefix("Error: ").startswith("0\n")

@@ -1,5 +1,6 @@
 """`shadow serve`, `shadow tools` and `shadow daemon`."""
 
+import json
 import os
 import signal
 import time
@@ -23,6 +24,13 @@ def serve(parser: Parser) -> int:
     python, *arguments = paths.DAEMON_COMMAND
     if "PYTHONPATH" in env and "PYTHONPATH" not in paths.daemon_environment(env):
         arguments.insert(0, "-E")  # It is the project's: commands inherit it, and the daemon ignores it.
+    keys = {name: os.environ[name] for name in paths.KEY_VARIABLES if name in os.environ}
+    if keys:  # Through a pipe, since the environment that a process starts with can be read in /proc.
+        reading, writing = os.pipe()
+        os.set_blocking(writing, False)
+        os.write(writing, json.dumps(keys).encode())
+        os.set_inheritable(reading, True)
+        env["SHADOW_KEYS_FD"] = str(reading)
     os.chdir("/")
     os.execve(python, [python, *arguments], env)
 
