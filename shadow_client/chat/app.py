@@ -13,7 +13,8 @@ from shadow_client.chat.editor import Editor, FolderHistory
 from shadow_client.chat.footer import footer
 from shadow_client.chat.inputs import Inputs
 from shadow_client.chat.keys import Keyboard
-from shadow_client.chat.layout import SEPARATOR, duration, fit, fold, wrap
+from shadow_client.chat.layout import SEPARATOR, duration, fit, wrap
+from shadow_client.chat.message import labels
 from shadow_client.chat.screen import Frame, Screen
 from shadow_client.chat.session import Session
 from shadow_client.chat.terminal import BOLD, CYAN, DIM, MAGENTA, REVERSE, YELLOW, Lines, Terminal, paint
@@ -116,7 +117,8 @@ class App:
             lines = ["", label + SEPARATOR + facts, *output_lines(activity.tail(JOB_ROWS), width)]
         texts = [message.typed for message in session.waiting.values()] + self._inputs.waiting
         waiting = [fit(paint("  waiting: ", DIM) + paint(one_line(text, width)), width) for text in texts]
-        return lines + fold(waiting, MAX_WAITING_ROWS, "  ")
+        attached = [paint(f"  with your next message: {label}", DIM) for label in labels(session.attachments)]
+        return lines + (waiting + attached)[-MAX_WAITING_ROWS:]
 
     def _below_editor(self, width: int, height: int) -> Lines:
         if picker := self._screen.picker:

@@ -3,8 +3,8 @@
 import json
 
 from shadow_client.chat.diff import Diff, diff_of_texts
-from shadow_client.chat.layout import SEPARATOR, duration, fit, fold, paragraphs, split_lines
-from shadow_client.chat.terminal import BOLD, DIM, GREEN, RED, YELLOW, Lines, paint
+from shadow_client.chat.layout import SEPARATOR, duration, fit, fold, paragraphs, split_lines, wrap
+from shadow_client.chat.terminal import BLUE, BOLD, DIM, GREEN, RED, YELLOW, Lines, paint
 from shadow_client.cli.labels import call_label, result_label, text_of, useful_lines
 from shadow_client.updates import Call, CallEnded
 
@@ -17,7 +17,7 @@ GUTTER = paint("  │ ", DIM)
 
 def heading(call: Call, cwd: str, mark: str) -> str:
     subject = call_label(call, cwd).removeprefix(call.name)
-    return f"{mark} {paint(call.name, BOLD)}{paint(subject)}"
+    return f"{mark} {paint(call.name, BOLD)}{paint(subject, BLUE if 'file_path' in call.input else '')}"
 
 
 def ended_lines(ended: CallEnded, cwd: str, width: int, whole: bool) -> Lines:
@@ -89,7 +89,7 @@ def _command_result(ended: CallEnded, text: str, cwd: str, width: int, whole: bo
     lines = split_lines(text) if whole else useful_lines(ended, cwd)
     if task or lines[-1] == f"Exit code {exit_code}":
         lines.pop()  # The closing line says it.
-    rows = [GUTTER + paint(line) for line in lines] if whole else output_lines(lines, width)
+    rows = [row for line in lines for row in wrap(paint(line, "" if whole else DIM), width, GUTTER, GUTTER)]
     if task or exit_code is not None:
         words = f"running in the background as task {task}" if task else ""
         rows.append(closing_line(exit_code, ended.meta.get("duration_ms", 0) / 1000, words))

@@ -17,6 +17,7 @@ from shadow_client.cli.command import MAX_NUMBER, Args, Parser, working_folder
 from shadow_client.cli.turn_flags import add_turn_flags
 from shadow_client.protocol import VERSION
 
+HINTS = "/ commands · @ files · ! shell · Shift+Tab mode · Ctrl+O details"
 READ_BYTES = 64 * 1024
 
 
@@ -40,7 +41,7 @@ def _open(parser: Parser) -> int:
         raise ShadowError('the chat needs a terminal, and has no --json; use `shadow run "PROMPT"`', "usage")
     cwd = working_folder()
     with Terminal() as terminal:
-        hints = "/ commands · @ files · ! shell" if terminal.size.columns > 50 else "/help"
+        hints = HINTS if terminal.size.columns > 80 else "/help"
         terminal.print(["", f"{paint('Shadow', BOLD)} {paint(f'{VERSION}   {hints}', DIM)}"])
         typed = _echo_during(lambda: _load(args), terminal)
         from shadow_client.chat.app import run

@@ -37,6 +37,7 @@ KEYS = (
     ("!", "run a command; the model sees it with your next message"),
     ("Up, Ctrl+R", "earlier messages, and a search of them"),
     ("Ctrl+G", "write in $EDITOR"),
+    ("Ctrl+V", "attach the clipboard's image"),
     ("Ctrl+O", "the whole chat, unfolded, in a pager"),
     ("Ctrl+C", "clear the editor, or interrupt; twice, quit"),
 )
@@ -116,15 +117,11 @@ async def _help(session: Session, _: str) -> None:
 
 
 async def _new(session: Session, _: str) -> None:
-    if session.model:  # A new chat has no model of its own to go on with.
-        session.choice |= {"model": session.model["model"]}
-        if not any(session.choice["provider"].get(field) for field in ("name", "base_url")):
-            where = {"name": session.model["provider"], "format": session.model["format"]}
-            session.choice["provider"] |= where | (
-                {} if where["name"] else {"base_url": session.model["url"]}
-            )
+    before = session.model
     await session.open(None)
     session.screen.say("This is a new chat.", BOLD)
+    if await models.ensure_model(session) and session.model["url"] == before.get("url"):
+        await session.choose_model(session.choice | {"model": before["model"]})
 
 
 async def resume(session: Session, name: str) -> None:

@@ -80,8 +80,8 @@ class Completion:
                         f"{hit['path']}:{hit['line']}",
                     )
                     symbols.append(Option(f"{name} {mention_of(place)}", name, f"{hit['kind']} in {place}"))
-                named = sum(query.lower() in path.lower() for path in paths)
-                self._show([*files[:named], *symbols, *files[named:]])
+                is_exact = bool(paths) and query.lower() in paths[0].lower()
+                self._show(files + symbols if is_exact else symbols + files)
 
     def _show(self, options: list[Option]) -> None:
         """An option that the user has moved to stays selected."""
@@ -104,17 +104,18 @@ class Completion:
 
 
 def best_paths(paths: list[str], query: str) -> list[str]:
-    """Those that have the query's letters in order. A match in one piece is better, and best in the name."""
+    """Those that contain the query, best in the name. If none does, those that have its letters in order."""
     query = query.lower()
     in_order = re.compile("".join(f"[^{re.escape(char)}]*+{re.escape(char)}" for char in query)).match
 
-    def rank(path: str) -> tuple[bool, bool, bool, int]:
+    def rank(path: str) -> tuple[bool, bool, int]:
         name = path.lower().rpartition("/")[2]
-        return not name.startswith(query), query not in name, query not in path.lower(), len(path)
+        return not name.startswith(query), not in_order(name), len(path)
 
     if not query:
         return paths[:MAX_FILES]
-    return heapq.nsmallest(MAX_FILES, (path for path in paths if in_order(path.lower())), key=rank)
+    found = [path for path in paths if query in path.lower()] or (p for p in paths if in_order(p.lower()))
+    return heapq.nsmallest(MAX_FILES, found, key=rank)
 
 
 def _entries(cwd: str, query: str) -> list[str]:

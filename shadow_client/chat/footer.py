@@ -31,7 +31,7 @@ def with_tilde(path: str) -> str:
 
 
 def dollars(cost: float) -> str:
-    return f"${cost:.2f}" if cost >= 0.1 else f"${cost:.3f}"
+    return f"${cost:.2f}" if cost >= 0.1 or not cost else f"${cost:.3f}"
 
 
 def _usage(session: Session) -> Lines:

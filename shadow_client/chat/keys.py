@@ -15,14 +15,24 @@ from shadow_client.chat.completion import Completion
 from shadow_client.chat.editor import Typed
 from shadow_client.chat.inputs import Inputs
 from shadow_client.chat.menu import Option
-from shadow_client.chat.message import mention_of
+from shadow_client.chat.message import attachment, mention_of
 from shadow_client.chat.question import OpenQuestion
 from shadow_client.chat.session import Session
 from shadow_client.cli.terminal import one_line
 
 TWICE_SECONDS = 1.5
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-_SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")
+_CONTROL = 5  # Among the modifiers of a key's code.
+
+
+def _learn_modified_keys() -> None:
+    """In xterm's form and in kitty's. One that is not known would be read as Esc, and interrupt the turn."""
+    for code in (*b"\b\t\r\x1b", *range(32, 128)):
+        for modifiers in range(2, 9):
+            key = {"\r": Keys.ControlJ, "\t": Keys.BackTab, "\x7f": Keys.ControlH}.get(chr(code), Keys.Ignore)
+            if modifiers == _CONTROL and chr(code).islower():
+                key = Keys(f"c-{chr(code)}")
+            ANSI_SEQUENCES[f"\x1b[27;{modifiers};{code}~"] = ANSI_SEQUENCES[f"\x1b[{code};{modifiers}u"] = key
 
 
 def _handler(action: Callable[[], None]) -> Callable[[KeyPressEvent], None]:
@@ -44,7 +54,7 @@ class Keyboard:
         return hint if time.monotonic() - at < TWICE_SECONDS else ""
 
     def bindings(self) -> KeyBindings:
-        ANSI_SEQUENCES.update(dict.fromkeys(_SHIFT_ENTER, Keys.ControlJ))
+        _learn_modified_keys()
         actions: dict[str, Callable[[], None]] = {
             "enter": self._enter,
             "c-j": self._new_line,
@@ -63,6 +73,7 @@ class Keyboard:
             "c-l": self._screen.terminal.clear,
             "c-o": lambda: self._begin(self._page()),
             "c-r": lambda: self._move(1) if self._screen.picker else self._begin(self._search_history()),
+            "c-v": lambda: self._begin(self._paste_image()),
             "c-z": lambda: self._begin(programs.suspend(self._screen)),
         }
         bindings = KeyBindings()
@@ -168,9 +179,10 @@ class Keyboard:
             self._inputs.add(Typed("/rewind", "/rewind"))
 
     def _control_c(self) -> None:
-        if self._editor.text and not self._screen.picker:
+        if (self._editor.text or self._session.attachments) and not self._screen.picker:
             self._completion.close()
             self._editor.take()
+            self._session.attachments = []
             return
         self._stop_something()
         if self._is_second_press("Ctrl+C again quits"):
@@ -179,7 +191,7 @@ class Keyboard:
     def _control_d(self) -> None:
         if self._screen.focused.text:
             self._screen.focused.buffer.delete()
-        elif not self._session.running or self._is_second_press("Ctrl+D again stops the turn and quits"):
+        elif not self._session.running or self._is_second_press("Ctrl+D again quits"):
             self._screen.exit()
 
     def _stop_something(self) -> bool:
@@ -199,6 +211,10 @@ class Keyboard:
         modes, mode = self._session.modes, self._session.mode
         if mode:
             await self._session.set_mode(modes[(modes.index(mode) + 1) % len(modes) if mode in modes else 0])
+
+    async def _paste_image(self) -> None:
+        source = {"type": "base64", "media_type": "image/png", "data": await programs.clipboard_image()}
+        self._session.attachments += attachment("a pasted image", [{"type": "image", "source": source}])
 
     async def _page(self) -> None:
         if question := self._question:

@@ -62,18 +62,23 @@ def is_typed(block: Json) -> bool:
     return block["type"] == "text" and not _LABEL.match(block["text"])
 
 
+def labels(blocks: list[Json]) -> list[str]:
+    """Of those that are attachments."""
+    found = (_LABEL.match(block.get("text", "")) for block in blocks)
+    return [label[1] or f"the text of {label[2]}" for label in found if label]
+
+
 def message_lines(blocks: list[Json], width: int, whole: bool) -> Lines:
     lines: Lines = []
     for block in blocks:
         if is_typed(block):
             text = block["text"]
             shown = text if whole else text[: MAX_ROWS * width]
-            rows = paragraphs(shown, width, BOLD, first=PROMPT, rest=paint("│ ", CYAN))
+            rows = paragraphs(shown, width, BOLD, CYAN, first=PROMPT, rest=paint("│ ", CYAN))
             if not whole and (len(rows) > MAX_ROWS or shown != text):
                 rows = rows[: MAX_ROWS // 2]
                 left_out = text.count("\n") + 1 - len(rows)
                 rows.append("  " + (folded(left_out) if left_out > 0 else paint("… more (Ctrl+O)", DIM)))
             lines += ["", *rows]
-        elif label := _LABEL.match(block.get("text", "")):
-            lines.append(fit(paint(f"  + {label[1] or f'the text of {label[2]}'}", DIM), width))
+        lines += [fit(paint(f"  + {label}", DIM), width) for label in labels([block])]
     return lines

@@ -14,8 +14,11 @@ from shadow_client.chat.terminal import Lines, write
 
 CLIPBOARD_SECONDS = 5
 MAX_PAGED_BYTES = 1024 * 1024  # Of a log.
-# With the variable that says that its display is there. Any terminal is also asked, which works over ssh.
-_COPIERS = (("WAYLAND_DISPLAY", ("wl-copy",)), ("DISPLAY", ("xclip", "-selection", "clipboard")))
+# By the variable that says that a display is there: the command that copies, and the one that gives an image.
+_CLIPBOARDS = {
+    "WAYLAND_DISPLAY": ("wl-copy", "wl-paste --type image/png"),
+    "DISPLAY": ("xclip -selection clipboard", "xclip -selection clipboard -target image/png -out"),
+}
 
 
 async def page(screen: Screen, lines: Lines, at_end: bool) -> None:
@@ -35,13 +38,17 @@ async def suspend(screen: Screen) -> None:
 
 
 async def copy(text: str) -> None:
+    """The terminal is asked too, which also works over ssh."""
     data = text.encode(errors="replace")
     write(f"\x1b]52;c;{base64.b64encode(data).decode()}\a")
-    for variable, words in _COPIERS:
-        if os.environ.get(variable) and shutil.which(words[0]):
-            copier = await asyncio.create_subprocess_exec(*words, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL)
-            await asyncio.wait_for(copier.communicate(data), CLIPBOARD_SECONDS)
-            return
+    await _use_clipboard(data)
+
+
+async def clipboard_image() -> str:
+    """A PNG, in base64."""
+    if not (image := await _use_clipboard(None)).startswith(b"\x89PNG"):
+        raise ShadowError("No image was found on the clipboard. Ctrl+V needs wl-paste or xclip.")
+    return base64.b64encode(image).decode()
 
 
 async def git_branch(cwd: str) -> str:
@@ -51,6 +58,21 @@ async def git_branch(cwd: str) -> str:
         "git", "branch", "--show-current", cwd=cwd, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL
     )
     return (await git.communicate())[0].decode(errors="replace").strip()
+
+
+async def _use_clipboard(data: bytes | None) -> bytes:
+    """Copies the data or, with None, gets the image."""
+    for variable, (copier, paster) in _CLIPBOARDS.items():
+        words = (paster if data is None else copier).split()
+        if os.environ.get(variable) and shutil.which(words[0]):
+            stdout = PIPE if data is None else DEVNULL  # A copier stays, to serve what it was given.
+            program = await asyncio.create_subprocess_exec(*words, stdin=PIPE, stdout=stdout, stderr=DEVNULL)
+            try:
+                return (await asyncio.wait_for(program.communicate(data), CLIPBOARD_SECONDS))[0] or b""
+            except TimeoutError:
+                program.kill()
+                raise ShadowError(f"{words[0]} did not answer.") from None
+    return b""
 
 
 async def _open(screen: Screen, command: str, text: str, env: dict[str, str]) -> str:

@@ -118,8 +118,8 @@ class Session:
         self.waiting[_INPUT] = message
         try:
             await self._start(input=message.blocks)
-        except BaseException:
-            if self.waiting.pop(_INPUT, None):
+        except ShadowError:
+            if self.waiting.pop(_INPUT, None):  # Or else the turn's end has reported it.
                 raise
 
     async def wait_until_idle(self) -> None:
@@ -180,9 +180,11 @@ class Session:
             await self.close()
         self.name, self.exists = name or new_session_name(), False
         self._turn, self._cost, self.last_seconds = Turn(self.name), None, 0.0
-        self.view = self._new_view(self.screen.print)
+        self.view = self.view if is_shown else self._new_view(self.screen.print)
         self.tasks, self.attachments, self.can_resume, self.context_used = set(), [], False, 0
         self.screen.forget()
+        if not is_shown:  # Another chat may be meant for another provider.
+            self.choice, self.model = model_params(self.args), {}
         if name and (info := await self.call_chat("session.info"))["exists"]:
             self.exists = True
             await (self.reload() if is_shown else self._rejoin(info["running"]))
@@ -269,7 +271,7 @@ class Session:
 
     def _begin(self) -> None:
         self.running, self.view.doing = Activity(), "Working"
-        self.can_resume = self.is_detached = False
+        self.can_resume = False
         self._ended.clear()
 
     async def _follow(self, connection: aio.Connection) -> None:
@@ -291,8 +293,9 @@ class Session:
             match update:
                 case updates.UserInput() | updates.StepStarted():
                     self.waiting.pop(_INPUT, None)
-                    if not self.running:  # Another client has started it.
+                    if not self.running:  # Another client has started it, so it does not end with this one.
                         self._begin()
+                        self.is_detached = True
                 case updates.SteerDelivered(id=int(steer)):
                     self.waiting.pop(steer, None)
                 case updates.Question():
@@ -325,5 +328,6 @@ class Session:
             write(BELL)
         self._cost, self._turn = self.cost, Turn(self.name)
         self.running, self.waiting, self.questions = None, {}, []
+        self.is_detached = False
         self._ended.set()
         self.screen.spawn(self.find_git_branch())

@@ -1,10 +1,12 @@
 """The slash commands."""
 
 import json
+import os
 
 import yaml
 
 from tests.interactive.sent import conversation
+from tests.interactive.tmux import eventually
 from tests.support.model_replies import Gate, Reply, Status, call
 
 
@@ -69,10 +71,19 @@ def test_resume_picks_a_chat_by_its_title_and_goes_on_with_its_model(chat, model
     chat.assert_once("apples please", "Write a.txt · +1", "About apples.")
     assert "pears" not in chat.text + conversation(model)
 
-    model.script("Fresh.")
+
+def test_new_keeps_the_model_and_stops_the_tasks(chat, model, project):
+    serve = call("Bash", command="echo $$ > pid; exec sleep 600", timeout=0)
+    model.script(serve, "About apples.", "Fresh.")
+    chat.open()
+    chat.say("/model other", "The model is other")
+    chat.say("begin", "About apples.")
+    pid = int(eventually(lambda: (project / "pid").exists() and (project / "pid").read_text()))
     chat.say("/new", "This is a new chat.")
     chat.say("hello", "Fresh.")
     assert "apples" not in conversation(model)
+    assert model.requests[-1].body["model"] == "other"
+    assert not os.path.exists(f"/proc/{pid}")
 
 
 def test_fork_leaves_the_original_as_it_was(chat, model, shadow):

@@ -130,7 +130,8 @@ def test_mentions_are_only_of_what_exists(tmp_path):
 
 def test_a_match_in_the_name_comes_first():
     paths = ["t/u/r/n.py", "turn/other.py", "src/return.py", "src/deep/turn.py", "none.py"]
-    assert best_paths(paths, "Turn") == ["src/deep/turn.py", "src/return.py", "turn/other.py", "t/u/r/n.py"]
+    assert best_paths(paths, "Turn") == ["src/deep/turn.py", "src/return.py", "turn/other.py"]
+    assert best_paths(paths, "sdt") == ["src/deep/turn.py"]
 
 
 def test_history_is_private_by_folder_and_outlives_a_torn_line(tmp_path):

@@ -24,7 +24,7 @@ def test_a_long_paste_is_folded_and_sent_whole(chat, model):
 def test_each_way_to_a_new_line(chat, model):
     model.script("Lines.")
     chat.open()
-    chat.type("a\nb\x1b\rc\\\rd\x1b[13;2ue\x1b[27;2;13~f")
+    chat.type("a\nb\x1b\rc\\\rd\x1b[13;2ue\x1b[27;2;13~f\x1b[27;5;49~")
     chat.paste("\ng")
     chat.press("Up")
     chat.say("!", "Lines.")
@@ -109,3 +109,18 @@ def test_an_unknown_command_is_kept_and_a_path_is_a_message(chat, model):
     chat.wait_for_draft("/undoo now")
     chat.press("C-c")
     chat.say("/usr/bin/env is missing", "A path.")
+
+
+def test_ctrl_v_attaches_the_image_that_the_clipboards_program_gives(chat, model, tmp_path):
+    (tmp_path / "wl-paste").write_text(f"#!/bin/sh\ncat {tmp_path}/copied.png\n")
+    (tmp_path / "wl-paste").chmod(0o755)
+    model.script("Seen.")
+    chat.enter(f"export WAYLAND_DISPLAY=none PATH={tmp_path}:$PATH")
+    chat.open()
+    chat.press("C-v")
+    chat.wait("No image was found")
+    Image.new("RGB", (8, 8)).save(tmp_path / "copied.png")
+    chat.press("C-v")
+    chat.wait("with your next message: a pasted image")
+    chat.say("look", "Seen.")
+    assert "image" in [block["type"] for block in last_blocks(model)]
