@@ -85,7 +85,7 @@ class App:
             above = ["", rule, *wrap(paint(screen.picker.title, BOLD), width)]
         elif question:
             question.follow(screen.editor.text)
-            above = ["", rule, *question.lines(width, height - len(typing) - len(below) - 5), rule]
+            above = ["", rule, *question.lines(width, height - len(typing) - len(below) - 6), rule]
         else:
             above = [*self._status(spinner, width), "", rule]
         room = min(height // 2, height - 2 - len(above) - len(typing) - len(below))
@@ -129,5 +129,5 @@ class App:
             return [paint(hint, DIM)]
         if (asked := len(self._session.questions)) and self._session.questions[0].is_ready:
             more = f" · {counted(asked - 1, 'more question')}" if asked > 1 else ""
-            return [paint(f"Enter answers · Esc interrupts{more}", DIM)]
+            return [paint(f"Enter answers · Esc interrupts{more}", DIM), *footer(self._session, width)]
         return footer(self._session, width)

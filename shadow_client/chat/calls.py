@@ -2,6 +2,8 @@
 
 import json
 
+import wcwidth
+
 from shadow_client.chat.diff import Diff, diff_of_texts
 from shadow_client.chat.layout import SEPARATOR, duration, fit, fold, paragraphs, split_lines, wrap
 from shadow_client.chat.terminal import BLUE, BOLD, DIM, GREEN, RED, YELLOW, Lines, paint
@@ -80,8 +82,9 @@ def check_lines(report: str, width: int) -> Lines:
 
 
 def _with_outcome(head: str, outcome: str, width: int) -> str:
-    """The outcome keeps a third of a line that is too long."""
-    return fit(fit(head, width * 2 // 3) + SEPARATOR + outcome, width) if outcome else fit(head, width)
+    """The outcome keeps up to a third of a line that is too long."""
+    tail = SEPARATOR + outcome if outcome else ""
+    return fit(fit(head, max(width * 2 // 3, width - wcwidth.width(tail))) + tail, width)
 
 
 def _command_result(ended: CallEnded, text: str, cwd: str, width: int, whole: bool) -> Lines:

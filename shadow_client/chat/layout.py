@@ -14,11 +14,16 @@ def fit(line: str, width: int) -> str:
     return wcwidth.clip(line, 0, max(0, width - 1)) + paint("…", DIM)
 
 
-def wrap(line: str, width: int, first: str = "", rest: str | None = None) -> Lines:
+def wrap(line: str, width: int, first: str = "", rest: str | None = None, at_spaces: bool = False) -> Lines:
     """Wraps at words. `first` goes before the first row, and `rest`, or as many spaces, before the others."""
     margin = wcwidth.width(first)
     room = max(2, width - margin)
-    rows = [line] if wcwidth.width(line) <= room else wcwidth.wrap(line, room, break_on_hyphens=False)
+    rows = [line]
+    if wcwidth.width(line) > room:
+        at_spaces = at_spaces or line.isascii()  # Unicode's rules, which CJK needs, also break a path.
+        rows = wcwidth.wrap(
+            line, room, break_on_hyphens=False, line_break="ascii" if at_spaces else "unicode"
+        )
     rest = " " * margin if rest is None else rest
     return [(rest if number else first) + row for number, row in enumerate(rows or [""])]
 

@@ -18,6 +18,7 @@ from shadow_client.updates import Question
 
 READING_SECONDS = 0.4
 MIN_DETAIL_ROWS = 2
+WRAPPED = paint("  ↪ ", DIM)
 _WORDS = {"y": "yes", "a": "always", "n": "no"}
 
 
@@ -92,7 +93,13 @@ class OpenQuestion:
             lines = [
                 row
                 for number, line in enumerate(split_lines(_spelt_out(command)))
-                for row in wrap(paint(line, BOLD), width, paint("  > " if number else "  $ ", DIM))
+                for row in wrap(
+                    paint(line, BOLD),
+                    width,
+                    paint("  > " if number else "  $ ", DIM),
+                    WRAPPED,
+                    at_spaces=True,
+                )
             ]
             note = (
                 [fit(paint(f"  # {description[:width]}", DIM), width)] if isinstance(description, str) else []

@@ -7,6 +7,7 @@ import yaml
 
 from tests.interactive.sent import conversation
 from tests.interactive.tmux import eventually
+from tests.support import mcp_server
 from tests.support.model_replies import Gate, Reply, Status, call
 
 
@@ -181,3 +182,17 @@ def test_a_prompt_file_is_in_the_menu_and_waits_for_the_turn(chat, model, projec
     chat.finish("Reviewed.")
     assert "Criticise main.py." in conversation(model)
     assert "Criticise" not in chat.text
+
+
+def test_an_mcp_server_is_asked_about_and_listed(chat, model, profile):
+    command, *arguments = mcp_server.COMMAND
+    (profile / "config.yaml").write_text(
+        json.dumps({"mcp_servers": {"sample": {"command": command, "args": arguments}}})
+    )
+    model.script(call("mcp__sample__variable", name="LANG"), "Asked it.")
+    chat.open("chat", "go", mode="ask")
+    chat.wait_for_question()
+    assert '"LANG"' in chat.screen
+    chat.say("", "Asked it.")
+    assert "LANG=C.UTF-8" in chat.text
+    chat.say("/mcp", "sample  running: ")

@@ -212,7 +212,7 @@ def test_detach_leaves_the_turn_running_and_resume_joins_it(chat, model, project
 
 def test_the_footer_adds_up_the_cost(chat, model, shadow):
     shadow("config", "set", "models.fake.price", "{input: 1, output: 1000}")
-    model.script(*(Reply(text, usage={"input_tokens": 0, "output_tokens": 250}) for text in ("One.", "Two.")))
+    model.script(*(Reply(text, usage={"input_tokens": 1, "output_tokens": 250}) for text in ("One.", "Two.")))
     chat.open()
     chat.say("a", "One.")
     assert "$0.25" in chat.footer
