@@ -6,6 +6,7 @@ Usage, from the repository's root: python -m benchmarks.context [SEED...]
 import hashlib
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -99,22 +100,39 @@ def coding_calls(project: Path, chance: random.Random):
             )
 
 
-def play(seed: int, fades: bool, expires: bool) -> dict:
+def fetching_again(made: dict, stub: str) -> dict:
+    saved = re.search(r"Read (\S+) for all of it", stub)
+    return call("Read", file_path=saved[1]) if saved else call(made["name"], made["input"])
+
+
+def play(seed: int, fade: str, expires: bool, refetched: float = 0, setup: str = "") -> dict:
+    """`fade` is "late", "early" or "never". That share of the faded results is fetched again."""
     with tempfile.TemporaryDirectory() as folder, FakeModel() as model:
         project, profile = Path(folder, "project"), Path(folder, "profile")
         shutil.copytree(Path(pydantic.__file__).parent, project, ignore=shutil.ignore_patterns("__pycache__"))
         till, calls, steps = Till(), coding_calls(project, random.Random(seed)), Counter()
 
+        faded, again, chance = set(), deque(), random.Random(seed)
+
         def respond(body):
+            blocks = [block for message in body["messages"] for block in blocks_of(message["content"])]
+            made = {block["id"]: block for block in blocks if block["type"] == "tool_use"}
+            for block in blocks:
+                if str(block.get("content")).startswith("[Faded") and block["tool_use_id"] not in faded:
+                    faded.add(block["tool_use_id"])
+                    if chance.random() < refetched:
+                        again.append(fetching_again(made[block["tool_use_id"]], block["content"]))
             if "about to be compacted" in str(body["messages"][-1]):
                 return Reply(SUMMARY, usage=till.charge(body))
+            if again:  # A step more than the work needs.
+                return Reply("Again:", again.popleft(), usage=till.charge(body))
             steps["taken"] += 1
             parts = ["That part is done."] if steps["taken"] % STEPS_PER_TURN == 0 else ["Next:", next(calls)]
             return Reply(*parts, usage=till.charge(body))
 
         model.requests = deque(maxlen=1)
         model.respond(respond)
-        program = [sys.executable, "-P", "-c", DAEMON if fades else WITHOUT_FADING + DAEMON]
+        program = [sys.executable, "-P", "-c", (WITHOUT_FADING if fade == "never" else setup) + DAEMON]
         daemon = subprocess.Popen(
             program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment(profile)
         )
@@ -126,9 +144,11 @@ def play(seed: int, fades: bool, expires: bool) -> dict:
             if expires:
                 till.cached.clear()
             lifetime = {"SHADOW_TEST_CACHE_TTL_MS": "0" if expires else "3600000"}
-            ended = host.turn(
-                f"Do part {turn}.", limits={"context_tokens": WINDOW}, auto_compact=True, env=lifetime
+            limits, cache = (
+                {"context_tokens": WINDOW, "max_steps": 100},
+                {"fade": "early"} if fade == "early" else {},
             )
+            ended = host.turn(f"Do part {turn}.", limits=limits, cache=cache, auto_compact=True, env=lifetime)
             sizes += [len(end["content"]) / CHARS_PER_TOKEN for end in ended.all("tool.end")]
         host.close()
         kinds = Counter(entry["kind"] for entry in entries(profile / "sessions/chat"))
@@ -145,7 +165,11 @@ def play(seed: int, fades: bool, expires: bool) -> dict:
 if __name__ == "__main__":
     seeds = [int(word) for word in sys.argv[1:]] or [1, 2, 3]
     for expires, cache in ((False, "stays warm"), (True, "expires every 30 steps")):
-        for fades, engine in ((True, "Shadow"), (False, "compaction alone")):
-            runs = [play(seed, fades, expires) for seed in seeds]
-            figures = ", ".join(f"{name} {fmean(run[name] for run in runs):,.1f}" for name in runs[0])
-            print(f"cache {cache}, {engine}: {figures}", flush=True)
+        baseline = None
+        for fade, refetched in (("never", 0), ("late", 0), ("late", 0.1), ("early", 0), ("early", 0.1)):
+            runs = [play(seed, fade, expires, refetched) for seed in seeds]
+            means = {name: fmean(run[name] for run in runs) for name in runs[0]}
+            baseline = baseline or means["billed input"]
+            figures = ", ".join(f"{name} {mean:,.1f}" for name, mean in means.items())
+            ratio = means["billed input"] / baseline
+            print(f"cache {cache}, fade {fade}, {refetched:.0%} again: {ratio:.2f}; {figures}", flush=True)

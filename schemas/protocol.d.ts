@@ -314,6 +314,7 @@ export declare namespace Host {
   export type Cache = {
     mode?: "auto" | "off";
     ttl?: "5m" | "1h" | null;
+    fade?: "late" | "early";
   };
   /** A message from elsewhere, to log before a turn's input. */
   export type CatchupMessage = {

@@ -12,7 +12,6 @@ from shadowd.chat.answer import AnswerReview
 from shadowd.chat.audience import Detail, Peer, Subscription
 from shadowd.chat.branch import run_branch
 from shadowd.chat.calls import Calls, HostOptions, Toolbox
-from shadowd.chat.context import fading
 from shadowd.chat.context.compaction import compact
 from shadowd.chat.context.sanitize import clean_catchup, clean_input
 from shadowd.chat.context.settings import offered_tools, turn_settings, with_built_in_prompt
@@ -205,9 +204,10 @@ class Turn:
             self._news,
             chat_log.folder,
             self._setup,
+            fades_early=self._params.cache.fade == "early",
         )
         if cold:
-            window.fade(fading.at_cold_start(chat_log.transcript))
+            window.fade_all()
         self._review = AnswerReview(
             self._run, self._observer, self._params.fix_errors, self._schema, self.policy.hooks
         )

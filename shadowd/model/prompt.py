@@ -67,6 +67,7 @@ class Prompt:
     messages: Sequence[Message]
     cache_mark: Json | None = None
     free_text: bool = False  # It asks for a summary or a branch's report, which no output schema binds.
+    faded_up_to: int = 0  # The place of a message up to which the next fade is likely to change nothing.
 
 
 def cache_mark(mode: str, ttl: str | None) -> Json | None:

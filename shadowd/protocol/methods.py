@@ -87,6 +87,7 @@ class Cache(Params):
 
     mode: Literal["auto", "off"] = "auto"
     ttl: Literal["5m", "1h"] | None = None
+    fade: Literal["late", "early"] = "late"
 
 
 class CatchupMessage(Schema):

@@ -120,6 +120,7 @@ class FadeEntry(Entry, kind="fade"):
     """Results that are sent as one line each from now on."""
 
     stubs: dict[str, str]  # By call id.
+    mark: Number = 0  # The position of the message that requests put a cache mark on, if any.
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ class Transcript:
     messages: list[Message] = field(default_factory=list)
     results: dict[str, CallResult] = field(default_factory=dict)
     open_calls: list[Json] = field(default_factory=list)
+    faded_up_to: int = 0  # The position of the message up to which nothing more is going to fade.
     steps: int = 0
     gauge: int = 0
     images: int = 0
@@ -94,7 +95,10 @@ class Transcript:
 
     @property
     def prompt(self) -> Prompt:
-        return Prompt(self.settings.system, self.settings.tools, self.messages, self.settings.cache_mark)
+        settings = self.settings
+        return Prompt(
+            settings.system, settings.tools, self.messages, settings.cache_mark, faded_up_to=self.faded_up_to
+        )
 
     @property
     def ends_with_reply(self) -> bool:
@@ -144,6 +148,7 @@ class Transcript:
                 self._settings_chars = count_chars(entry.system) + len(encode(entry.tools))
             case FadeEntry():
                 self._fade(entry.stubs)
+                self.faded_up_to = entry.mark
             case DropThinkingEntry():
                 self._drop_thinking(entry.opaque)
             case DropImagesEntry():
@@ -231,7 +236,7 @@ class Transcript:
 
     def _restart(self, entry: CompactionEntry) -> None:
         self.messages, self.results, self.open_calls = [], {}, []
-        self.steps = self.gauge = self.images = self._message_chars = 0
+        self.faded_up_to = self.steps = self.gauge = self.images = self._message_chars = 0
         self._report, self.compacted_since_settings = (0, 0), True
         self.ledger = entry.ledger or self.ledger
         self.versions.fade()

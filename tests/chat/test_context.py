@@ -1,8 +1,10 @@
+import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from tests.support.chats import ECHO, entries, extends, last_texts, results, texts
+from tests.support.chats import ECHO, entries, extends, last_texts, results, texts, unmarked
 from tests.support.host import Refused
 from tests.support.model_replies import Gate, Reply, Status, call, thinking
 from tests.support.model_rules import STALE_THINKING, TOO_LONG
@@ -207,3 +209,18 @@ def test_a_stop_ends_a_compaction_that_the_host_asked_for(host, model):
     host.chat("turn.stop")
     with pytest.raises(Refused, match="it was stopped"):
         host.result(compaction)
+
+
+def test_early_fading_keeps_the_prefix_up_to_its_cache_mark(host, model, chat_folder):
+    model.script(*(call("Bash", command=f"seq {number} 4000") for number in range(24)), "done")
+    host.turn(cache={"fade": "early"}, limits={"context_tokens": 1_000_000})
+    broken = [pair for pair in pairwise(model.requests) if not extends(*pair)]
+    assert len(broken) == len(entries(chat_folder, "fade")) >= 2
+    for before, after in broken[1:]:
+        *_, fade_mark, _ = re.finditer(b'"cache_control"', before.raw)
+        kept = (
+            before.raw[: fade_mark.start()]
+            .replace(b',"cache_control":{"type":"ephemeral"}', b"")
+            .rstrip(b",")
+        )
+        assert b"[Faded" in kept and unmarked(after).startswith(kept)

@@ -1,5 +1,6 @@
 """Fading: chooses old or repeated results to swap for one line each. Pure functions of the transcript."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,8 @@ RECENT_STEPS = 10
 FADE_AT = 0.6
 FADE_DOWN_TO = 0.4
 WORTHWHILE_GAIN = 0.1  # Of the window. A fade costs the cache, and a smaller gain would not repay that.
+EARLY_GAIN_TOKENS = 20_000
+EARLY_READ_STEPS = 30  # How long the newest Read of a file is kept. Kept for good, it would pin the mark.
 MAX_ARGUMENT_CHARS = 120
 _MAIN_ARGUMENTS = ("file_path", "command", "pattern", "query", "task", "symbol", "path")
 REPEATED = "Unchanged. You already have this result"
@@ -33,6 +36,19 @@ def under_pressure(transcript: Transcript, window: int) -> list[FadeEntry]:
     if sum(map(_gain, eligible)) < WORTHWHILE_GAIN * window:
         return []
     return _entry(_enough(eligible, transcript.tokens - FADE_DOWN_TO * window))
+
+
+def early(transcript: Transcript, window: int | None) -> list[FadeEntry]:
+    """Fades often, each time behind the cache mark that the last left. Without a `window`, at any gain."""
+    eligible = _eligible(transcript, reads_kept_for=EARLY_READ_STEPS)
+    if not eligible or sum(map(_gain, eligible)) < min(EARLY_GAIN_TOKENS, WORTHWHILE_GAIN * (window or 0)):
+        return []
+    (entry,) = _entry(eligible)
+    kept = (result for result in _bulky(transcript, BULKY_CHARS) if result.call["id"] not in entry.stubs)
+    to_fade_later = [
+        each.position for each in kept if each.call["name"] not in transcript.settings.keep_latest
+    ]
+    return [replace(entry, mark=min(to_fade_later, default=len(transcript.messages)) - 1)]
 
 
 def after_overflow(transcript: Transcript, window: int | None) -> list[FadeEntry]:
@@ -56,10 +72,10 @@ def newest_real(transcript: Transcript, tools: Iterable[str]) -> dict[str, CallR
     return {a.call["name"]: a for a in transcript.results.values() if a.call["name"] in names and _is_real(a)}
 
 
-def _eligible(transcript: Transcript) -> list[CallResult]:
+def _eligible(transcript: Transcript, reads_kept_for: float = math.inf) -> list[CallResult]:
     """In the order in which they should fade."""
     newest = {_subject(result): result for result in transcript.results.values() if _is_real(result)}
-    exempt = _exempt(transcript)
+    exempt = _exempt(transcript, reads_kept_for)
     old = [
         result
         for result in _bulky(transcript, BULKY_CHARS)
@@ -73,10 +89,11 @@ def _eligible(transcript: Transcript) -> list[CallResult]:
     return sorted(old, key=order)
 
 
-def _exempt(transcript: Transcript) -> set[str]:
+def _exempt(transcript: Transcript, reads_kept_for: float = math.inf) -> set[str]:
     reads = {_subject(a): a for a in transcript.results.values() if a.call["name"] == "Read" and _is_real(a)}
+    recent = [read for read in reads.values() if transcript.steps - read.step < reads_kept_for]
     kept = newest_real(transcript, transcript.settings.keep_latest)
-    return {result.call["id"] for result in (*reads.values(), *kept.values())}
+    return {result.call["id"] for result in (*recent, *kept.values())}
 
 
 def _bulky(transcript: Transcript, chars: int) -> list[CallResult]:

@@ -5,6 +5,7 @@ step the window tries the new results on a copy of the transcript, and acts on t
 
 - at 50, 75 and 90% of the limit, it adds a line that tells the model so;
 - from 60%, old results fade (`fading.py`), if that frees enough to be worth breaking the cache;
+- with `cache.fade: early`, they also fade whenever they add up to enough, however empty the context is;
 - from 85%, the chat is compacted (`compaction.py`).
 
 If the endpoint rejects a request as too long all the same, `make_room` does the last two at once.
@@ -39,10 +40,13 @@ class ContextWindow:
     late_report: Callable[[], str] = str  # Diagnostics that came after their edit's result.
     folder: Path | None = None  # The chat's, in which faded results are saved.
     setup: UserSetup | None = None
+    fades_early: bool = False
     _may_compact: bool = True
 
     async def prepare(self) -> None:
-        """Makes room for a turn's first model call. `close_step` does so for the later ones."""
+        """Before each model call. `close_step` has made room for all but a turn's first."""
+        if self.limit and self.fades_early:
+            self.fade(fading.early(self.run.transcript, self.limit))
         if self.limit and self.run.step == 0:
             self.fade(fading.under_pressure(self.run.transcript, self.limit))
             if self._is_full(self.run.transcript):
@@ -81,6 +85,11 @@ class ContextWindow:
                 return True
         return await self._try_compaction() or bool(fade)
 
+    def fade_all(self) -> None:
+        """When there is no cache to lose."""
+        transcript = self.run.transcript
+        self.fade(fading.early(transcript, None) if self.fades_early else fading.at_cold_start(transcript))
+
     def fade(self, entries: list[FadeEntry]) -> None:
         if entries:
             self.run.log.append(*self._saved(entries, self.run.transcript))
@@ -93,7 +102,7 @@ class ContextWindow:
                 with Spool(self.folder, result.call["id"], cap=0) as spool:
                     spool.write(text_of(result.content))
                     stubs[result.call["id"]] = fading.stub(result, spool.result()[1].get("overflow_path"))
-        return [FadeEntry(stubs)]
+        return [FadeEntry(stubs, entries[-1].mark)]
 
     def _nears_limit(self, entry: MessageEntry, limit: int) -> bool:
         """Most steps are far from it, and are spared the copying of their context."""

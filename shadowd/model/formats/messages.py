@@ -44,7 +44,11 @@ class Messages(Format):
             first, last = (theirs[0], theirs[-1]) if theirs else (mark, mark)
             places: list[str | int] = [*_markable(messages, len(messages) - 1)]
             places += ["system"] if system and "cache_control" not in system[-1] else []
-            places += ["tools"] if tools else []
+            if prompt.faded_up_to:  # A chat that has come this far has no use for a mark on its tools.
+                before = map(self._returnable, prompt.messages[: prompt.faded_up_to])
+                places += _markable(messages, sum(bool(message.content) for message in before))
+            elif tools:
+                places.append("tools")
             places += _beyond_lookback(messages)
             for place in places[: max(0, MAX_CACHE_MARKS - len(theirs))]:
                 if isinstance(place, int):
