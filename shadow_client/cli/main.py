@@ -5,7 +5,7 @@ import sys
 
 from shadow_client import ShadowError
 from shadow_client.cli.command import Parser
-from shadow_client.cli.commands.table import COMMANDS
+from shadow_client.cli.commands.table import COMMANDS, GROUPS, load
 from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.signals import Interrupted, raise_on_signals
 from shadow_client.cli.terminal import OutputClosed, complain, print_json, stderr, stdout
@@ -55,11 +55,8 @@ def _dispatch(words: list[str]) -> int:
         nearest = ['run "PROMPT"'] if " " in name else get_close_matches(name, COMMANDS, n=1)
         hint = "".join(f" Did you mean `{near}`?" for near in nearest)
         raise ShadowError(f"there is no command {name!r}.{hint} See `shadow --help`.", "usage")
-    target, summary, example = COMMANDS[name]
-    module, function = target.split(":")
-    package = "shadow_client.cli.commands" if module.startswith(".") else "shadow_client."
-    command = getattr(__import__(package + module, fromlist=[function]), function)
-    return int(command(Parser(f"shadow {name}", f"{summary}.", f"example:\n  {example}", rest)))
+    _, summary, example = COMMANDS[name]
+    return load(name)(Parser(f"shadow {name}", f"{summary}.", f"example:\n  {example}", rest))
 
 
 def _split(words: list[str]) -> tuple[str | None, list[str]]:
@@ -73,14 +70,17 @@ def _split(words: list[str]) -> tuple[str | None, list[str]]:
 
 
 def _overview(words: list[str]) -> Parser:
-    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary, _) in COMMANDS.items())
+    groups = (
+        "\n".join([f"{title}:", *(f"  {name:<13}{summary}" for name, (_, summary, _) in group.items())])
+        for title, group in GROUPS.items()
+    )
     parser = Parser(
         "shadow",
-        f"A small, fast coding agent.\n\ncommands:\n{commands}",
+        "\n\n".join(["A small, fast coding agent. On a terminal, a bare `shadow` opens a chat.", *groups]),
         'example:\n  shadow run --model MODEL "fix the failing test"\n\nEach command has its own --help.',
         words,
     )
-    parser.usage = "shadow COMMAND [options]"
+    parser.usage = "shadow [COMMAND] [options]"
     parser.add_argument("--version", action="version", version=f"shadow {VERSION}")
     return parser
 

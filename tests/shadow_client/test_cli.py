@@ -16,6 +16,7 @@ def test_every_command_has_help_with_an_example(warm, name):
 def test_the_overview_lists_every_command(warm):
     overview = warm("--help").out
     assert all(f"\n  {name} " in overview for name in COMMANDS)
+    assert overview.index("Every day:\n  chat ") < overview.index("Set-up:") < overview.index("\n  serve ")
 
 
 def test_the_client_and_the_daemon_have_one_version(warm):
