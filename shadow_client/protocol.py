@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Json = dict[str, "Any"]
 
 PROTOCOL = 1
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 MAX_LINE_BYTES = 256 * 1024 * 1024
 MAX_UNREAD_MESSAGES = 1_000_000
 # The first newline ends a line that a signal may have cut short.
