@@ -13,7 +13,7 @@ from tests.support.language_servers import new_errors, write_files
 TEXTS = [
     ("a.json", '{"url": "http://a",\n "n": 1e999}', '{"a": 1,\n}', 2),
     ("tsconfig.json", '{ // Why.\n "a": ["//,]",], /* b */ }', '{\n"a": 1,,}', 2),
-    ("a.toml", '[a]\nb = "c"', "[a]\nb = 1\nb = 2\n", 3),
+    ("A.TOML", '[a]\nb = "c"', "[a]\nb = 1\nb = 2\n", 3),
     ("a.yml", "a: !Ref b\nc: ${{ d }}\n---\ne: &f 1\n", "a: 1\n b: 2\n", 2),
     ("a.xml", '<?xml version="1.0"?>\n<a b="c"/>', "<a b=></a>", 1),
     ("a.lua", "local a = 1", "local a = = 1", 1),

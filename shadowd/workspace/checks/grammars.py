@@ -13,7 +13,7 @@ _CODE = """
     gn .gn .gni; hack .hack; hare .ha; haskell .hs; haxe .hx; hlsl .hlsl; janet .janet; jsonnet .jsonnet;
     julia .jl; lua .lua; luau .luau; meson meson.build; nim .nim; nix .nix; ocaml .ml;
     ocaml_interface .mli; odin .odin; pascal .pas; php .php; pony .pony; powershell .ps1 .psm1;
-    purescript .purs; qmljs .qml; r .r .R; racket .rkt; rego .rego; ruby .rb .rake .gemspec Gemfile Rakefile;
+    purescript .purs; qmljs .qml; r .r; racket .rkt; rego .rego; ruby .rb .rake .gemspec Gemfile Rakefile;
     scala .scala .sbt; scheme .scm; solidity .sol; starlark .bzl .bazel .star; svelte .svelte;
     tcl .tcl; terraform .tf; vim .vim; vue .vue; wgsl .wgsl; zig .zig
 """
@@ -42,13 +42,17 @@ _DATA_NAMES, _DIALECT_NAMES = _table(_DATA), _table(_DIALECTS)
 
 def grammar_of(path: Path) -> str | None:
     language = language_of(path.name)
-    return GRAMMARS.get(path.name) or GRAMMARS.get(path.suffix) or (language.name if language else None)
+    return GRAMMARS.get(_key(path)) or (language.name if language else None)
 
 
 def is_code(path: Path) -> bool:
     """Whether it can be wrong in more than its syntax."""
-    return path.suffix not in _DATA_NAMES and path.name not in _DATA_NAMES
+    return _key(path) not in _DATA_NAMES
 
 
 def has_dialects(path: Path) -> bool:
-    return path.suffix in _DIALECT_NAMES or path.name in _DIALECT_NAMES
+    return _key(path) in _DIALECT_NAMES
+
+
+def _key(path: Path) -> str:
+    return path.name if path.name in GRAMMARS else path.suffix.lower()
