@@ -4,7 +4,7 @@ Usage, from the repository's root: python -m benchmarks.breaking_changes [--seed
 
 The changes are drawn at random from each project's definitions. Every other one is made by a command, the
 rest as an edit. A change that was meant to break something counts only if the checker agrees, and so does a
-harmless one. Shadow has its default settings, and the wait at the end of a turn.
+harmless one. Shadow has its default settings. A check that outlasts the turn is waited for, and counted.
 """
 
 import argparse
@@ -209,8 +209,8 @@ def judged_changes(project: Project, root: Path, env: dict[str, str], seed: int)
     return breaking + harmless
 
 
-async def make(agent: Agent, texts: dict[str, str | None], by_command: bool) -> tuple[set[str], str]:
-    """The files that Shadow names as broken, and all that it says."""
+async def make(agent: Agent, texts: dict[str, str | None], by_command: bool) -> tuple[set[str], str, bool]:
+    """The files that Shadow names as broken, all that it says, and whether the turn ends before that."""
     observer = agent.observer
     if by_command:
         staged = Path(tempfile.mkdtemp(dir=agent.root.parent))
@@ -224,10 +224,13 @@ async def make(agent: Agent, texts: dict[str, str | None], by_command: bool) -> 
         before = await observer.before_edit(path)
         apply(agent.root, texts)
         found = [await observer.after_edit(path, before)]
-    found += filter(None, [await observer.finish()])
+    found += filter(None, [late := await observer.finish()])
+    outlasts_turn = bool(late and "is pending" in late.text)
+    while late and "is pending" in late.text:  # As a later turn would hear it.
+        found += filter(None, [late := await observer.finish()])
     observer.late_report()
     named = {os.path.relpath(error.path, agent.root) for each in found for error in each.errors}
-    return named, "\n".join(each.text for each in found).strip()
+    return named, "\n".join(each.text for each in found).strip(), outlasts_turn
 
 
 async def score(server: str, root: Path, env: dict[str, str], changes: list[Change]) -> None:
@@ -243,8 +246,8 @@ async def score(server: str, root: Path, env: dict[str, str], changes: list[Chan
                 file: (root / file).read_text() if (root / file).exists() else None for file in change.texts
             }
             by_command = bool(number % 2) or len(change.texts) > 1 or None in change.texts.values()
-            named, said = await make(agent, change.texts, by_command)
-            await make(agent, undo, by_command)
+            named, said, outlasts_turn = await make(agent, change.texts, by_command)
+            apply(root, undo)
             totals.update(
                 breaking=bool(change.broken),
                 harmless=not change.broken,
@@ -255,6 +258,7 @@ async def score(server: str, root: Path, env: dict[str, str], changes: list[Chan
                 looked_clean=bool(change.broken and not said),
                 false_alarms=bool(named and not change.broken),
                 pending="is pending" in said,
+                outlasts_turn=outlasts_turn,
             )
             if change.broken - named or (named and not change.broken):
                 missed = sorted(change.broken - named)

@@ -38,8 +38,8 @@ def language_served(caller: Caller, path: Path) -> str:
     return language
 
 
-def batches(paths: list[Path]) -> list[list[Path]]:
-    return [paths[start : start + BATCH_FILES] for start in range(0, len(paths), BATCH_FILES)]
+def batches(paths: list[Path], size: int = BATCH_FILES) -> list[list[Path]]:
+    return [paths[start : start + size] for start in range(0, len(paths), size)]
 
 
 async def open_files(caller: Caller, language: str, paths: list[Path]) -> None:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 MAX_CHECK_SECONDS = 300
 MAX_IMPORTERS_CHECKED = 200
+FIRST_FILES, FIRST_BATCH_FILES = 12, 4
 MAX_NAMES_LISTED = 4
 MAX_USES = 1000
 COMPONENT_SUFFIXES = (".vue", ".svelte", ".astro")  # They import scripts, but their server is another.
@@ -166,7 +167,9 @@ class EditCheck:
             client.documents.imported |= self._changes.keys()
             for path in self._changes:
                 client.documents.invalidate(path)
-        for batch in batches(affected[:MAX_IMPORTERS_CHECKED]):
+        # The likeliest go in small batches, so that a slow server's first errors come soon.
+        first, rest = affected[:FIRST_FILES], affected[FIRST_FILES:MAX_IMPORTERS_CHECKED]
+        for batch in (*batches(first, FIRST_BATCH_FILES), *batches(rest)):
             await self._record(client, comparison, await comparison.of_files(batch))
 
     async def _affected(self, client: "LanguageClient") -> list[Path]:
