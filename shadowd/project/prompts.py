@@ -32,7 +32,9 @@ _PLACES: tuple[tuple[Kind, str, str], ...] = (
 )
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)??---[ \t]*(?:\n|\Z)", re.DOTALL)
 _ARGUMENT = r"\$ARGUMENTS\[(?P<index>\d{1,3})\]|\$(?P<number>\d{1,3})\b|\$ARGUMENTS\b"
-_PLACEHOLDER = re.compile(rf"!`(?P<command>[^`\n]+)`|{_ARGUMENT}")
+# Not after a word, or the prose in "`println!` or `format!`" would be a command.
+_PLACEHOLDER = re.compile(rf"(?<![^\s(])!`(?P<command>[^`\n]+)`|{_ARGUMENT}")
+_CLOSED_QUOTES = re.compile(r"""(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*""")
 
 
 class PromptFile(Schema):
@@ -171,12 +173,16 @@ def _filled(body: str, arguments: str) -> tuple[str, list[str]]:
         variables: list[str] = []
 
         def as_text(found: re.Match[str]) -> str:
-            value = value_of(found)
-            if value is None or re.fullmatch(r"[\w@%+=:,./ -]*", value):
-                return found[0] if value is None else value
-            # Through a variable, since quotes that we added could land inside the template's own.
-            variables.append(f"ARGUMENT{len(variables)}={shlex.quote(value)}; ")
-            return f'"$ARGUMENT{len(variables) - 1}"'
+            value, quote = value_of(found), _open_quote(template[: found.start()])
+            if value is None:  # The shell would put its own name for `$0`, while awk has a use for `$1`.
+                return found[0] if quote == "'" else ""
+            may_split = quote or found[0] == "$ARGUMENTS"
+            if re.fullmatch(r"[\w@%+=:,./ -]*", value) and (may_split or " " not in value):
+                return value
+            # Through a variable, so that it stays text even where we misjudge the template's quotes.
+            name = f"ARGUMENT{len(variables)}"
+            variables.append(f"{name}={shlex.quote(value)}; ")
+            return f'{quote}"${name}"{quote}'
 
         command = re.sub(_ARGUMENT, as_text, template)
         return "".join(variables) + command
@@ -190,6 +196,11 @@ def _filled(body: str, arguments: str) -> tuple[str, list[str]]:
     text = _PLACEHOLDER.sub(fill, body)
     unused = arguments and not any(value_of(found) is not None for found in re.finditer(_ARGUMENT, body))
     return (f"{text}\n\nARGUMENTS: {arguments}" if unused else text), commands
+
+
+def _open_quote(command: str) -> str:
+    """The quotation mark, if any, that is still open at the end of this piece of a shell command."""
+    return _CLOSED_QUOTES.sub("", command, count=1)[:1].strip("\\")
 
 
 async def _list(_: Empty, caller: Caller) -> PromptFiles:

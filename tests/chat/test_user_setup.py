@@ -152,3 +152,28 @@ def test_inline_commands_are_asked_about_and_arguments_stay_text(host, model, pr
     (outputs,) = texts(model.requests[0].body["messages"][-1])
     assert "\n<$(touch ran) !`touch typed`>\n" in outputs and outputs.endswith("Denied.")
     assert [path.name for path in project.iterdir()] == [".claude"]
+
+
+@pytest.mark.parametrize(
+    ("template", "typed", "printed"),
+    [
+        ('printf "[%s]" "<$ARGUMENTS>"', "a  .* b", "[<a  .* b>]"),
+        ("printf '[%s]' '<$ARGUMENTS>'", "it's $HOME", "[<it's $HOME>]"),
+        ("printf '[%s]' $0 $1", '"two words" x', "[two words][x]"),
+        ("printf '[%s]' $ARGUMENTS", "-a b", "[-a][b]"),
+        ("printf '[%s]' diff $0", "", "[diff]"),
+        ("echo a b | awk '{print $2}'", "", "b"),
+    ],
+)
+def test_an_argument_reaches_an_inline_command_as_typed(host, model, project, template, typed, printed):
+    make_files(project, {".claude/commands/say.md": f"!`{template}`"})
+    host.turn(f"/say {typed}")
+    (outputs,) = texts(model.requests[0].body["messages"][-1])
+    assert outputs.splitlines()[1:] == [printed]
+
+
+def test_an_exclamation_mark_that_ends_some_code_starts_no_command(host, model, project):
+    body = "Prefer `write!` to `format!`, and `!` to `not`."
+    make_files(project, {".claude/skills/style/SKILL.md": body})
+    assert not host.turn("/style").all("tool.check")
+    assert last_texts(model.requests[0])[1].endswith(body)
