@@ -113,6 +113,9 @@ class Audience:
         self.replay = Replay(turn, self.replay.last)
         self.detached, self._wait_seconds = detached, wait_seconds
 
+    def forget_turn(self) -> None:
+        self.replay, self.detached = Replay(last=self.replay.last), False
+
     def detach(self) -> None:
         self.detached = True
         self._offer_requests()

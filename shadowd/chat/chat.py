@@ -52,13 +52,13 @@ class Chat:
 
     async def start_turn(self, turn: Turn, host: Peer) -> None:
         await self._claim(host)
-        self.mcp_host = None if turn.detached else host
+        self.mcp_host, self.stop = None if turn.detached else host, turn.stop
         try:
             await turn.prepare()
         except BaseException:
             self._release()
             raise
-        self.turn, self.stop = turn, turn.stop
+        self.turn = turn
         turn.attach(host)
         self._runtime.start_soon(self._run, turn)
 
@@ -70,6 +70,8 @@ class Chat:
         try:
             yield
         finally:
+            if not self.log.path.exists():  # The chat was deleted.
+                self.audience.forget_turn()
             self._release()
 
     async def leave(self, peer: Peer, cause: StopCause) -> None:

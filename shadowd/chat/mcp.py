@@ -2,6 +2,8 @@
 
 from collections.abc import Container
 
+import anyio
+
 from shadowd.chat.run import AgentRun
 from shadowd.config.mcp import PROJECT_FILE, McpEntry, project_servers
 from shadowd.errors import Failure
@@ -24,12 +26,15 @@ class TurnServers:
         self._told: set[str] = set()
 
     async def start_required(self) -> None:
-        """Raises if one of them does not start."""
-        if required := {name: entry for name, entry in self._params.mcp_servers.items() if entry.required}:
-            usable = self._usable(required, set())
-            self._servers.start(usable, self._caller)
+        """Raises if one of them does not start. A stop or the time limit ends the wait, and so the turn."""
+        required = {name: entry for name, entry in self._params.mcp_servers.items() if entry.required}
+        usable = self._usable(required, set())
+        self._servers.start(usable, self._caller)
+        with self._run.stop.interrupts(), anyio.move_on_after(self._params.limits.max_seconds) as limit:
             if failures := await self._servers.failures(usable):
                 raise Failure(" ".join(failures))
+        if limit.cancelled_caught:
+            self._run.stop.request("max_seconds")
 
     async def start(self) -> None:
         """Of two with one name, the host's wins over the project's, and that over the user's."""

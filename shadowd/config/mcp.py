@@ -48,9 +48,12 @@ class McpEntry(Section):
         """With `${NAME}` and `${NAME:-default}` filled in. Any other stays, and is added to `unset`."""
 
         def value(variable: re.Match[str]) -> str:
-            if variable[1] not in env and variable[2] is None:
-                unset.add(variable[1])
-            return env.get(variable[1], variable[0] if variable[2] is None else variable[2])
+            name, default = variable.groups()
+            if default is not None:
+                return env.get(name) or default
+            if name not in env:
+                unset.add(name)
+            return env.get(name, variable[0])
 
         return self.model_copy(update=map_strings(dict(self), lambda text: _VARIABLE.sub(value, text)))
 

@@ -32,11 +32,9 @@ class McpServer:
         )
 
     async def call(self, tool: str, arguments: Json) -> Json:
-        try:
+        with suppress(SessionLost):
             return await self._call(tool, arguments)
-        except SessionLost:
-            await self.session.close()
-            return await self._call(tool, arguments)
+        return await self._call(tool, arguments)
 
     def restart_if_ended(self) -> None:
         if self.session.failure:
@@ -45,8 +43,13 @@ class McpServer:
 
     async def _call(self, tool: str, arguments: Json) -> Json:
         self.restart_if_ended()
-        await self.session.settled.wait()
-        return await self.session.request("tools/call", {"name": tool, "arguments": arguments})
+        session = self.session
+        await session.settled.wait()
+        try:
+            return await session.request("tools/call", {"name": tool, "arguments": arguments})
+        except SessionLost:
+            await session.close()  # Not `self.session`, which a call beside this one may have renewed.
+            raise
 
     def _start(self) -> McpSession:
         session = McpSession(self.entry, self.caller)

@@ -1,7 +1,8 @@
 """One conversation with an MCP server, from the handshake until either side ends it."""
 
 import itertools
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import anyio
 from anyio.abc import TaskGroup
@@ -16,6 +17,7 @@ from shadowd.service import Caller
 START_SECONDS = 60
 CALL_SECONDS = 600
 MAX_TOOLS = 256
+MAX_UNSENT = 1000  # Answers to a server's own requests.
 # Some servers hang or crash on the opening request of later versions, while all understand the handshake.
 PROTOCOL_VERSION = "2025-11-25"
 METHOD_NOT_FOUND = -32601
@@ -35,7 +37,7 @@ class McpSession:
         self.failure: str | None = None  # Why it has ended.
         self.settled = anyio.Event()  # It is ready, or has failed.
         self._entry, self._caller = entry, caller
-        self._ids = itertools.count(1)
+        self._ids, self._unsent = itertools.count(1), 0
         self._waiting: dict[int, tuple[anyio.Event, Json]] = {}
         self._life, self._gone = anyio.CancelScope(), anyio.Event()
 
@@ -47,7 +49,8 @@ class McpSession:
                     anyio.create_task_group() as self._tasks,
                     transport(self._entry, self._caller, self._receive) as self._send,
                 ):
-                    await self._greet()
+                    with _within(START_SECONDS):
+                        await self._greet()
                     self.settled.set()
                     await anyio.sleep_forever()
         except Exception as error:
@@ -65,28 +68,25 @@ class McpSession:
         self.tools_changed = False
         tools: list[object] = []
         page: Json = {}
-        for _ in range(MAX_TOOLS):
-            page = await self.request(
-                "tools/list", {"cursor": page["nextCursor"]} if page else {}, START_SECONDS
-            )
-            tools += page["tools"] if isinstance(page.get("tools"), list) else ()
-            if len(tools) > MAX_TOOLS:
-                raise Failure(f"it has more than {MAX_TOOLS} tools")
-            if not page.get("nextCursor"):
-                break
+        with _within(START_SECONDS):
+            for _ in range(MAX_TOOLS):
+                page = await self.request("tools/list", {"cursor": page["nextCursor"]} if page else {})
+                tools += page["tools"] if isinstance(page.get("tools"), list) else ()
+                if len(tools) > MAX_TOOLS:
+                    raise Failure(f"it has more than {MAX_TOOLS} tools")
+                if not page.get("nextCursor"):
+                    break
         self.tools = tools
 
-    async def request(self, method: str, params: Json, seconds: float = CALL_SECONDS) -> Json:
+    async def request(self, method: str, params: Json) -> Json:
         if self.failure:
             raise Failure(self.failure)
         request_id, answered, reply = next(self._ids), anyio.Event(), Json()
         self._waiting[request_id] = answered, reply
         try:
-            with anyio.fail_after(seconds):
+            with _within(CALL_SECONDS):
                 await self._send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
                 await answered.wait()
-        except TimeoutError:
-            raise Failure(TOO_SLOW) from None
         except (anyio.BrokenResourceError, anyio.ClosedResourceError):
             await self._gone.wait()
         finally:
@@ -106,7 +106,7 @@ class McpSession:
             "capabilities": {"roots": {}},
             "clientInfo": {"name": "shadow", "version": __version__},
         }
-        greeting = await self.request("initialize", hello, START_SECONDS)
+        greeting = await self.request("initialize", hello)
         await self._send({"jsonrpc": "2.0", "method": "notifications/initialized"})
         self.instructions = str(greeting.get("instructions") or "").strip()
         match greeting:
@@ -114,6 +114,8 @@ class McpSession:
                 await self.list_tools()
 
     def _receive(self, message: Json) -> None:
+        if self._unsent > MAX_UNSENT:
+            raise Failure("it sends requests faster than it takes the answers")
         match message:
             case {"method": "notifications/tools/list_changed"}:
                 self.tools_changed = True
@@ -134,6 +136,16 @@ class McpSession:
         async def send() -> None:
             with suppress(Failure, anyio.BrokenResourceError, anyio.ClosedResourceError):
                 await self._send({"jsonrpc": "2.0"} | message)
+            self._unsent -= 1
 
+        self._unsent += 1
         with suppress(RuntimeError):  # The session has ended.
             self._tasks.start_soon(send)
+
+
+@contextmanager
+def _within(seconds: float) -> Iterator[None]:
+    with anyio.move_on_after(seconds) as limit:
+        yield
+    if limit.cancelled_caught:
+        raise Failure(TOO_SLOW)

@@ -1,7 +1,6 @@
 """The two ways to reach an MCP server: a child's standard streams, and streamable HTTP."""
 
 import json
-import math
 import os
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -21,6 +20,7 @@ from shadowd.service import Caller
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 MAX_REASON_CHARS = 300
+MAX_QUEUED = 64  # Messages to a server that does not read them. Further ones wait.
 GRACE_SECONDS = 0.5  # After a server's input ends, and again after TERM.
 CONNECT_SECONDS = 30
 LISTEN_AGAIN_SECONDS = 5
@@ -54,7 +54,7 @@ async def over_stdio(entry: McpEntry, caller: Caller, receive: Receive) -> Async
         stdin=True,
     )
     # One task writes, so that a cancelled call cannot leave half a line.
-    outgoing, to_write = anyio.create_memory_object_stream[Json](math.inf)
+    outgoing, to_write = anyio.create_memory_object_stream[Json](MAX_QUEUED)
     stderr_tail = b""
 
     async def write() -> None:

@@ -180,6 +180,33 @@ async def test_the_editor_s_mcp_servers_are_used_after_asking_and_end_with_it(op
     assert not any(map(alive, mcp_server.pids(project)))
 
 
+async def test_an_editor_s_mcp_server_may_be_on_http(open_editor, model, project, http_server):
+    headers = [schema.HttpHeader(name="x-test", value="yes")]
+    server = schema.HttpMcpServer(type="http", name="all", url=http_server(), headers=headers)
+    model.script(call("mcp__all__echo", message="hello"), "Done.")
+    async with open_editor() as editor:
+        editor.choices = ["allow_once"]
+        await say(editor, await new_chat(editor, project, [server]), "Go")
+    assert model.requests[-1].result_texts == ["Echo: hello"] and len(editor.questions) == 1
+
+
+async def test_a_mode_chosen_in_mid_turn_decides_the_next_call(open_editor, model, project):
+    writes = [call("Write", file_path=name, content="x") for name in ("before", "planned", "after")]
+    gates = [Gate(), Gate()]
+    model.script(
+        writes[0], *(Reply(each, inside=g) for each, g in zip(writes[1:], gates, strict=True)), "Ok."
+    )
+    async with open_editor("--yes") as editor:
+        chat = await new_chat(editor, project)
+        answer = asyncio.create_task(say(editor, chat, "Go"))
+        for gate, mode in zip(gates, ("plan", "full"), strict=True):
+            await asyncio.to_thread(gate.wait)
+            await editor.agent.set_session_mode(session_id=chat, mode_id=mode)
+            gate.release()
+        assert await answer == "end_turn"
+    assert sorted(path.name for path in project.iterdir()) == ["after", "before"] and not editor.questions
+
+
 async def test_an_editor_that_leaves_in_mid_turn_leaves_nothing_running(open_editor, model, project):
     model.script(call("Bash", command="echo $$ > pid; exec sleep 600"), call("Bash", command="true"))
     async with open_editor() as editor:

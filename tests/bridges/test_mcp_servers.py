@@ -3,10 +3,14 @@
 import json
 import os
 import socket
-import subprocess
+from contextlib import suppress
 
+import anyio
 import pytest
+from anyio.abc import SocketAttribute
 
+from shadowd.config.mcp import McpEntry
+from shadowd.mcp.session import TOO_SLOW, McpSession
 from tests.support import mcp_server, scripted_mcp
 from tests.support.chats import results
 from tests.support.components import component, program
@@ -16,12 +20,6 @@ from tests.support.processes import alive, wait_until
 
 SAMPLE = {"command": mcp_server.COMMAND[0], "args": mcp_server.COMMAND[1:]}
 SHOP = {"shop": scripted_mcp.COMMAND}
-EVERYTHING = "mcp-everything/server/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
-# The reference server would listen on every address.
-ON_LOOPBACK = """
-const { Server } = require("net"), listen = Server.prototype.listen;
-Server.prototype.listen = function (port, done) { return listen.call(this, +port, "127.0.0.1", done); };
-"""
 
 
 def offered(request):
@@ -36,33 +34,9 @@ def heard(project):
     return [json.loads(line) for line in (project / "heard").read_text().splitlines()]
 
 
-@pytest.fixture
-def http_server(tmp_path):
-    """Starts the reference server, on the same port each time."""
-    (tmp_path / "loopback.cjs").write_text(ON_LOOPBACK)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [program("node"), "-r", tmp_path / "loopback.cjs", component(EVERYTHING), "streamableHttp"]
-    started = []
-
-    def start():
-        for earlier in started:
-            earlier.kill()
-            earlier.wait()
-        env = {"PORT": str(port)}
-        started.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE))
-        assert any(b"listening" in line for line in started[-1].stderr)
-        return f"http://127.0.0.1:{port}/mcp"
-
-    yield start
-    for server in started:
-        server.kill()
-        server.communicate()
-
-
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_the_reference_server_works(host, model, project, http_server, transport):
-    entry = {"command": program("node"), "args": [str(component(EVERYTHING))]}
+    entry = {"command": program("node"), "args": [str(component(mcp_server.EVERYTHING))]}
     if transport == "http":
         entry = {"type": "http", "url": http_server(), "headers": {"x-test": "yes"}}
     calls = [
@@ -131,6 +105,50 @@ def test_a_crashed_server_is_started_again_and_all_ends_with_the_host(host, mode
     assert model.requests[2].result_texts == ["A=1"] and all(map(alive, mcp_server.pids(project)))
     host.close()
     assert not any(map(alive, mcp_server.pids(project)))
+
+
+def test_a_server_that_floods_us_with_requests_is_ended(host, model):
+    model.script(call("mcp__shop__hang", flood=True), call("mcp__shop__stock"), "done")
+    host.turn(mcp_servers=SHOP)
+    assert "faster than it takes the answers" in model.requests[1].result_texts[0]
+    assert "In stock." in model.requests[2].result_texts[0]
+
+
+async def test_the_limit_on_a_start_covers_the_whole_handshake(caller, monkeypatch):
+    async def answer_only_the_first(stream):
+        async with stream:
+            with suppress(anyio.EndOfStream, anyio.BrokenResourceError):
+                while b'"initialize"' not in await stream.receive():
+                    pass
+                await stream.send(b'HTTP/1.0 200 OK\r\n\r\n{"id": 1, "result": {}}')
+
+    monkeypatch.setattr("shadowd.mcp.session.START_SECONDS", 1)
+    async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener:
+        port = listener.extra(SocketAttribute.local_port)
+        session = McpSession(McpEntry(url=f"http://127.0.0.1:{port}/"), caller)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(listener.serve, answer_only_the_first)
+            await session.run()
+            tasks.cancel_scope.cancel()
+    assert session.failure == TOO_SLOW
+
+
+def test_a_default_stands_in_for_an_empty_variable_too():
+    entry = McpEntry(command="x", args=["${A:-1}", "${A}", "${B}"])
+    assert entry.expanded({"A": ""}, unset := set()).args == ["1", "", "${B}"] and unset == {"B"}
+
+
+def test_a_run_that_waits_for_a_server_ends_at_a_stop_or_its_time_limit(shadow, model, project):
+    silent = {"command": "sh", "args": ["-c", "echo $$ > pid; exec sleep 600"]}
+    (project / "mcp.json").write_text(json.dumps({"mcpServers": {"silent": silent}}))
+    words = ["run", "--json", "--model", "m", "--base-url", model.base_url, "--mcp", "mcp.json", "go"]
+    shadow("daemon", "start")
+    running = shadow.start(*words, "--session", "waits")
+    pid = int(wait_until(lambda: (project / "pid").exists() and (project / "pid").read_text()))
+    assert shadow("stop", "waits").out == "Stopped waits.\n"
+    assert shadow.finish(running, code=1).json["reason"] == "stopped" and not alive(pid)
+    assert shadow(*words, "--timeout", "3", code=1).json["reason"] == "max_seconds"
+    assert not model.requests
 
 
 def test_a_detached_turn_keeps_its_servers(attach, model):

@@ -69,6 +69,14 @@ def test_nobody_is_waited_for_after_a_call_and_the_ended_turn_is_replayed(attach
     assert [result["meta"]["exit_code"] for result in replayed.all("tool.result")] == [0, 0]
 
 
+def test_a_deleted_chat_is_not_replayed(attach, model):
+    model.script("private")
+    first = attach()
+    first.turn(detach=True)
+    first.chat("session.delete")
+    assert attach().chat("session.attach")["turn"] is None
+
+
 def test_the_first_answer_wins_and_the_other_is_told(attach, model):
     model.script(call("Bash", id="a", command="true"), "done")
     host, other = attach(), attach()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 COMMAND = [sys.executable, __file__]
+EVERYTHING = "mcp-everything/server/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
 
 
 def pids(folder: Path) -> list[int]:

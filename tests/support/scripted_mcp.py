@@ -32,6 +32,9 @@ def main():
                 say(id=asked, result={"capabilities": {"tools": {}}, "instructions": "Prices are in cents."})
             case {"id": asked, "method": "tools/list"}:
                 say(id=asked, result={"tools": TOOLS})
+            case {"params": {"arguments": {"flood": True}}}:
+                while True:
+                    say(id=0, method="ping")
             case {"id": asked, "params": {"name": name}} if name in RESULTS:
                 if name == "unlock":
                     TOOLS.append({"name": "refund"})

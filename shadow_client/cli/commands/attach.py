@@ -38,6 +38,8 @@ def stop(parser: Parser) -> int:
             connection.call("turn.stop", chat)
             for _ in turn.follow(connection.events()):
                 pass
+        elif running := _awaits_servers(connection, chat):
+            connection.call("turn.stop", chat)
         else:
             _require_chat(connection, chat)
         tasks = list(turn.stopped_tasks)
@@ -63,6 +65,11 @@ def _open(parser: Parser) -> AbstractContextManager[tuple[Args, Connection, Json
         "name", nargs="?", type=session_name, metavar="NAME", help="the same as --session NAME"
     )
     return open_chat(parser, shared_only=True)
+
+
+def _awaits_servers(connection: Connection, chat: Json) -> bool:
+    """A turn does not count as running until its required MCP servers have started."""
+    return any(server["state"] == "starting" for server in connection.call("mcp.status", chat)["servers"])
 
 
 def _require_chat(connection: Connection, chat: Json) -> None:
