@@ -50,6 +50,7 @@ class Caller:
     client: Client
     cwd: Path
     progress: Progress = no_progress
+    host_text: Callable[[Path], Awaitable[str | None]] | None = None  # A file as the user's editor has it.
 
     @property
     def home(self) -> Path | None:

@@ -1,5 +1,6 @@
 """The table of built-in tools, in the order in which a request lists them."""
 
+from dataclasses import replace
 from typing import Any
 
 from shadowd.files.project import project_root
@@ -14,7 +15,8 @@ def _from_service(name: str, service: Service[Any, Any]) -> Tool[Any]:
     render = service.render_for_model or service.render
 
     async def run(arguments: Schema, context: ToolContext) -> Result:
-        answer = await service.run(arguments, context.caller)
+        host_text = context.host_files.read if context.host_files else None
+        answer = await service.run(arguments, replace(context.caller, host_text=host_text))
         shown = _without_withheld(answer, context) if context.withheld else answer
         return Result(
             render(shown) + ("" if shown == answer else "\nFiles that may not be read were left out.")
