@@ -39,13 +39,14 @@ def traced_turn(model, project, profile, tmp_path):
     if subprocess.run([*strace, "true"]).returncode:
         missing("a recent strace, and leave to use it")
 
-    def run(*replies):
+    def run(*replies, then=lambda host: None):
         model.script(*replies)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         process = subprocess.Popen([*strace, SHADOW, "serve"], env=environment(profile), **pipes)
         host = Host(process.stdout, process.stdin, turn_fields(model, project), process)
         try:
-            greet(host, profile / "chats").turn()
+            greet(host, profile / "chats").turn(checkpoints=True)
+            then(host)
         finally:
             host.close()
         lines = re.findall(
@@ -129,3 +130,17 @@ def test_a_file_with_two_names_is_rewritten_after_its_copy_is_on_disk(traced_tur
     assert has_copy(before_change_of(calls, path), b"old text\n")
     (at_the_end,) = before(calls, lambda each: r"\"turn.end\"" in each.text)
     assert str(path) in on_disk(at_the_end, '"new text', project)
+
+
+def test_what_a_command_deleted_and_what_an_undo_overwrites_are_on_disk(traced_turn, project, chat_folder):
+    path = project / "a.txt"
+    path.write_text("old text\n")
+
+    def save_and_undo(host):
+        path.write_text("my text\n")
+        host.chat("session.undo", on_conflict="force")
+
+    calls = traced_turn(call("Bash", command="rm a.txt"), "Done.", then=save_and_undo)
+    earlier = before_change_of(calls, path)
+    assert has_copy(earlier, b"old text\n") and has_copy(earlier, b"my text\n")
+    assert on_disk(earlier, r"\"restore\"", chat_folder)

@@ -21,6 +21,7 @@ from shadowd.files.text import decode, is_binary
         ("日本語", "shift_jis"),
         ("テスト", "shift_jis"),
         ("表示", "shift_jis"),
+        ("の", "cp932"),
         ("設定を読み込む", "shift_jis"),
         ("設定を読み込む", "euc_jp"),
         ("Привет, мир, это тест", "cp1251"),
