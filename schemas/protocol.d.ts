@@ -1164,7 +1164,7 @@ export declare namespace Daemon {
   };
   /** Changes by commands that undo does not take back, for one reason. */
   export type NotCovered = {
-    /** `ignored`, `secret`, `large`, `unreadable`, `overlap`, `background`, `interrupted`, `head`, `off` or `outside`. There may be more in future. */
+    /** `ignored`, `secret`, `large`, `unreadable`, `overlap`, `background`, `interrupted`, `unwatched`, `head`, `off` or `outside`. There may be more in future. */
     reason: string;
     /** The reason in words, to be followed by the paths. */
     message: string;

@@ -13,7 +13,7 @@ class NotCovered(Schema):
 
     reason: str = Field(
         description="`ignored`, `secret`, `large`, `unreadable`, `overlap`, `background`, `interrupted`, "
-        "`head`, `off` or `outside`. There may be more in future."
+        "`unwatched`, `head`, `off` or `outside`. There may be more in future."
     )
     message: str = Field(description="The reason in words, to be followed by the paths.")
     paths: list[OsText] = Field(description="Empty if they are not known.")

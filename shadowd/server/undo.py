@@ -36,7 +36,9 @@ async def _history(params: SessionRedo, request: Request) -> AsyncIterator[Histo
     request.stored_folder(params)
     with request.chat(params) as chat:
         async with chat.writing(connection.link):
-            yield History(connection.daemon.runtime, chat.log, connection.client.umask)
+            env = connection.client.env_with_keys
+            keys = (*(env[name] for name in env if name.endswith("_API_KEY")), *chat.log.redactor.secrets)
+            yield History(connection.daemon.runtime, chat.log, connection.client.umask, keys)
 
 
 METHODS = {

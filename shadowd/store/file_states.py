@@ -7,7 +7,16 @@ from typing import Literal
 
 # Why a change is not covered by undo.
 Reason = Literal[
-    "ignored", "secret", "large", "unreadable", "overlap", "background", "interrupted", "head", "off"
+    "ignored",
+    "secret",
+    "large",
+    "unreadable",
+    "overlap",
+    "background",
+    "interrupted",
+    "unwatched",
+    "head",
+    "off",
 ]
 Gaps = dict[Reason, list[str]]  # With the paths concerned, if they are known.
 

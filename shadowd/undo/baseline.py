@@ -83,6 +83,7 @@ class Findings:
     gaps: Gaps = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
     gone: list[str] = field(default_factory=list)
+    visited: int = 0
     has_links: bool = False  # A write through a file's other name makes no event here.
 
 
@@ -194,6 +195,7 @@ class _Walk:
                 "SELECT folder, name FROM entries WHERE identity = ?", (identity,)
             ):
                 self._reach(os.fsdecode(folder + name))
+        self.findings.visited = len(self._visited)
 
     def _reach(self, path: str) -> None:
         """Visits the path, or else the first folder on the way to it that is not as the baseline has it."""

@@ -78,9 +78,12 @@ class Checkpoints:
 
     async def finish(self) -> None:
         log = self._writer.log
-        if self._tracker:
-            self._trackers.release(self._writer.root)
         await recover(self._trackers.runtime, log)
+        if self._tracker:
+            if self._head is not None and not (self._off or log.state.edits.open_command):
+                with suppress(Failure, OSError):
+                    await self._tracker.sweep(self._writer)
+            self._trackers.release(self._writer.root)
         if self._head is not None and self._head != _head_of(self._writer.root):
             self._note({"head": []})
         turn = next(reversed(log.state.edits.turns.values()), None)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio.to_thread
@@ -11,6 +11,7 @@ from shadowd.errors import Failure, explain
 from shadowd.files.project import project_root
 from shadowd.jsonbytes import well_formed
 from shadowd.protocol import undo as p
+from shadowd.redaction import Redactor
 from shadowd.runtime import Runtime
 from shadowd.store.changes import Edits, RedoEntry, RestoreEntry, TurnEdits
 from shadowd.store.entries import Entry, UndoEntry
@@ -33,6 +34,7 @@ NOT_COVERED = {
     "overlap": "changes made while another chat was at work",
     "background": "changes made while a background task ran",
     "interrupted": "changes whose recording was cut short by a crash or an error",
+    "unwatched": "changes that made no event, such as writes through a hard link elsewhere",
     "head": "git's HEAD, which moved and is not put back",
     "off": "whatever its commands changed, since checkpoints were off",
     "outside": "anything that commands changed outside the project, in .git or deep in ignored folders",
@@ -46,6 +48,9 @@ class History:
     runtime: Runtime
     log: ChatLog
     umask: int = 0o022
+    keys: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # Those known to the caller, which no copy may hold.
 
     @property
     def _edits(self) -> Edits:
@@ -154,12 +159,10 @@ class History:
             return p.Undone(turn=None, files=[])
         plan, earlier = restore.Plan(), self._edits.open_restore
         if wanted:
-            arguments = (
-                Contents(self.log.folder),
-                wanted,
-                params.on_conflict,
-                earlier.changes if earlier else {},
-            )
+            trackers = await self.runtime.shared(open_trackers)
+            redactor = Redactor.of([*self.keys, *trackers.secrets()])
+            contents = Contents(self.log.folder, redactor)
+            arguments = contents, wanted, params.on_conflict, earlier.changes if earlier else {}
             plan = await self.runtime.workers.run(restore.plan, *arguments, timeout=RESTORE_SECONDS)
         if not params.dry_run:
             _refuse_conflicts(plan, params.on_conflict, "redone" if start.redo else "undone")
@@ -269,8 +272,8 @@ def _refuse_conflicts(plan: restore.Plan, on_conflict: restore.OnConflict, done:
     if plan.blocked and on_conflict == "force":
         raise Failure(
             f"Nothing was {done}, because something is in the way of {_some(plan.blocked)}: "
-            "a link or a file for a folder, a full folder, or a special or huge file. Move it, or use "
-            "--skip-conflicts.",
+            "a link or a file for a folder, a full folder, a special or huge file, or a file that holds "
+            "your API key, which is never copied. Move it, or use --skip-conflicts.",
             "conflict",
         )
 

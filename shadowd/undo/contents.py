@@ -88,13 +88,24 @@ class Contents:
         return version
 
     def keep_overwritten(self, data: bytes, successor: str | None) -> None:
-        """Without a redactor. A credential is cut out if it was cut out of the version that comes next."""
+        """A credential is cut out if it was cut out of the version that comes next, which then holds it."""
         if self._stored(version_of(data)) is None:
-            markers = _MARKER.finditer(self._stored(successor) or b"") if successor else ()
-            secrets = {
-                secret.decode(each[1].decode()) for each in markers if (secret := _find_secret(each, [data]))
-            }
-            replace(self, redactor=Redactor(tuple(secrets))).keep(data)
+            replace(self, redactor=self._shared_secrets(data, successor)).keep(data)
+
+    def would_copy_secret(self, data: bytes, successor: str | None) -> bool:
+        """Whether `keep_overwritten` would write one of the redactor's credentials."""
+        held = {secret.decode(codec) for codec, secret in secrets_in(data, self.redactor)}
+        if not held or self._stored(version_of(data)) is not None:
+            return False
+        return not held.issubset(self._shared_secrets(data, successor).secrets)
+
+    def _shared_secrets(self, data: bytes, version: str | None) -> Redactor:
+        """The credentials in `data` that were cut out of that version."""
+        markers = _MARKER.finditer(self._stored(version) or b"") if version else ()
+        found = {
+            secret.decode(each[1].decode()) for each in markers if (secret := _find_secret(each, [data]))
+        }
+        return Redactor(tuple(found))
 
     def sync(self, *versions: str) -> None:
         for version in versions:

@@ -80,6 +80,8 @@ class _Planner:
             self.plan.conflicts.append(path)
             if self.on_conflict != "force":
                 return None
+        if self.contents.would_copy_secret(_read(path, now), target.version if target else None):
+            return self._block(path)  # Cutting it out of the copy could destroy the user's only one.
         if target and target.version and not self._can_restore(path, now, target):
             return self.plan.conflicts.append(path)
         if before and target and target.mode is None and before.kind == target.kind:

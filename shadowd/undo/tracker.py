@@ -21,13 +21,14 @@ from shadowd.files.watch import Watcher
 from shadowd.redaction import Redactor
 from shadowd.runtime import Runtime
 from shadowd.store.changes import CommandChangesEntry
-from shadowd.store.file_states import Change, Gaps, Reason
+from shadowd.store.file_states import Change, Gaps, Reason, is_file
 from shadowd.store.log import ChatLog
-from shadowd.undo.baseline import UNLOGGED, Baseline, Findings, Recording, Touched, scan
+from shadowd.undo.baseline import MAX_PATHS_IN_A_GAP, UNLOGGED, Baseline, Findings, Recording, Touched, scan
 from shadowd.undo.contents import Contents, version_of
 
 MAX_ROUNDS = 4  # Each deals with the new folders of the one before, and what changed while it ran.
 WALK_EVERY_SECONDS = 60
+MAX_SWEPT_ENTRIES = 20_000  # A turn's end waits for the sweep.
 IDLE_SECONDS = 600
 MAX_IDLE_TRACKERS = 4  # Their watches are the user's, who has only so many.
 UNUSED_BASELINE_SECONDS = 30 * 86_400
@@ -76,6 +77,7 @@ class Tracker:
         self._watcher = Watcher(os.path.join(root, ""))
         self._touched: Touched = {}
         self._has_links = False
+        self._entries = 0  # In the largest walk so far.
         self._walked_at = -float("inf")
         self._scanning = anyio.Lock(fast_acquire=True)
 
@@ -101,7 +103,7 @@ class Tracker:
                 except BaseException:
                     self._add(touched | {"": None})
                     raise
-                self._has_links = findings.has_links
+                self._has_links, self._entries = findings.has_links, max(self._entries, findings.visited)
                 if findings.folders or findings.gone:
                     self._add(dict.fromkeys(await anyio.to_thread.run_sync(self._watch, findings)))
                 meanwhile = {} if self.recorders else self._watcher.changed()  # Not the next command's.
@@ -112,6 +114,32 @@ class Tracker:
             for writer in self.recorders:
                 writer.doubt, writer.foreign = None, set()
             self._trackers.note_overlaps()
+
+    async def sweep(self, writer: Writer) -> None:
+        """Walks the tree for writes that made no event, and logs them as possibly the writer's."""
+        async with self._scanning:
+            if self.recorders or self._entries > MAX_SWEPT_ENTRIES:
+                return
+            run, everything = self._trackers.runtime.workers.run, Touched({"": None})
+            findings = await run(scan, self.baseline, everything, writer.recording("unwatched"), False)
+            self._add(self._watcher.changed())
+            changes = {
+                path: change
+                for path, change in findings.changes.items()
+                if is_file(change.before) and is_file(change.after) and not self._made_event(path)
+            }
+            if changes:
+                self._add(everything)
+                writer.record(changes, {"unwatched": list(changes)[:MAX_PATHS_IN_A_GAP]})
+
+    def _made_event(self, path: str) -> bool:
+        """Whether the next scan would reach it anyway."""
+        folder = ""
+        for name in os.path.relpath(path, self.baseline.root).split("/"):
+            if (names := self._touched.get(folder, set())) is None or name in names:
+                return True
+            folder += name + "/"
+        return False
 
     def close(self) -> None:
         self._watcher.close()
@@ -161,6 +189,10 @@ class Trackers:
                         writer.doubt = "overlap"
                     elif other.tasks():
                         writer.doubt = writer.doubt or "background"
+
+    def secrets(self) -> list[str]:
+        """The keys of the turns that have lately worked in any project."""
+        return [secret for tracker in self._open.values() for secret in tracker.baseline.redactor.secrets]
 
     def acquire(self, root: Path) -> Tracker:
         if root not in self._open:

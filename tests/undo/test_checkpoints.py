@@ -271,3 +271,28 @@ def test_a_dotfiles_repository_at_home_does_not_turn_them_off(serve, turn, proje
     host = serve(HOME=str(project.parent))
     turn(host, "touch a")
     assert host.chat("session.undo")["files"] == [str(project / "a")]
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["the turn's key", "the client's key"])
+def test_a_forced_undo_neither_copies_nor_destroys_the_key(serve, turn, project, profile, restart):
+    make_files(project, {"a.ini": "one\n"})
+    turn(host := serve(), "echo two > a.ini; echo > new.ini; echo > other")
+    make_files(project, dict.fromkeys(["a.ini", "new.ini"], f"key={KEY}\n"))
+    if restart:
+        host.close()
+        host = serve(OPENAI_API_KEY=KEY)
+    with pytest.raises(Refused, match="holds your API key"):
+        host.chat("session.undo", on_conflict="force")
+    host.chat("session.undo", on_conflict="skip")
+    assert [path.read_text() for path in project.iterdir()] == [f"key={KEY}\n"] * 2
+    assert not any(KEY.encode() in zlib.decompress(path.read_bytes()) for path in profile.rglob("*.z"))
+
+
+def test_a_write_that_makes_no_event_is_found_at_the_turns_end(host, turn, project):
+    make_files(project, {"src/a": "one\n", "b": "one\n"})
+    turn(host, "true")
+    turn(host, "ln src/a ../elsewhere; echo two >> ../elsewhere; rm ../elsewhere")
+    (project / "b").write_text("mine\n")
+    turn(host, "true")
+    assert gaps(host.chat("session.undo", on_conflict="force"))["unwatched"] == ["a"]
+    assert [(project / name).read_text() for name in ("src/a", "b")] == ["one\n", "mine\n"]
