@@ -42,6 +42,7 @@ _KEYWORDS = {
     *("if", "then", "elif", "else", "fi", "for", "select", "while", "until", "do", "done", "case", "esac"),
     *("function", "coproc", "!", "{", "}"),
 }
+_TAKE_DATA = {"cat", "tee", "git"}  # Their here-documents are not run.
 _FIND_RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
 
 _PIECE = r"""'[^']*'|"(?:\\.|[^"\\])*+"|\\.|[^ \t\n'"\\;|&<>()`]+"""
@@ -105,6 +106,7 @@ class Script:
     text: str
     commands: list[Command]
     understood: bool
+    code: str = ""  # The text without the here-documents that are only data.
     cut_short: bool = False  # It is too long to be read to its end.
 
     @cached_property
@@ -115,7 +117,7 @@ class Script:
 
 def parse(text: str) -> Script:
     commands, understood = [Command()], True
-    redirection, heredoc_ends, at = "", list[str](), 0
+    redirection, heredocs, data, at = "", list[tuple[str, bool, bool]](), list[tuple[int, int]](), 0
     while token := _TOKEN.match(text, at):
         if len(commands) > MAX_COMMANDS or len(text) > MAX_SCRIPT_CHARS:
             return Script(text, commands, understood=False, cut_short=True)
@@ -126,7 +128,9 @@ def parse(text: str) -> Script:
             if not redirection:
                 command.words.append(word)
             elif redirection in ("<<", "<<-"):
-                heredoc_ends.append(word.text)
+                heredocs.append(
+                    (word.text, token[0][0] in "'\"", bool(_TAKE_DATA.intersection(command.texts[:1])))
+                )
             else:
                 understood &= _redirect(command, redirection, word)
             redirection = ""
@@ -137,11 +141,17 @@ def parse(text: str) -> Script:
                 command.words.append(Word("`", computed=True))
             if kind != "redirection" and command != Command():
                 commands.append(Command())
-            while token[0] == "\n" and heredoc_ends:
-                end = re.compile(rf"^\t*{re.escape(heredoc_ends.pop(0))}$", re.MULTILINE).search(text, at)
-                at, heredoc_ends = (end.end(), heredoc_ends) if end else (at, [])
+            while token[0] == "\n" and heredocs:
+                end_word, is_quoted, is_data = heredocs.pop(0)
+                end = re.compile(rf"^\t*{re.escape(end_word)}$", re.MULTILINE).search(text, at)
+                if end and is_data and (is_quoted or not re.search(r"`|\$\(", text[at : end.start()])):
+                    data.append((at, end.start()))
+                at, heredocs = (end.end(), heredocs) if end else (at, [])
     commands = [command for command in commands if command != Command()]
-    return Script(text, commands, understood and not redirection and all(map(_is_plain, commands)))
+    understood = understood and not redirection and all(map(_is_plain, commands))
+    edges = [0, *(edge for span in data for edge in span), len(text)]
+    code = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return Script(text, commands, understood, code)
 
 
 def _word(raw: str) -> Word:
@@ -192,14 +202,15 @@ def _suspects(script: Script, seen: set[str]) -> Iterator[tuple[str, ...] | None
     if script.cut_short:
         yield None
     commands = [command.words for command in script.commands]
-    if not script.understood and len(script.text) <= MAX_SCRIPT_CHARS:
-        blind = re.sub(r"\\\n|\$(?=['\"])|['\"\\]", "", script.text)
+    if not script.understood:
+        blind = re.sub(r"\\\n|\$(?=['\"])|['\"\\]", "", script.code)
         commands += [list(map(Word, part.split())) for part in set(re.split(r"[;|&\n(){}`]", blind))]
     for command in commands:
         words = list(dropwhile(lambda word: word.text in _KEYWORDS or _ASSIGNMENT.match(word.text), command))
         if not words:
             continue
-        if (words[0].computed or words[0].pattern) and words[0].text not in ("[", "[["):
+        name = os.path.basename(words[0].text)  # That of `$VENV/bin/pytest` is known.
+        if (words[0].computed or words[0].pattern) and not re.fullmatch(r"[\w.+-]+|\[\[?", name):
             yield None
         texts = tuple(word.text for word in words)
         runs_others = os.path.basename(texts[0]) in RUNNERS or not _FIND_RUNS.isdisjoint(texts)

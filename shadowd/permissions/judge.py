@@ -198,7 +198,11 @@ class Judge:
             return ALLOW
         if action.effect == "edit" and self.mode == "plan":
             return Ruling("deny", "Refused: nothing may be changed in plan mode. Propose the change instead.")
-        if self.guards_secrets and any(map((await self.withheld()).is_secret, action.paths)):
+        # A new file has nothing to show, but its folder may be a hidden one.
+        shown = (
+            path if action.effect == "read" or os.path.exists(path) else path.parent for path in action.paths
+        )
+        if self.guards_secrets and any(map((await self.withheld()).is_secret, shown)):
             return Ruling("ask", "This file may hold secrets, which the model would see.", firm=True)
         if action.effect == "read":
             return ALLOW

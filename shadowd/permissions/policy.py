@@ -148,6 +148,9 @@ class Policy:
 
     async def start(self, prompt: str | None, resumed: bool) -> str:
         """Asks about the project's settings and runs the opening hooks, whose words it returns."""
+        for rule in (*self._judge.allow.rules, *self._judge.ask.rules, *self._judge.deny.rules):
+            if meant := rule.misspells():
+                self._chat.notice(f"The rule {rule.text} names no built-in tool. Did you mean {meant}?")
         if not (visit := self._visit):
             return ""
         for settings in self._project:
@@ -226,7 +229,7 @@ class Policy:
 
     def _confinement(self, read_only: bool) -> Confinement:
         judge = self._judge
-        protect = (*judge.hook_scripts, *judge.deny.plain_paths("Edit"))
+        protect = (*judge.hook_scripts, *judge.deny.plain_paths("Edit"), *judge.deny.plain_paths("Write"))
         return Confinement(read_only, self._allows_host, protect, judge.deny.plain_paths("Read"))
 
     async def _settle(self, action: Action, ruling: Ruling, ask: Ask) -> Decision:

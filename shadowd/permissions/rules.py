@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -55,6 +56,11 @@ class Rule(NamedTuple):
     text: str
     tool: str
     pattern: str | None
+
+    def misspells(self) -> str | None:
+        """Only a guess, since a host's tool can have any name."""
+        known = ("Bash", *PATH_TOOLS)
+        return None if self.tool in known else next(iter(get_close_matches(self.tool, known, 1, 0.75)), None)
 
     def names(self, tool: str) -> bool:
         server = self.tool.startswith("mcp__") and self.tool.count("__") == 1

@@ -138,12 +138,12 @@ def test_auto_does_not_start_in_the_home_folder(attach, project):
 
 
 def test_a_host_for_the_proxy_is_asked_about_and_can_be_saved(host, model):
-    """The host is the test's own endpoint, which answers a GET with an error of its own."""
+    """The host is the test's own endpoint."""
     fetch = f"curl -s --noproxy '' -o /dev/null -w '%{{http_code}}' {model.base_url}/"
     answering(host, NO, ALWAYS)
     model.script([bash(fetch)] * 3, "Done.")
     assert asked(host.turn(permissions={"mode": "auto"})) == ["Network", "Network"]
-    assert [text[:3] for text in model.requests[1].result_texts] == ["403", "501", "501"]
+    assert [text[:3] for text in model.requests[1].result_texts] == ["403", "200", "200"]
 
 
 def test_a_projects_allow_rules_and_hooks_need_a_yes_to_that_very_content(serve, model, profile, project):
@@ -231,6 +231,8 @@ def test_flags_add_rules_without_a_mode_too(shadow, run, model, project):
     model.script([bash("touch a"), bash("touch b"), bash("mkdir c")], "Done.")
     result = shadow.json(*run, "--allow", "edit,Bash(touch *)", "--deny", "Bash(touch b)", "go")
     assert os.listdir(project) == ["a"] and len(result["denied"]) == 2
+    model.script("Done.")
+    assert "Did you mean Bash?" in shadow(*run, "--deny", "Bsh", "go").err
     assert "the tool's name is Bash" in shadow(*run, "--deny", "bash(rm *)", "go", code=None).err
 
 

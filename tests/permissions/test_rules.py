@@ -38,6 +38,10 @@ async def test_a_deny_rule_looks_behind_what_hides_a_command(decide, settings):
     denied += ["bash -lc 'ls; git push'", "for x in a; do git push; done", r"find . -exec git push \;"]
     expected = dict.fromkeys(denied, "deny") | dict.fromkeys(["$G push", "cat x | sh"], "ask")
     expected |= dict.fromkeys(["git commit -m 'git push'", "echo git push", "[ -f x ] && echo $A"], "allow")
+    expected |= dict.fromkeys(
+        ["cat > s <<E\ngit push\nE", "tee s <<'E'\n`git push`\nE", "$V/bin/pytest"], "allow"
+    )
+    expected |= dict.fromkeys(["cat <<E\n`git push`\nE", "sh <<E\ngit push\nE", "$V/git push"], "deny")
     rules = {"allow": ["Bash"], "deny": ["Bash(git push *)"]}
     assert await answers(decide, "Bash", expected, **settings, **rules) == expected
 
@@ -180,6 +184,9 @@ async def test_a_secret_file_needs_a_yes_before_a_tool_shows_it(decide, project,
     expected = {".env": "ask", "innocent": "ask", ".env.example": "allow"}
     assert await answers(decide, "Read", expected, mode=mode, allow=["Read", "Read(**)"]) == expected
     assert await decide("Edit", ".env", mode=mode, allow=["Edit"]) == ("deny" if mode == "plan" else "ask")
+    assert await decide("Write", ".env.new", mode=mode, allow=["Edit"]) == (
+        "deny" if mode == "plan" else "allow"
+    )
     assert await decide("Read", ".env", mode=mode, allow=["Read(.env)"]) == "allow"
 
 
