@@ -31,6 +31,7 @@ with atheris.instrument_imports(include=["shadowd"]):
     from shadowd.model.response import Listener, ResponseReader
     from shadowd.model.sse import SseParser
     from shadowd.protocol.methods import SessionHistory, TurnStart
+    from shadowd.protocol.storage import SessionList
     from shadowd.redaction import Redactor
     from shadowd.server.framing import LineParser
     from shadowd.store import catalog, history
@@ -190,7 +191,7 @@ def log(chance):
         os.mkdir(path.parent)
         entries = spoiled(chance, LOG[: chance.ConsumeIntInRange(1, len(LOG))])
         path.write_bytes(spliced(chance, b"".join(encode(entry) + b"\n" for entry in entries)))
-        catalog.list_chats(Path(sessions), None, 1)
+        catalog.list_page(Path(sessions), SessionList())
         try:
             history.history_page(path.parent, SessionHistory(session="s"))
             state, _ = _load(path)

@@ -1,20 +1,13 @@
 """What is known of a model: its window, the output limit that suits it, and its price."""
 
 import re
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
-
-import anyio.to_thread
+from collections.abc import Callable
 
 from shadowd.config.providers import Price
 from shadowd.jsonbytes import Json
+from shadowd.model.price_list import Listing, PriceList, Wanted
 from shadowd.model.providers import Route
 from shadowd.model.reply import Reply
-
-if TYPE_CHECKING:
-    from genai_prices.data_snapshot import DataSnapshot
-    from genai_prices.types import ModelInfo, Provider
 
 MAX_DEFAULT_WINDOW = 200_000  # Past this, tokens often cost more, and answers get worse.
 DEFAULT_MAX_TOKENS = 16_000
@@ -33,84 +26,65 @@ _PRICE_LISTS = {"gemini": "google"} | {
 }
 
 
-@dataclass(frozen=True)
-class Listing:
-    """A model's entry in genai-prices."""
-
-    provider: "Provider"
-    model: "ModelInfo"
-
-
-@dataclass(frozen=True)
 class Pricing:
     """Works out what replies cost: by `config.yaml`, else the endpoint's own figure, else the list price."""
 
-    configured: Price
-    listing: Listing | None
-    endpoint_reports: bool
+    def __init__(self, name: str, route: Route, configured: Price, price_list: PriceList | None) -> None:
+        bare = name.lower().rpartition("/")[2]
+        maker = next((maker for pattern, maker in _MAKERS.items() if re.match(pattern, bare)), None)
+        self._wanted = Wanted(name, route.without_secrets().url, _PRICE_LISTS.get(route.vendor or ""), maker)
+        self.is_hosted = bool(maker or self._wanted.vendor)
+        self._price_list = price_list if self.is_hosted or route.url.startswith("https:") else None
+        self.listing: Listing | None = self._price_list.kept(self._wanted) if self._price_list else None
+        self._configured = configured if None not in (configured.input, configured.output) else None
+        self._endpoint_reports = route.vendor == "openrouter"
+
+    async def load(self) -> None:
+        """Until this is done, a model that was never looked up has no list price."""
+        if self._price_list and not self.listing:
+            self.listing = await self._price_list.look_up(self._wanted)
 
     @property
     def known(self) -> bool:
-        return self._is_configured or self.endpoint_reports or self.listing is not None
-
-    @property
-    def _is_configured(self) -> bool:
-        return self.configured.input is not None and self.configured.output is not None
+        return bool(
+            self._configured or self._endpoint_reports or (self.listing and "input" in self.listing.rates)
+        )
 
     def cost(self, reply: Reply, own_usage: Json) -> float | None:
         """In US dollars, or None if that is unknown, as when the endpoint counted nothing."""
-        read, written = reply.tokens("cache_read_input_tokens"), reply.tokens("cache_creation_input_tokens")
-        output, price = reply.tokens("output_tokens"), self.configured
-        if self._is_configured and reply.input_tokens:
-            counts = (reply.tokens("input_tokens"), output, read, written)
-            rates = (price.input, price.output, price.cache_read, price.cache_write)
-            usual = price.input or 0
-            return (
-                sum(n * (usual if rate is None else rate) for n, rate in zip(counts, rates, strict=True))
-                / 1e6
-            )
+        if self._configured and reply.input_tokens:
+            return _cost(reply, self._configured.model_dump().get)
         if (reported := _reported_cost(own_usage)) is not None:
             return reported
-        if not (self.listing and reply.input_tokens):
-            return None
-        from genai_prices import Usage
-
-        match reply.usage.get("cache_creation"):
-            case {"ephemeral_1h_input_tokens": int(long_lived)} if 0 < long_lived <= written:
-                dearer = {"cache_write_1h_tokens": long_lived}
-            case _:
-                dearer = {}
-        usage = Usage(
-            input_tokens=reply.input_tokens,
-            output_tokens=output,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-            **dearer,
-        )
-        return float(self.listing.model.calc_price(usage, self.listing.provider).total_price)
-
-
-async def look_up(name: str, route: Route) -> Listing | None:
-    """Loading the list takes a third of a second, so it is not done for a model that cannot be in it."""
-    bare = name.lower().rpartition("/")[2]
-    maker = next((maker for pattern, maker in _MAKERS.items() if re.match(pattern, bare)), None)
-    price_list = _PRICE_LISTS.get(route.vendor or "")
-    if not (maker or price_list or route.url.startswith("https:")):
+        if (listing := self.listing) and "input" in listing.rates and reply.input_tokens:
+            return _cost(reply, lambda kind: listing.rate(kind, reply.input_tokens))
         return None
-    prices = _prices() if _prices.cache_info().currsize else await anyio.to_thread.run_sync(_prices)
-    by_url = next((each.id for each in prices.providers if re.match(each.api_pattern, route.url)), None)
-    for provider, model in ((by_url or price_list, name), (maker, bare), (maker, bare.replace(".", "-"))):
-        try:
-            if provider:
-                return Listing(*prices.find_provider_model(model, None, provider, None))
-        except LookupError:
-            continue
-    return None
+
+
+def _cost(reply: Reply, rate: Callable[[str], float | None]) -> float:
+    written, long_lived = reply.tokens("cache_creation_input_tokens"), 0
+    match reply.usage.get("cache_creation"):
+        case {"ephemeral_1h_input_tokens": int(count)} if 0 < count <= written and rate("cache_write_1h"):
+            long_lived = count
+    counts = {
+        "input": reply.tokens("input_tokens"),
+        "output": reply.tokens("output_tokens"),
+        "cache_read": reply.tokens("cache_read_input_tokens"),
+        "cache_write": written - long_lived,
+        "cache_write_1h": long_lived,
+    }
+    usual = rate("input") or 0
+    return sum(n * (usual if (own := rate(kind)) is None else own) for kind, n in counts.items()) / 1e6
+
+
+def has_usual_window(name: str) -> bool:
+    """Whether its window is known to reach the default, so that no request need wait for the list."""
+    return bool(re.search(r"claude-|gemini-[2-9]|gpt-(4\.1|[5-9](?!.*chat))", name.lower()))
 
 
 def default_limits(name: str, listing: Listing | None) -> tuple[int, int]:
     """The window and the output limit."""
-    window = min((listing and listing.model.context_window) or MAX_DEFAULT_WINDOW, MAX_DEFAULT_WINDOW)
+    window = min((listing and listing.window) or MAX_DEFAULT_WINDOW, MAX_DEFAULT_WINDOW)
     limits = (limit for pattern, limit in _MAX_TOKENS.items() if re.search(pattern, name.lower()))
     return window, min(next(limits, DEFAULT_MAX_TOKENS), window // 3)
 
@@ -123,10 +97,3 @@ def _reported_cost(usage: Json) -> float | None:
             parts.append(upstream or 0)
     sound = [part for part in parts if isinstance(part, int | float) and 0 <= part < 1e9]
     return float(sum(sound)) if sound == parts else None
-
-
-@cache
-def _prices() -> "DataSnapshot":
-    from genai_prices.data_snapshot import get_snapshot
-
-    return get_snapshot()

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from shadowd.config.providers import Effort, ModelFacts, ModelSettings
 from shadowd.errors import Failure
 from shadowd.jsonbytes import Json
-from shadowd.model.catalog import Pricing, default_limits, look_up
+from shadowd.model.catalog import Pricing, default_limits, has_usual_window
+from shadowd.model.price_list import PriceList
 from shadowd.model.providers import Route, choose_route, endpoint_of, key_in, redactor_for, route_of
 from shadowd.protocol.model import Endpoint, ModelChoice, ProviderChoice
 from shadowd.redaction import Redactor
@@ -58,7 +59,11 @@ def choose_endpoint(
 
 
 async def choose(
-    wanted: ModelChoice, last: LastUsed | None, settings: ModelSettings, env: Mapping[str, str]
+    wanted: ModelChoice,
+    last: LastUsed | None,
+    settings: ModelSettings,
+    env: Mapping[str, str],
+    price_list: PriceList | None = None,
 ) -> Choice:
     """Contacts nothing. Raises `not_configured` with what to set."""
     route, endpoint = choose_endpoint(wanted, last, settings, env)
@@ -73,10 +78,14 @@ async def choose(
         max_tokens if type(max_tokens) is int else before.max_tokens,
         wanted.context_tokens or before.context_tokens,
     )
-    facts, listing = settings.models.get(name) or ModelFacts(), await look_up(name, route)
+    facts = settings.models.get(name) or ModelFacts()
+    pricing = Pricing(name, route, facts.price, price_list)
     fields, window, effort = wanted.request, asked.context_tokens, asked.effort
     if not wanted.endpoint:
-        usual_window, usual_limit = default_limits(name, listing)
+        listed = not has_usual_window(name)
+        if listed:
+            await pricing.load()
+        usual_window, usual_limit = default_limits(name, pricing.listing if listed else None)
         fields = {"max_tokens": asked.max_tokens or facts.max_tokens or usual_limit} | fields
         window, effort = window or facts.context_tokens or usual_window, effort or settings.effort
     reasoning: Json = {}
@@ -85,7 +94,6 @@ async def choose(
         reasoning["output_config"] = (given if isinstance(given, dict) else {}) | {"effort": effort}
     if wanted.thinking:
         reasoning["thinking"] = _thinking(name, route, fields.get("max_tokens"))
-    pricing = Pricing(facts.price, listing, endpoint_reports=route.vendor == "openrouter")
     return Choice(
         name,
         route,

@@ -114,6 +114,7 @@ class Model:
             group.cancel_scope.cancel()
         if reply is None:
             raise error
+        await self.choice.pricing.load()
         self._spend(reply, reader.parser.own_usage or reply.usage)
         if self._was_cut(prompt, reply.input_tokens) and _DROPPING not in self._warned:
             self._warned.add(_DROPPING)
@@ -143,7 +144,7 @@ class Model:
 
     def _was_cut(self, prompt: Prompt, tokens: int) -> bool:
         """Whether the input count is too low for the prompt, or has not grown with it."""
-        if not tokens or self.choice.pricing.listing:  # Hosted models refuse a prompt that is too long.
+        if not tokens or self.choice.pricing.is_hosted:  # Hosted models refuse a prompt that is too long.
             return False
         size = _counted_chars(prompt)
         if size > max(MIN_TELLING_CHARS, tokens * MAX_CHARS_PER_TOKEN):

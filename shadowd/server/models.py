@@ -8,9 +8,11 @@ from shadowd.config.providers import ModelSettings
 from shadowd.errors import Failure
 from shadowd.model.choice import Choice, LastUsed, choose, choose_endpoint
 from shadowd.model.listing import list_models
+from shadowd.model.price_list import PriceList
 from shadowd.model.providers import all_providers, key_in, redactor_for
 from shadowd.protocol import model as m
 from shadowd.protocol.base import Empty, Session
+from shadowd.protocol.methods import TurnStart
 from shadowd.server.connection import Method, Request
 
 
@@ -26,13 +28,18 @@ async def choose_for(
         settings = _settings(request)
         await chat.load()
     last = None if params.endpoint else chat.log.transcript.last_used
-    choice = await choose(params, last, settings, request.connection.client.env_with_keys | (env or {}))
+    choice = await choose(
+        params, last, settings, request.connection.client.env_with_keys | (env or {}), _price_list(request)
+    )
+    if isinstance(params, TurnStart) and params.limits.max_cost_usd:
+        await choice.pricing.load()
     request.connection.daemon.runtime.learn_keys(choice.redactor.secrets)
     return choice
 
 
 async def model_choose(params: m.ModelQuery, request: Request) -> m.ChosenModel:
     choice = await _choose(params, request)
+    await choice.pricing.load()
     route, max_tokens = choice.last_used.route, choice.fields.get("max_tokens")
     return m.ChosenModel(
         provider=route.provider,
@@ -92,7 +99,9 @@ async def config_set(params: m.ConfigChange, request: Request) -> m.ConfigValue:
 
 async def _choose(params: m.ModelQuery, request: Request) -> Choice:
     last = await _last_used(params, request)
-    return await choose(params, last, _settings(request), request.connection.client.env_with_keys)
+    return await choose(
+        params, last, _settings(request), request.connection.client.env_with_keys, _price_list(request)
+    )
 
 
 async def _last_used(params: m.ModelQuery, request: Request) -> LastUsed | None:
@@ -101,6 +110,11 @@ async def _last_used(params: m.ModelQuery, request: Request) -> LastUsed | None:
     with request.chat(Session(session=params.session)) as chat:
         await chat.load()
         return chat.log.transcript.last_used
+
+
+def _price_list(request: Request) -> PriceList:
+    runtime = request.connection.daemon.runtime
+    return PriceList(runtime.folders.cache / "prices", runtime.workers.run)
 
 
 def _settings(request: Request) -> ModelSettings:

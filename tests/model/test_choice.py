@@ -1,5 +1,8 @@
 """What is chosen, by the values that are computed. Nothing here is called."""
 
+import os
+from pathlib import Path
+
 import anyio
 import pytest
 from anthropic.types import ThinkingConfigParam
@@ -8,6 +11,7 @@ from pydantic import TypeAdapter
 from shadowd.config.settings import Settings
 from shadowd.errors import Failure
 from shadowd.model.choice import choose
+from shadowd.model.price_list import PriceList
 from shadowd.model.providers import full_url
 from shadowd.model.reply import Reply
 from shadowd.protocol.model import ModelChoice
@@ -25,9 +29,16 @@ WORK = {"providers": {"work": {"format": "chat", "base_url": "http://work.test/v
 LOCAL = "http://127.0.0.1:1"
 
 
+async def call_here(function, *arguments):
+    return function(*arguments)
+
+
+IN_PROCESS = PriceList(Path(os.devnull), call_here)  # Nothing can be kept there.
+
+
 def chosen(env=KEYS, config=None, last=None, **wanted):
     wanted = parse(ModelChoice, {"model": "m", "provider": {}} | wanted)
-    return anyio.run(choose, wanted, last and last.last_used, parse(Settings, config or {}), env)
+    return anyio.run(choose, wanted, last and last.last_used, parse(Settings, config or {}), env, IN_PROCESS)
 
 
 def where(choice):
@@ -231,6 +242,7 @@ PRICES = {"models": {"priced": {"price": {"input": 2, "output": 10, "cache_read"
 )
 def test_the_cost_comes_from_the_file_the_endpoint_or_the_price_list(provider, name, usage, cost):
     pricing = chosen(config=PRICES, provider=provider, model=name).pricing
+    anyio.run(pricing.load)
     assert pricing.cost(Reply([], usage), usage) == pytest.approx(cost)
 
 
@@ -246,3 +258,17 @@ def test_a_placeholder_is_no_credential(key):
 )
 def test_all_else_could_be_one(key):
     assert could_be_credential(key)
+
+
+@pytest.mark.parametrize("tokens", [1000, 900_000])
+@pytest.mark.parametrize(("provider", "name"), [("openai", "gpt-5.5"), ("deepseek", "deepseek-chat")])
+def test_tiers_and_hours_come_out_as_in_genai_prices(provider, name, tokens):
+    from genai_prices import Usage, calc_price
+
+    pricing = chosen(KEYS | {"DEEPSEEK_API_KEY": "d"}, provider=provider, model=name).pricing
+    anyio.run(pricing.load)
+    theirs = Usage(
+        input_tokens=tokens + 12_000, output_tokens=100, cache_read_tokens=10_000, cache_write_tokens=2000
+    )
+    expected = float(calc_price(theirs, name, provider_id=provider).total_price)
+    assert pricing.cost(Reply([], USAGE | {"input_tokens": tokens}), {}) == pytest.approx(expected)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.host import Refused
-from tests.support.model_replies import Status, call
+from tests.support.model_replies import Reply, Status, call
 
 KEY = "dummy-key-0123456789"
 
@@ -53,3 +53,14 @@ def test_serve_lends_its_own_keys_to_a_provider_and_to_no_command(serve, model):
     host.turn(endpoint=None, provider={"base_url": model.base_url, "format": "chat"})
     assert model.requests[0].headers["x-api-key"] == KEY
     assert model.requests[2].result_texts[0].removeprefix("Error: ").startswith("0\n")
+
+
+def test_a_list_price_is_looked_up_once_and_then_read_from_its_file(serve, model, profile):
+    model.respond(lambda body: Reply("ok", usage={"input_tokens": 1000, "output_tokens": 100}))
+    host = serve()
+    assert host.turn(model="claude-sonnet-4-6", limits={"max_cost_usd": 1}).end["cost_usd"] == 0.0045
+    (kept,) = (profile / "cache/prices").iterdir()
+    kept.write_text('{"window": null, "rates": {"input": [[0, 10]], "output": [[0, 0]]}}')
+    assert host.turn(model="claude-sonnet-4-6").end["cost_usd"] == 0.01
+    kept.write_text("damaged")
+    assert host.turn(model="claude-sonnet-4-6").end["cost_usd"] == 0.0045
