@@ -38,8 +38,18 @@ def _absolute(path: str) -> str:
     return path
 
 
+def _literal(text: str) -> str:
+    """Taken as a name, `*.csv` or `$HOME/notes` would hide nothing, in silence."""
+    if re.search(r"[*?]|\A\$|\A~[^/]", text):
+        raise ValueError(
+            f"{text!r} must be spelt out, with no wildcard, variable or ~user. "
+            "A folder stands for all that is in it, and a deny rule such as Read(*.csv) hides by pattern"
+        )
+    return text
+
+
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_Path = Annotated[OsText, Field(min_length=1)]
+_Path = Annotated[OsText, Field(min_length=1), AfterValidator(_literal)]
 
 
 class SandboxSettings(Section):
@@ -53,4 +63,6 @@ class SandboxSettings(Section):
     )
     hide: Annotated[list[_Path], _ONE_OR_MANY] = Field(default_factory=list)
     show: Annotated[list[_Path], _ONE_OR_MANY] = Field(default_factory=list)
-    keep_env: Annotated[list[str], _ONE_OR_MANY] = Field(default_factory=list)
+    keep_env: Annotated[list[Annotated[str, AfterValidator(_literal)]], _ONE_OR_MANY] = Field(
+        default_factory=list
+    )

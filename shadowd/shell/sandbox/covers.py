@@ -100,14 +100,15 @@ class Covers:
 
     def _scan(self, limits: Limits) -> tuple[list[Path], float]:
         start, found = time.monotonic(), []
-        for path in _secret_files(str(limits.project), deep=not limits.holds_home):
+        for path in _secret_files(limits):
             with suppress(OSError):
                 real = Path(os.path.realpath(path))
                 if real not in self._own_files and not nearest(real, limits.shown):
                     found.append(real)
         if len(found) > MAX_SECRET_FILES:
             raise Failure(
-                f"the project has over {MAX_SECRET_FILES} secret files; name their folder in `sandbox.show`"
+                f"the project has over {MAX_SECRET_FILES} secret or denied files; "
+                "name their folder in `sandbox.show`"
             )
         if landlock.abi() < landlock.SOCKETS_ABI:
             found += _sockets(limits)
@@ -122,13 +123,12 @@ class Covers:
         tracked = await self._tracked(files, limits, caller) if files and limits.git else {}
         sources: dict[Path, Path] = {}
         for path in sorted(paths):
-            if os.path.isdir(
-                path
-            ):  # Git takes the files of an empty folder for deleted, but not those of a locked one.
+            if os.path.isdir(path):
+                # Git takes the files of an empty folder for deleted, but not those of a locked one.
                 sources[path] = self._empty_folder(0 if path.is_relative_to(limits.project) else 0o500)
             elif path not in tracked:
                 sources[path] = self._write("notice", NOTICE)
-            elif path in limits.hidden or _ENV_FILE.search(path.name) or not _is_blob(path, tracked[path]):
+            elif _hidden_even_if_committed(path, limits) or not _is_blob(path, tracked[path]):
                 size = min(path.stat().st_size, MAX_SECRET_BYTES)  # At another size, git asks no filter.
                 sources[path] = self._write(f"notice-{size}", NOTICE[:size].ljust(size, b"\n"))
         if limits.git and (covered := [path for path in files if path in sources]):
@@ -177,8 +177,9 @@ def _protections(limits: Limits) -> Iterator[Mount]:
             yield "protect", bytes(path), b""
 
 
-def _secret_files(project: str, deep: bool) -> Iterator[str]:
-    """Also the folders that cannot be searched."""
+def _secret_files(limits: Limits) -> Iterator[str]:
+    """Also those that a rule hides, and the folders that cannot be searched."""
+    project = str(limits.project)
     folders = [project]
     for folder in folders:
         try:
@@ -188,9 +189,10 @@ def _secret_files(project: str, deep: bool) -> Iterator[str]:
             continue
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
-                if is_secret_file(entry.path[len(project) :]) and os.path.isfile(entry):
+                hidden = is_secret_file(entry.path[len(project) :]) or limits.matches_hidden(entry.path)
+                if hidden and os.path.isfile(entry):
                     yield entry.path
-            elif deep and _may_hold_secrets(entry):
+            elif not limits.holds_home and _may_hold_secrets(entry):
                 folders.append(entry.path)
 
 
@@ -207,6 +209,10 @@ def _sockets(limits: Limits) -> Iterator[Path]:
     for path in (Path(os.path.realpath(name)) for name in names if name.startswith("/")):
         if not nearest(path, REPLACED) or nearest(path, (*limits.writable, *limits.needed)):
             yield path
+
+
+def _hidden_even_if_committed(path: Path, limits: Limits) -> bool:
+    return path in limits.hidden or limits.matches_hidden(str(path)) or bool(_ENV_FILE.search(path.name))
 
 
 def _is_blob(path: Path, blob_id: str) -> bool:

@@ -1,5 +1,6 @@
 """The variables of a sandboxed command: no secrets, and caches that it can write."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -47,6 +48,8 @@ def sandboxed(
 ) -> dict[str, str]:
     wanted = {*keep, SCRIPT_VARIABLE}
     kept = {name: value for name, value in env.items() if name in wanted or not _is_withheld(name, value)}
+    if os.geteuid() == 0:  # Root's tar gives files to their first owners, and here it may not.
+        kept["TAR_OPTIONS"] = f"--no-same-owner {env.get('TAR_OPTIONS', '')}"
     moved = [*_CACHES, *(name for name in _PACKAGE_STORES if name and name not in stores)]
     return kept | _NO_UPDATE_CHECKS | {name: f"{cache}/{name.lower()}" for name in moved}
 

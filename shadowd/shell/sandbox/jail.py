@@ -118,9 +118,8 @@ class Jail:
             self._limits, self._absent = limits, _absent(limits, self._read_only)
         self._starting += 1
         try:
-            variables = sandboxed(env, section.keep_env, limits.cache, self._stores) | {
-                "TMPDIR": str(limits.tmp)
-            }
+            variables = sandboxed(env, section.keep_env, limits.cache, self._stores)
+            variables["TMPDIR"] = str(limits.tmp)
             if self._covers and self._network:
                 overlays = [path for path in self._stores.values() if _apart(path, limits)]
                 await self._covers.refresh(limits, caller, overlays)
@@ -147,6 +146,11 @@ class Jail:
             self._network.notes.clear()
         notes, self._notes = list(self._notes), {}
         return notes
+
+    def names_hidden_path(self, output: str) -> bool:
+        """A hidden folder looks empty, so a command only says that a file in it is missing."""
+        named = (path for path in self._limits.hidden if f"{path}/" in output and os.path.isdir(path))
+        return any(not bubblewrap.holds_something_needed(path, self._limits) for path in named)
 
     def sweep(self) -> None:
         """Undoes what background processes add to git. Other new settings may well be the user's."""

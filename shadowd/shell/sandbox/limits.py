@@ -44,6 +44,7 @@ class Confinement:
     ask_host: AskHost | None = None  # For a host that `sandbox.network` lacks. None refuses it.
     protect: tuple[Path, ...] = ()
     hide: tuple[Path, ...] = ()
+    hide_matching: tuple[re.Pattern[str], ...] = ()  # Files of the project, by their absolute paths.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Limits:
     needed: tuple[Path, ...]  # The home folder and programs, which stay visible even in /tmp or /run.
     stamps: Mapping[str, Stamp]  # Of the paths whose change outdates all this.
     scratch: Path | None = None  # The chat's, which commands can read.
+    hide_matching: tuple[re.Pattern[str], ...] = ()  # As in `Confinement`.
 
     @property
     def tmp(self) -> Path | None:
@@ -76,6 +78,9 @@ class Limits:
         if (hidden := nearest(real, self.hidden)) and hidden > nearest(real, self.opened):
             return True
         return (is_secret_file(path) or is_secret_file(real)) and not real.is_dir()
+
+    def matches_hidden(self, path: str) -> bool:
+        return any(pattern.match(path) for pattern in self.hide_matching)
 
     def protects(self, path: Path) -> str | None:
         """What the path is, if writing it would change what runs outside the sandbox."""
@@ -129,13 +134,14 @@ async def load_limits(caller: Caller, chat_folder: Path | None = None) -> Limits
 
 
 def with_extras(limits: Limits, confinement: Confinement) -> Limits:
-    if not (confinement.protect or confinement.hide):
+    if not (confinement.protect or confinement.hide or confinement.hide_matching):
         return limits
     protected = {form: "a protected file" for path in confinement.protect for form in _forms(path)}
     return replace(
         limits,
         protected={**protected, **limits.protected},
         hidden=(*limits.hidden, *_resolved(confinement.hide)),
+        hide_matching=confinement.hide_matching,
         stamps={**limits.stamps, **_stamps([*protected, *confinement.hide])},
     )
 

@@ -84,16 +84,14 @@ class Network:
         for port in self._forwarded.keys() - servers.keys():
             self._forwarded.pop(port).cancel()
         self._taken &= servers.keys()
-        for port in list(servers.keys() - self._forwarded.keys())[
-            : MAX_FORWARDED_PORTS - len(self._forwarded)
-        ]:
+        new = sorted(servers.keys() - self._forwarded.keys())
+        for port in new[: MAX_FORWARDED_PORTS - len(self._forwarded)]:
             try:
                 listener = socket.create_server(("127.0.0.1", port))
             except OSError:
                 if port not in self._taken:
-                    self.notes[f"The user cannot reach port {port}, as it is not free on their machine."] = (
-                        None
-                    )
+                    note = f"The user cannot reach port {port}, as it is not free on their machine."
+                    self.notes[note] = None
                 self._taken.add(port)
                 continue
             self._forwarded[port] = scope = anyio.CancelScope()
@@ -104,20 +102,14 @@ class Network:
     def _servers(self) -> dict[int, str]:
         """The listening TCP ports inside, with their addresses. Reading /proc/net/tcp takes milliseconds."""
         found = {}
-        for family, size in ((socket.AF_INET6, 16), (socket.AF_INET, 4)):
+        for family, size, loopback in ((socket.AF_INET6, 16, "::1"), (socket.AF_INET, 4, "127.0.0.1")):
             # nlmsghdr (SOCK_DIAG_BY_FAMILY, a dump) and inet_diag_req_v2 (TCP, in the state LISTEN).
             self._listeners.send(struct.pack("=IHH8xBBxxI48x", 72, 20, 0x301, family, 6, 1 << 10))
             with suppress(BlockingIOError):
                 while replies := self._listeners.recv(65536):
                     while len(replies) >= 40 and struct.unpack_from("=H", replies, 4) == (20,):
                         address = replies[24 : 24 + size]
-                        host = (
-                            socket.inet_ntop(family, address)
-                            if any(address)
-                            else "::1"
-                            if size == 16
-                            else "127.0.0.1"
-                        )
+                        host = socket.inet_ntop(family, address) if any(address) else loopback
                         found[int.from_bytes(replies[20:22])] = host
                         replies = replies[struct.unpack_from("=I", replies)[0] :]
         return {port: host for port, host in found.items() if port not in self._ours}

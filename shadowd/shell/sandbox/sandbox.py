@@ -34,6 +34,8 @@ _DENIAL = re.compile(
 )
 _POSSIBLE_DENIAL = re.compile(
     r"(?i)permission denied|not permitted|connection refused|(?:n't|not) connect|cross-device"
+    r"|failed to sign|load public key|^sudo: |(?:change|changing|preserve) ownership",
+    re.MULTILINE,
 )
 _HINT = "This may be the sandbox's doing, and part of the command may have run."
 
@@ -86,7 +88,9 @@ class Sandbox:
         jail, began = self._started.pop(child)
         self._own_files.add_command(began, time.time_ns())
         notes = jail.review()
-        denied = _DENIAL.search(output) or (child.exit_code and _POSSIBLE_DENIAL.search(output))
+        denied = _DENIAL.search(output) or (
+            child.exit_code and (_POSSIBLE_DENIAL.search(output) or jail.names_hidden_path(output))
+        )
         return notes[:MAX_NOTES] or ([_HINT] if denied else [])
 
     def close(self) -> None:

@@ -70,3 +70,12 @@ def test_a_bad_setting_is_named_and_nothing_runs(world, setting, complaint):
     world.configure(f"sandbox:\n  {setting}")
     done = world.shadow("exec", "echo ran")
     assert (done.returncode, done.stdout) == (1, "") and complaint in done.stderr
+
+
+@pytest.mark.parametrize(
+    "setting", ["hide: '*.csv'", "hide: $HOME/notes", "write: ~/data/**", "keep_env: NPM_*"]
+)
+def test_a_pattern_in_the_settings_is_refused_rather_than_ignored(world, setting):
+    world.configure(f"sandbox:\n  {setting}")
+    done = world.shadow("exec", "echo ran")
+    assert (done.returncode, done.stdout) == (1, "") and "must be spelt out" in done.stderr

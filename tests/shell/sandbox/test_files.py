@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import re
 import sys
+import tarfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -268,3 +270,32 @@ async def test_the_limits_that_file_tools_obey(shell, world):
         assert limits.allows_write(path), path
     for path in (world.home / "other", scratch / "call_1.txt"):
         assert not limits.allows_write(path) and not limits.hides(path), path
+
+
+async def test_files_that_match_a_pattern_are_hidden_and_git_sees_no_change(shell, world):
+    world.write({"home/project/config/prod.json": SECRET, "home/project/config/dev.json": "open"})
+    world.git("add", ".")
+    world.git("commit", "-m", "second")
+    world.write({"home/project/new/prod.json": SECRET})
+    assert (await out(shell, "cat */*.json")).count(SECRET) == 2
+    shell.change(confinement=Confinement(hide_matching=(re.compile(r".*/prod\.json\Z"),)))
+    seen = await out(shell, "cat */*.json; git add -A")
+    assert SECRET not in seen and "open" in seen
+    assert world.git("status", "--short") == "?? new/\n"
+
+
+async def test_an_archive_of_another_user_can_be_unpacked(shell, world):
+    member = tarfile.TarInfo("theirs.txt")
+    member.uid = member.gid = 4321
+    with tarfile.open(world.project / "source.tar", "w") as archive:
+        archive.addfile(member)
+    assert await out(shell, "tar xf source.tar && ls theirs.txt") == "theirs.txt"
+
+
+async def test_a_failure_for_want_of_a_hidden_file_is_put_down_to_the_sandbox(shell, world):
+    world.write({"home/.aws/config": SECRET})
+    signed_commit = "git -c gpg.program=false commit -S --allow-empty -m signed"
+    for command in ("cat ~/.aws/config", signed_commit, "chown 4321 a.txt"):
+        assert "outside_sandbox" in await out(shell, command), command
+    for command in ("cat ~/missing", "cat ~/.kube/config", 'cat "$XDG_CACHE_HOME/missing"'):
+        assert "outside_sandbox" not in await out(shell, command), command
