@@ -230,7 +230,8 @@ class Policy:
     def _confinement(self, read_only: bool) -> Confinement:
         judge = self._judge
         protect = (*judge.hook_scripts, *judge.deny.plain_paths("Edit"), *judge.deny.plain_paths("Write"))
-        return Confinement(read_only, self._allows_host, protect, judge.deny.plain_paths("Read"))
+        hide, matching = judge.deny.plain_paths("Read"), judge.deny.expressions("Read")
+        return Confinement(read_only, self._allows_host, protect, hide, matching)
 
     async def _settle(self, action: Action, ruling: Ruling, ask: Ask) -> Decision:
         if ruling.answer != "ask":

@@ -119,6 +119,10 @@ class Rules:
         exact = tuple(rule for rule in self.rules if os.path.basename(rule.pattern or "") == path.name)
         return bool(replace(self, rules=exact).for_path(path, tool))
 
+    def expressions(self, tool: str) -> tuple[re.Pattern[str], ...]:
+        """For absolute paths."""
+        return tuple(_path_expression(r, self.places, self.broadly) for r in self.about(tool) if r.pattern)
+
     def plain_paths(self, tool: str) -> tuple[Path, ...]:
         """The files and folders that are named without wildcards."""
         named = (rule.pattern.removesuffix("/**") for rule in self.about(tool) if rule.pattern)

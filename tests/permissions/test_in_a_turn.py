@@ -124,6 +124,18 @@ def test_auto_works_unasked_in_a_sandbox_that_file_tools_share(host, model, proj
     assert "hunter2" in model.requests[-1].result_texts[0] and (tmp_path / "escaped").exists()
 
 
+def test_the_sandbox_holds_what_deny_rules_name(host, model, project):
+    make_files(project, {"deep/prod.json": "found private", "notes": "found public", "src/a": "old"})
+    model.script(bash("grep -r found .; sed -i s/old/new/ src/a"), "Done.")
+    host.turn(permissions={"mode": "auto", "deny": ["Read(**/prod.json)", "Write(./src/**)"]})
+    (output,) = model.requests[1].result_texts
+    assert (
+        "found public" in output
+        and "found private" not in output
+        and (project / "src/a").read_text() == "old"
+    )
+
+
 def test_plan_changes_nothing(host, model, project):
     model.script(
         [call("Write", file_path="a", content=""), bash("touch b"), bash("echo $((6 * 7))")], "Done."
