@@ -1,6 +1,7 @@
 """Checking input once, at the edge, with errors that name the field."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -63,7 +64,10 @@ def compact_schema(model: type[BaseModel]) -> Json:
 def _os_text(value: Any) -> str:
     if not isinstance(value, str) or "\0" in value:
         raise ValueError("must be a string without NUL")
-    os.fsencode(value)
+    try:
+        os.fsencode(value)
+    except UnicodeError:
+        raise ValueError(f"cannot be written in this locale's encoding, {sys.getfilesystemencoding()}") from None
     return value
 
 
