@@ -1,6 +1,6 @@
 """A client for the Shadow daemon, on the standard library alone.
 
-The names below are the public ones. `docs/embedding.md` shows them at work.
+The names below are the public ones. `docs/hosts.md` shows them at work.
 """
 
 from shadow_client.connection import Connection

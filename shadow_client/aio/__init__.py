@@ -1,4 +1,4 @@
-"""Shadow for asyncio, on the standard library alone. `docs/embedding.md` shows it at work."""
+"""Shadow for asyncio, on the standard library alone. `docs/hosts.md` shows it at work."""
 
 from shadow_client.aio.chat import Chat, Client, TurnStream
 from shadow_client.aio.connection import Connection

@@ -29,7 +29,7 @@ def python(warm):
 
 
 def test_the_manual_shows_the_examples_and_every_public_name():
-    page = (DOCS / "embedding.md").read_text()
+    page = (DOCS / "hosts.md").read_text()
     shown = re.findall(r"```(?:python|typescript)\n(.*?)```", page, re.DOTALL)
     assert shown == [
         (DOCS / "examples" / name).read_text() for name in ("backend.py", "host.py", "host.mts", "editor.py")
