@@ -67,7 +67,9 @@ def _os_text(value: Any) -> str:
     try:
         os.fsencode(value)
     except UnicodeError:
-        raise ValueError(f"cannot be written in this locale's encoding, {sys.getfilesystemencoding()}") from None
+        raise ValueError(
+            f"cannot be written in this locale's encoding, {sys.getfilesystemencoding()}"
+        ) from None
     return value
 
 
