@@ -14,7 +14,7 @@ from shadow_client import ShadowError, connect
 from shadow_client.chat.terminal import BOLD, DIM, PROMPT, Terminal, paint
 from shadow_client.cli.chats import add_chat_choice, session_name
 from shadow_client.cli.command import MAX_NUMBER, Args, Parser, working_folder
-from shadow_client.cli.turn_flags import add_turn_flags
+from shadow_client.cli.turn_flags import add_turn_flags, turn_settings
 from shadow_client.protocol import VERSION
 
 HINTS = "/ commands · @ files · ! shell · Shift+Tab mode · Ctrl+O details"
@@ -39,6 +39,7 @@ def _open(parser: Parser) -> int:
     args = parser.parse()
     if args.json or not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
         raise ShadowError('the chat needs a terminal, and has no --json; use `shadow run "PROMPT"`', "usage")
+    turn_settings(args, can_ask=True)  # A bad flag should fail now, and not at the first message.
     cwd = working_folder()
     with Terminal() as terminal:
         hints = HINTS if terminal.size.columns > 80 else "/help"

@@ -6,7 +6,7 @@ wrapped, so that it can be copied.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import ClassVar
 
@@ -20,9 +20,11 @@ from rich import markdown
 from rich.console import Console, ConsoleOptions
 from rich.segment import Segment
 from rich.style import Style
+from rich.table import Table
 from rich.text import Text
 from rich.theme import Theme
 
+from shadow_client.chat.layout import paragraphs
 from shadow_client.chat.terminal import (
     BLUE,
     BOLD,
@@ -136,9 +138,7 @@ class MarkdownStream:
         self._in_list = False
         if not text.strip():
             return []
-        lines = _render(text, width) or [
-            paint(line, DIM) for line in text.strip().split("\n")
-        ]  # A reference.
+        lines = _render(text, width)
         return lines if joined else ["", *lines]
 
     def _fence(self, block: Token, is_open: bool) -> Lines:
@@ -196,8 +196,21 @@ class _NestedCode(markdown.CodeBlock):
     """Code within a list or a quotation, without rich's background and padding."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        yield Text(f"```{self.lexer_name}", "dim")
         for line in _Highlighter(self.lexer_name).add(self.text.plain.rstrip().split("\n")):
             yield Text.from_ansi(line.expandtabs(4))
+        yield Text("```", "dim")
+
+
+class _Table(markdown.TableElement):
+    """A table that wraps a long word, where rich would cut it."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Table]:
+        for table in super().__rich_console__(console, options):
+            assert isinstance(table, Table)
+            for column in table.columns:
+                column.overflow = "fold"
+            yield table
 
 
 class _Markdown(markdown.Markdown):
@@ -205,6 +218,7 @@ class _Markdown(markdown.Markdown):
 
     elements: ClassVar = markdown.Markdown.elements | {
         "heading_open": _Heading,
+        "table_open": _Table,
         "fence": _NestedCode,
         "code_block": _NestedCode,
     }
@@ -221,8 +235,15 @@ class _Markdown(markdown.Markdown):
 def _render(source: str, width: int) -> Lines:
     options = _CONSOLE.options.update(width=width, overflow="fold")
     rows = _CONSOLE.render_lines(_Markdown(source), options, pad=False)
+    if _letters(segment.text for row in rows for segment in row) < _letters([source]):
+        # Markdown has dropped text, such as a table's surplus cell or a list that is nested too deep.
+        return paragraphs(source.strip("\n"), width)
     text = "\n".join(map(_painted, rows)).strip("\n")
     return text.split("\n") if text else []
+
+
+def _letters(texts: Iterable[str]) -> int:
+    return sum(map(str.isalpha, "".join(texts)))
 
 
 def _painted(row: list[Segment]) -> str:

@@ -259,7 +259,7 @@ class Session:
     async def _start(self, **fields: object) -> None:
         settings = turn_settings(self.args, can_ask=True)
         settings["permissions"]["mode"] = self.mode or "ask"
-        settings |= self.choice | {"cwd": self.cwd, "fix_errors": True}
+        settings |= self.choice | {"cwd": self.cwd, "fix_errors": True, "cache": {"fade": "early"}}
         await self.connection()
         self._begin()
         try:

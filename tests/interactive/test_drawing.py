@@ -71,6 +71,13 @@ def test_markdown_looks_the_same_however_it_is_cut(cuts):
     assert streamed(ANSWER[start:end] for start, end in pairwise(places)) == streamed([ANSWER])
 
 
+def test_markdown_drops_no_text():
+    nested = "".join("  " * depth + "- deep\n" for depth in range(30))
+    for source in (f"{nested}\nlast", "|a|\n|-|\n|b|last|", "[ref]: https://example.org/last"):
+        assert "last" in "".join(plain(streamed([source], 40)))
+    assert "".join(plain(streamed([f"|a|b|\n|-|-|\n|{'x' * 90}|c|"], 40))).count("x") == 90
+
+
 def test_no_block_is_held_back_for_long():
     for head, line in (
         ("```\n", "code {}\n"),

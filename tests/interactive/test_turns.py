@@ -1,10 +1,13 @@
 """A turn, as the person at the terminal sees and steers it."""
 
+import json
 import re
 import socket
+import sys
 import urllib.request
 
 from tests.interactive.sent import conversation, last_texts
+from tests.support.language_servers import FAULTY_SERVER
 from tests.support.model_replies import Gate, Reply, Status, Stream, call, events_of, thinking
 
 
@@ -228,3 +231,17 @@ def test_an_edits_new_errors_stand_under_its_diff(chat, model, repository):
     chat.open("chat", "break it")
     chat.finish("Oh dear.")
     chat.assert_once("New errors:\n    a.py:1:14: ")
+
+
+def test_a_late_error_is_shown_and_the_model_goes_on(chat, model, profile, tmp_path):
+    server = {"command": sys.executable, "args": [str(FAULTY_SERVER), "waits", str(tmp_path)]}
+    config = {"code_intel": {"servers": {"python": server}, "diagnostics_wait_ms": 200}}
+    (profile / "config.yaml").write_text(json.dumps(config))
+    model.script(call("Write", file_path="a.py", content="BAD\n"), "Done.", "I will mend it.")
+    chat.flags.remove("--no-code-intel")
+    chat.open("chat", "write it")
+    chat.wait("Done.")
+    assert "is pending" in chat.text
+    (tmp_path / "go").touch()
+    chat.finish("I will mend it.")
+    chat.assert_once("a.py:1:1: BAD")
