@@ -11,7 +11,7 @@ from shadow_client.chat.calls import output_lines
 from shadow_client.chat.completion import Completion
 from shadow_client.chat.editor import Editor, FolderHistory
 from shadow_client.chat.footer import footer
-from shadow_client.chat.inputs import Inputs
+from shadow_client.chat.inputs import Inputs, is_shell_command
 from shadow_client.chat.keys import Keyboard
 from shadow_client.chat.layout import SEPARATOR, duration, fit, wrap
 from shadow_client.chat.message import labels
@@ -76,7 +76,7 @@ class App:
         width, height = screen.terminal.size
         spinner = SPINNER[int(time.monotonic() / SPINNER_SECONDS) % len(SPINNER)]
         question = session.questions[0] if session.questions and not screen.picker else None
-        is_command = screen.editor.text.startswith("!") and not screen.picker
+        is_command = is_shell_command(screen.editor.text) and not screen.picker
         rule = paint("─" * width, YELLOW if question else MAGENTA if is_command else DIM)
 
         typing, (row, column) = screen.focused.draw(width, max(1, height // (6 if question else 3)))

@@ -13,7 +13,7 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import History
 
-from shadow_client.chat.layout import split_lines
+from shadow_client.chat.layout import break_line, split_lines
 from shadow_client.chat.terminal import DIM, PROMPT, Cursor, Lines, paint
 from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.labels import counted
@@ -140,6 +140,4 @@ class Editor:
 def _rows(line: str, width: int) -> list[str]:
     """Together they have one character for each of the line's, so that offsets hold."""
     shown = "".join(char if paint(char) == char else " " if char == "\t" else "�" for char in line)
-    if wcwidth.width(shown) <= width:
-        return [shown]
-    return wcwidth.wrap(shown, width, drop_whitespace=False, replace_whitespace=False, break_on_hyphens=False)
+    return break_line(shown, width, keep_spaces=True)

@@ -18,6 +18,10 @@ from shadow_client.chat.terminal import YELLOW
 _COMMAND = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
 
 
+def is_shell_command(text: str) -> bool:
+    return text.startswith("!") and not text.startswith("![")  # Which is an image in Markdown.
+
+
 class Inputs:
     """The queue of them. Whatever cannot be carried out goes back to the editor."""
 
@@ -27,6 +31,7 @@ class Inputs:
         self._prompts: dict[str, Json] = {}  # The user's skills and prompt files.
         self._session, self._screen = session, session.screen
         self._worker: asyncio.Task[None] | None = None
+        self._is_cancelling = False
 
     @property
     def is_busy(self) -> bool:
@@ -48,8 +53,8 @@ class Inputs:
             self._worker = self._screen.spawn(self._work())
 
     def cancel(self) -> None:
-        if self._worker:
-            self._worker.cancel()
+        if self._worker and not self._is_cancelling:
+            self._is_cancelling = self._worker.cancel()
         self._screen.say("Interrupted.", YELLOW)
         self._give_back()
 
@@ -77,13 +82,17 @@ class Inputs:
         return False
 
     async def _work(self, opening: bool = False) -> None:
-        if opening and not await self.report(self._open()):
-            self._give_back()
-        while self._queue:
-            typed = self._queue.popleft()
-            if not await self.report(self._carry_out(typed)):
-                self._queue.appendleft(typed)
+        try:
+            if opening and not await self.report(self._open()):
                 self._give_back()
+            while self._queue:
+                typed = self._queue.popleft()
+                if not await self.report(self._carry_out(typed)):
+                    self._queue.appendleft(typed)
+                    self._give_back()
+        finally:
+            if self._is_cancelling:  # More may have been entered while the job was ending.
+                self._is_cancelling, self._worker = False, self._screen.spawn(self._work())
 
     def _give_back(self) -> None:
         self._screen.editor.give_back(typed.folded for typed in self._queue)
@@ -108,13 +117,15 @@ class Inputs:
         await self._list_prompts()
         return await ensure_model(session)
 
-    async def _list_prompts(self) -> None:
-        found = (await self._session.service("prompts.list"))["data"]["prompts"]
-        self._prompts = {prompt["name"]: prompt for prompt in found if prompt["for_user"]}
+    async def _list_prompts(self) -> list[str]:
+        """Returns what is wrong with those that cannot be used."""
+        found = (await self._session.service("prompts.list"))["data"]
+        self._prompts = {prompt["name"]: prompt for prompt in found["prompts"] if prompt["for_user"]}
+        return list(found["problems"])
 
     async def _carry_out(self, typed: Typed) -> bool | None:
         session = self._session
-        if typed.folded.startswith("!"):
+        if is_shell_command(typed.folded):
             await run_shell(session, typed.text.strip().removeprefix("!").strip())
         elif typed.folded.startswith("/") and (command := _COMMAND.fullmatch(typed.text.strip())):
             name = ALIASES.get(command[1], command[1])
@@ -127,11 +138,12 @@ class Inputs:
 
     async def _send_prompt(self, name: str, typed: Typed) -> bool:
         """The daemon expands a skill or a prompt file only at the start of a turn."""
-        await self._list_prompts()
+        problems = await self._list_prompts()
         if name not in self._prompts:
             nearest = get_close_matches(name, [*COMMANDS, *self._prompts], n=1)
             hint = "".join(f" Did you mean /{near}?" for near in nearest)
-            raise ShadowError(f"There is no command /{name}.{hint} /help lists them.")
+            causes = "".join(f" {problem}" for problem in problems if name in problem)
+            raise ShadowError(f"There is no command /{name}.{causes or hint} /help lists them.")
         if self._session.running:
             self._held = [typed]
             await self._session.wait_until_idle()

@@ -1,11 +1,16 @@
 """Fitting painted text to the terminal's width, and folding what is too long."""
 
+import re
+from typing import Literal
+
 import wcwidth
 
 from shadow_client.chat.terminal import DIM, Lines, paint
 from shadow_client.cli.labels import counted
 
 SEPARATOR = paint(" · ", DIM)
+# A long line is wrapped in pieces, since the time that one word takes grows with the square of its length.
+_PIECE = re.compile(r"(?:\x1b\[[\d;]*m|[^\x1b]){1,2000}(?: |\Z)|(?:\x1b\[[\d;]*m|[^\x1b]){1,2000}")
 
 
 def fit(line: str, width: int) -> str:
@@ -18,14 +23,28 @@ def wrap(line: str, width: int, first: str = "", rest: str | None = None, at_spa
     """Wraps at words. `first` goes before the first row, and `rest`, or as many spaces, before the others."""
     margin = wcwidth.width(first)
     room = max(2, width - margin)
-    rows = [line]
-    if wcwidth.width(line) > room:
-        at_spaces = at_spaces or line.isascii()  # Unicode's rules, which CJK needs, also break a path.
-        rows = wcwidth.wrap(
-            line, room, break_on_hyphens=False, line_break="ascii" if at_spaces else "unicode"
-        )
+    rows = break_line(line, room, at_spaces)
     rest = " " * margin if rest is None else rest
     return [(rest if number else first) + row for number, row in enumerate(rows or [""])]
+
+
+def break_line(line: str, width: int, at_spaces: bool = False, keep_spaces: bool = False) -> Lines:
+    """Unicode's rules for where to break are used only where CJK may need them, as they also break a path."""
+    if wcwidth.width(line) <= width:
+        return [line]
+    rules: Literal["ascii", "unicode"] = "ascii" if at_spaces or line.isascii() else "unicode"
+    return [
+        row
+        for piece in wcwidth.propagate_sgr(_PIECE.findall(line))
+        for row in wcwidth.wrap(
+            piece,
+            width,
+            line_break=rules,
+            break_on_hyphens=False,
+            drop_whitespace=not keep_spaces,
+            replace_whitespace=False,
+        )
+    ]
 
 
 def paragraphs(text: str, width: int, *styles: str, first: str = "", rest: str | None = None) -> Lines:

@@ -266,6 +266,7 @@ class Session:
             await self.call_chat("turn.start", **settings, **fields)
         except ShadowError:
             self.running = None
+            self._ended.set()
             raise
         self.exists = True
 

@@ -7,7 +7,9 @@ import signal
 import pytest
 
 from tests.interactive.sent import conversation
+from tests.interactive.tmux import eventually
 from tests.support.model_replies import Gate, Reply, call
+from tests.support.processes import alive
 
 
 def test_without_a_terminal_there_is_no_chat(shadow):
@@ -88,3 +90,12 @@ def test_forty_columns_of_cjk_without_colour(chat, model, project):
     chat.say("", "完成")
     assert re.sub(r"\s", "", chat.text).count(words) == 2
     assert not re.search(r"\x1b\[(\d+;)*(3[0-8]|4[0-8]|9\d)[;m]", chat.styled)
+
+
+def test_closing_the_terminal_ends_the_chat_and_its_command(chat, model, project):
+    model.script(call("Bash", command="echo $$ > pid; echo started; exec sleep 600"))
+    chat.open("chat", "go")
+    chat.wait("│ started")
+    pids = [chat.child, int((project / "pid").read_text())]
+    chat("new-window", "cat", ";", "kill-window", "-t", ":0")
+    eventually(lambda: not any(map(alive, pids)))

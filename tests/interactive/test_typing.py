@@ -1,5 +1,7 @@
 """The editor."""
 
+import os
+
 from PIL import Image
 
 from tests.interactive.sent import last_blocks, last_texts
@@ -95,20 +97,21 @@ def test_a_bang_runs_a_command_whose_output_goes_with_the_next_message(chat, mod
     chat.enter("!echo $$ > pid; echo started; exec sleep 600")
     chat.wait("│ started")
     chat.press("Escape")
-    chat.finish("Interrupted.")
-    assert not (project / f"/proc/{int((project / 'pid').read_text())}").exists()
+    chat.wait("Interrupted.")
     chat.say("why?", "I saw it.")
+    assert not os.path.exists(f"/proc/{int((project / 'pid').read_text())}")
     assert any("42\nExit code 2" in text for text in last_texts(model))
 
 
 def test_an_unknown_command_is_kept_and_a_path_is_a_message(chat, model):
-    model.script("A path.")
+    model.script("A path.", "An image.")
     chat.open()
     chat.enter("/undoo now")
     chat.wait("Did you mean /undo?")
     chat.wait_for_draft("/undoo now")
     chat.press("C-c")
     chat.say("/usr/bin/env is missing", "A path.")
+    chat.say("![logo](a.png) is broken", "An image.")
 
 
 def test_ctrl_v_attaches_the_image_that_the_clipboards_program_gives(chat, model, tmp_path):
