@@ -135,7 +135,8 @@ def test_the_commands_that_report(chat, model, repository):
 
 
 def test_the_first_time_it_asks_tries_and_saves(chat, model, profile):
-    chat.enter("unset ANTHROPIC_API_KEY; export WORK_KEY=sk-dummy-work-0123456789; shadow --no-code-intel")
+    chat.enter("unset ${!ANTHROPIC_*} ${!OPENAI_*} GROQ_API_KEY")
+    chat.enter("export WORK_KEY=sk-dummy-work-0123456789; shadow --no-code-intel")
     chat.wait("Which provider?")
     chat.enter("groq")
     chat.wait("GROQ_API_KEY, which is not set")
@@ -149,12 +150,12 @@ def test_the_first_time_it_asks_tries_and_saves(chat, model, profile):
         assert not model.requests
         chat.enter(answer)
     model.script(Status(404), "ok", "Hello.")
-    chat.wait("Type the model's name")
+    chat.wait("Which model?")
     chat.enter("mistyped")
     chat.wait("Which provider?")
     assert "model" not in yaml.safe_load((profile / "config.yaml").read_text())
     chat.enter("WORK_KEY")
-    chat.wait("Type the model's name")
+    chat.wait("Which model?")
     chat.enter("fake")
     chat.wait("The choice is saved")
     chat.quit()
