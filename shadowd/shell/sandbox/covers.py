@@ -34,7 +34,13 @@ MAX_SECRET_FILES = 5000
 MAX_SECRET_BYTES = 1024 * 1024  # A larger file is never compared with git's copy.
 SCAN_PAUSE_FACTOR = 50  # Looking for new secret files takes at most a fiftieth of the time.
 _ENV_FILE = re.compile(r"\A\.env|\.env\Z")
-_GIT_FILTER = b'\n[filter "shadow-hidden"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired\n'
+# `git mv` runs the filter before the index has the new name.
+_GIT_FILTER = b"""
+[filter "shadow-hidden"]
+clean = git rev-parse -q --verify :%f >/dev/null && exec git cat-file blob :%f || cat
+smudge = cat
+required
+"""
 _LIST_TRACKED = """
     mkdir -p "$1/info"
     touch -a "$1/info/exclude" "$1/info/attributes"  # Only a file that exists can be covered.
@@ -225,7 +231,11 @@ def _is_blob(path: Path, blob_id: str) -> bool:
 
 
 def _pattern(path: Path, limits: Limits) -> bytes:
-    return b"/" + re.sub(rb"[^\w./-]", b"?", bytes(path.relative_to(limits.project)))
+    """For git. A secret goes by its name alone, since its cover moves along when its folder is renamed."""
+    shown = (each for each in limits.shown if each.is_relative_to(limits.project))
+    by_name = is_secret_file(path.name) and not any(each.name == path.name or each.is_dir() for each in shown)
+    pattern = path.name if by_name else f"/{path.relative_to(limits.project)}"
+    return re.sub(rb"[^\w./-]", b"?", os.fsencode(pattern))
 
 
 def _read_unless_linked(path: Path) -> bytes | None:

@@ -72,6 +72,12 @@ def test_a_bad_setting_is_named_and_nothing_runs(world, setting, complaint):
     assert (done.returncode, done.stdout) == (1, "") and complaint in done.stderr
 
 
+def test_variables_are_withheld_by_their_names(world):
+    secret, plain = ["SECRETKEY", "GH_TOKEN2", "PASSWORDS", "ACCESSKEY"], ["TOKENIZERS_PARALLELISM", "KEYMAP"]
+    world.env |= dict.fromkeys(secret + plain, "marked")
+    assert sorted(re.findall(r"(\w+)=marked", world.shadow("exec", "env").stdout)) == sorted(plain)
+
+
 @pytest.mark.parametrize(
     "setting", ["hide: '*.csv'", "hide: $HOME/notes", "write: ~/data/**", "keep_env: NPM_*"]
 )

@@ -299,3 +299,14 @@ async def test_a_failure_for_want_of_a_hidden_file_is_put_down_to_the_sandbox(sh
         assert "outside_sandbox" in await out(shell, command), command
     for command in ("cat ~/missing", "cat ~/.kube/config", 'cat "$XDG_CACHE_HOME/missing"'):
         assert "outside_sandbox" not in await out(shell, command), command
+
+
+async def test_the_notice_is_not_committed_when_the_folder_of_a_secret_is_renamed(shell, world):
+    world.write({"home/project/api/.env": SECRET, "home/project/web/index.js": ""})
+    world.git("add", ".")
+    world.git("commit", "-m", "second")
+    world.write({"home/project/web/.env.local": SECRET})
+    seen = await out(shell, "git mv api back && git mv web front && git add -A && git commit -m renamed")
+    assert "Exit code" not in seen, seen
+    assert world.git("ls-files").split() == ["a.txt", "back/.env", "front/index.js"]
+    assert world.git("show", "HEAD:back/.env") == SECRET
