@@ -54,6 +54,8 @@ _TOKEN = re.compile(
     r"|(?P<other>.)",
     re.DOTALL,
 )
+# The usual way to give git a message of several lines.
+_MESSAGE = re.compile(r"""\"\$\(cat <<'(\w+)'\n(?P<text>(?:(?!\1).*\n)*+)\1\n[ \t]*\)"(?=[\s;&|]|\Z)""")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=", re.ASCII)
 _HARMLESS_ASSIGNMENT = re.compile(
     r"(?:LANG|LC_[A-Z]+|TZ|TERM|COLUMNS|CI|NO_COLOR|FORCE_COLOR|NODE_ENV|RUST_BACKTRACE|RUST_LOG|GOOS|GOARCH"
@@ -122,7 +124,15 @@ def parse(text: str) -> Script:
         if len(commands) > MAX_COMMANDS or len(text) > MAX_SCRIPT_CHARS:
             return Script(text, commands, understood=False, cut_short=True)
         kind, at, command = token.lastgroup, token.end(), commands[-1]
-        if kind == "word":
+        if (
+            command.words
+            and command.words[0].text in ("git", "gh")
+            and (message := _MESSAGE.match(text, token.start()))
+        ):
+            command.words.append(Word(message["text"], computed=True))
+            data.append(message.span("text"))
+            understood, redirection, at = False, "", message.end()
+        elif kind == "word":
             word = _word(token[0])
             understood &= not word.computed
             if not redirection:

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import anyio.to_thread
@@ -26,6 +26,9 @@ _SEARCHES = re.compile(r"(?:rg|diff)\0|[ef]?grep\0(?:.*\0)?(?:-[^-\0]*[rRd]|--(?
 _PATCH_OPTION = re.compile(
     r"-[^-]*[puULcm]|--(?:patch|unif|cc|dd|word-|color-w|diff-m|remerge|binary|full-d)"
 )
+_SUMMARY_OPTION = re.compile(r"--(?:(?:num|short)?stat|name-only|name-status|no-patch)|-s")
+_SPOILS_LISTING = re.compile(r"--(?:oneline|pretty|format|name-|no-patch|check)|-s\Z")
+_NEUTRAL_OPTION = re.compile(r"--(?:cached|staged|oneline|no-color|(?:format|pretty)=.*)|-\d+")
 _TOO_MANY = Path("too many files to look through")
 
 
@@ -134,11 +137,11 @@ async def shown_by_git(
     action, *arguments = git_arguments(step.words)
     if action == "grep":
         listing = ["grep", "--files-with-matches", "--full-name", "-z"]
+    elif _only_summarises(arguments):
+        return None
     elif action in ("diff", "show") or (action == "log" and any(map(_PATCH_OPTION.match, arguments))):
         listing = [action, "--name-only", "--no-renames", "-z", *([] if action == "diff" else ["--format="])]
-        arguments = [
-            each for each in arguments if not re.match(r"--(?:oneline|pretty|format|name-|no-patch)", each)
-        ]
+        arguments = [each for each in arguments if not _SPOILS_LISTING.match(each)]
     else:
         return None
     if not (git := find_program("git", caller.client.env, places.project)) or not step.folder.is_dir():
@@ -157,3 +160,10 @@ async def shown_by_git(
         places.project / (name.rpartition(":")[2] if action == "grep" else name) for name in names if name
     )
     return await anyio.to_thread.run_sync(lambda: next(filter(unwanted, paths), None))
+
+
+def _only_summarises(arguments: list[str]) -> bool:
+    """As `git diff --stat` does, which names files and shows none."""
+    options = [each for each in takewhile(lambda each: each != "--", arguments) if each.startswith("-")]
+    telling = [each for each in options if not _NEUTRAL_OPTION.fullmatch(each)]
+    return bool(telling) and all(map(_SUMMARY_OPTION.fullmatch, telling))

@@ -26,6 +26,7 @@ from shadowd.protocol.permissions import Decision, Grant, Permissions, Question
 from shadowd.service import Caller
 from shadowd.shell.sandbox.levels import describe, require_sandbox, support
 from shadowd.shell.sandbox.limits import Confinement
+from shadowd.shell.sandbox.network import is_local
 
 REFUSED = "The user refused this call."
 UNANSWERED = Decision.model_construct(
@@ -263,7 +264,8 @@ class Policy:
         must_ask = judge.ask.for_host(host)
         if judge.deny.for_host(host):
             return False
-        if judge.allow.for_host(host) and not must_ask:
+        # No wildcard, such as a bare `WebFetch`, stands for this machine's own services.
+        if judge.allow.for_host(host, wildcards=not is_local(host)) and not must_ask:
             return True
         if self._closed or not self._given.can_ask:
             return False

@@ -85,9 +85,10 @@ class Rules:
     def for_tool(self, tool: str) -> Rule | None:
         return next((rule for rule in self.about(tool) if rule.pattern in (None, "*")), None)
 
-    def for_host(self, host: str) -> Rule | None:
+    def for_host(self, host: str, wildcards: bool = True) -> Rule | None:
         patterns = ((rule, (rule.pattern or "*").removeprefix("domain:")) for rule in self.about("WebFetch"))
-        return next((rule for rule, pattern in patterns if _like(host.lower(), pattern.lower())), None)
+        match = _like if wildcards else str.__eq__
+        return next((rule for rule, pattern in patterns if match(host.lower(), pattern.lower())), None)
 
     def for_command(self, *spellings: Sequence[str]) -> Rule | None:
         lines = list(map(_line, spellings))

@@ -158,6 +158,13 @@ def test_a_host_for_the_proxy_is_asked_about_and_can_be_saved(host, model):
     assert [text[:3] for text in model.requests[1].result_texts] == ["403", "200", "200"]
 
 
+@pytest.mark.parametrize("rule", ["WebFetch", "WebFetch(domain:*)"])
+def test_no_wildcard_opens_the_services_of_this_machine(host, model, rule):
+    model.script(bash(f"curl -s --noproxy '' -o /dev/null -w '%{{http_code}}' {model.base_url}/"), "Done.")
+    host.turn(permissions={"mode": "auto", "allow": [rule], "can_ask": False})
+    assert model.requests[1].result_texts[0].startswith("403")
+
+
 def test_a_projects_allow_rules_and_hooks_need_a_yes_to_that_very_content(serve, model, profile, project):
     def settings(command):
         hooks = {

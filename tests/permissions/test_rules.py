@@ -42,6 +42,9 @@ async def test_a_deny_rule_looks_behind_what_hides_a_command(decide, settings):
         ["cat > s <<E\ngit push\nE", "tee s <<'E'\n`git push`\nE", "$V/bin/pytest"], "allow"
     )
     expected |= dict.fromkeys(["cat <<E\n`git push`\nE", "sh <<E\ngit push\nE", "$V/git push"], "deny")
+    commit = 'git commit -m "$(cat <<\'E\'\nFix "it"\n\n`git push` hung (and\ngit push -f too)\nE\n)"'
+    expected |= {commit: "allow", f"{commit} && git push": "deny"}
+    expected["git commit -m \"$(cat <<'E'\na\nE\ngit push\nE\n)\""] = "deny"
     rules = {"allow": ["Bash"], "deny": ["Bash(git push *)"]}
     assert await answers(decide, "Bash", expected, **settings, **rules) == expected
 
@@ -205,6 +208,8 @@ async def test_a_secret_file_needs_a_yes_before_an_unconfined_command_shows_it(d
     showing += ["grep -r KEY", "grep -rn KEY .", "git show HEAD:deploy.pem", "git log -p --oneline"]
     showing += ["git show", "git grep old", "cat /proc/self/environ"]
     harmless = ["ls -l .env", "grep -r KEY src", "git diff", "git log", "git show -- src", "cat src/a.py"]
+    showing += ["git show -s -p", "git show --stat --check", "git show -- deploy.pem --stat"]
+    harmless += ["git show --stat --oneline", "git show --name-only --format=%s HEAD", "git show -s"]
     expected = dict.fromkeys(showing, "ask") | dict.fromkeys(harmless, "allow")
     assert await answers(decide, "Bash", expected, mode="ask", allow=["Bash(cat *)"]) == expected
     assert await decide("Bash", "grep -r KEY .", "bubblewrap", mode="ask") == "allow read-only"

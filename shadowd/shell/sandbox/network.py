@@ -212,8 +212,8 @@ class Network:
             addresses = [
                 str(each[4][0]) for each in await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             ]
-            named_exactly = (rule and "*" not in rule.host) or _is_local(host)
-            if not named_exactly and any(map(_is_local, addresses)):
+            named_exactly = (rule and "*" not in rule.host) or is_local(host)
+            if not named_exactly and any(map(is_local, addresses)):
                 raise Failure(
                     f"The sandbox refused a connection to {host}, as that name leads to this machine."
                 )
@@ -226,7 +226,7 @@ class Network:
         """An exact one if there is one. No wildcard stands for this machine."""
         rules = [rule for rule in self._rules if rule.port in (None, port)]
         exact = [rule for rule in rules if rule.host == host or {rule.host, host} <= {*LOOPBACK}]
-        wild = [rule for rule in rules if fnmatchcase(host, rule.host) and not _is_local(host)]
+        wild = [rule for rule in rules if fnmatchcase(host, rule.host) and not is_local(host)]
         return next(iter(exact + wild), None)
 
     async def _approved(self, host: str, port: int) -> bool:
@@ -238,7 +238,7 @@ class Network:
             return answers.get((host, port), False)
 
 
-def _is_local(host: str) -> bool:
+def is_local(host: str) -> bool:
     """Loopback, or link-local, where a cloud machine's credentials are served."""
     try:
         address = ipaddress.ip_address(host)
@@ -253,7 +253,7 @@ def _upstream_proxy(env: Mapping[str, str], scheme: str, host: str) -> SplitResu
     lower = {name.lower(): value for name, value in sorted(env.items()) if value}
     proxy = lower.get(f"{scheme}_proxy") or lower.get("all_proxy")
     direct = (each.strip().lstrip(".") for each in lower.get("no_proxy", "").lower().split(","))
-    if not proxy or _is_local(host) or any(each == "*" or f".{host}".endswith(f".{each}") for each in direct):
+    if not proxy or is_local(host) or any(each == "*" or f".{host}".endswith(f".{each}") for each in direct):
         return None
     if (url := urlsplit(proxy if "://" in proxy else f"http://{proxy}")).scheme != "http":
         raise Failure(f"The sandbox cannot reach {host}: it can pass only through an http:// proxy.")
