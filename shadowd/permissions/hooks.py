@@ -207,5 +207,7 @@ def scripts_of(sections: Sequence[HooksSection], project: Path) -> list[Path]:
     """The project's own files that the hooks' commands name. To change one is to change a hook."""
     commands = (hook.command for each in sections for _, groups in each for g in groups for hook in g.hooks)
     unquoted = (re.sub(r"""["']|\$\{?CLAUDE_PROJECT_DIR\}?["']?/""", "", command) for command in commands)
-    paths = (project / word for command in unquoted for word in re.split(r"[\s;|&<>()=]+", command))
+    # A hook that writes to a log would otherwise end its own approval each time it ran.
+    inputs = (re.sub(r"(?:>|\btee(?: +-a)? )[ \t]*[^\s;|&<>()=]+", " ", command) for command in unquoted)
+    paths = (project / word for command in inputs for word in re.split(r"[\s;|&<>()=]+", command))
     return sorted({path for path in paths if path.is_relative_to(project) and os.path.isfile(path)})

@@ -182,7 +182,11 @@ def test_a_projects_allow_rules_and_hooks_need_a_yes_to_that_very_content(serve,
 
     (profile / "config.yaml").write_text(f"trusted_workspaces: [{project}]")
     make_files(
-        project, {SETTINGS: settings('sh "$CLAUDE_PROJECT_DIR"/hook.sh'), "hook.sh": "echo from the hook"}
+        project,
+        {
+            SETTINGS: settings('sh "$CLAUDE_PROJECT_DIR"/hook.sh | tee -a said; echo ran >> log'),
+            "hook.sh": "echo from the hook",
+        },
     )
     host = serve()
     assert turn(NO, NO) == (["ProjectSettings", "touch made"], False)
