@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shadowd.config.code_intel import CodeIntel
+from shadowd.config.folders import Folders
 from shadowd.embeddings.models import InstalledModel, chosen_model
 from shadowd.errors import Failure
 from shadowd.files.project import find_program, project_root, trusted_path
@@ -39,10 +39,17 @@ def launch_for(caller: Caller) -> LlamaLaunch:
     path = os.pathsep.join(map(str, trusted_path(env, project)))
     # Threads that spin while they wait would take the cores that a low priority is meant to leave.
     server_env = {"PATH": path, "OMP_WAIT_POLICY": "PASSIVE", **kept}
-    return LlamaLaunch(model, settings.llama_server, find_llama_server(settings, env, project), server_env)
+    return LlamaLaunch(model, settings.llama_server, find_llama_server(caller), server_env)
 
 
-def find_llama_server(settings: CodeIntel, env: Mapping[str, str], project: Path) -> Path:
+def managed_llama(folders: Folders) -> Path:
+    """The conda environment that `shadow install llama` makes."""
+    return folders.code_intel / "llama" / "current"
+
+
+def find_llama_server(caller: Caller) -> Path:
+    """The configured one, else that on PATH, else Shadow's own."""
+    settings = caller.runtime.settings().code_intel
     if settings.llama_server:
         program = Path(os.path.expanduser(settings.llama_server))
         if program.is_absolute() and os.path.isfile(program) and os.access(program, os.X_OK):
@@ -51,9 +58,11 @@ def find_llama_server(settings: CodeIntel, env: Mapping[str, str], project: Path
             f"code_intel.llama_server is {settings.llama_server!r}, which is not a program; "
             "give the full path of llama-server, or leave it empty to look on PATH"
         )
-    if found := find_program("llama-server", env, project):
+    if found := find_program("llama-server", caller.client.env, project_root(caller.cwd)):
         return found
+    if (own := managed_llama(caller.runtime.folders) / "bin/llama-server").is_file():
+        return own
     raise Failure(
-        "llama-server is not on PATH; install llama.cpp (`brew install llama.cpp`, or "
-        "`conda install -c conda-forge llama.cpp`), or set code_intel.llama_server"
+        "llama-server is not on PATH; run `shadow install llama`, install llama.cpp yourself "
+        "(`brew install llama.cpp`), or set code_intel.llama_server"
     )

@@ -1,11 +1,13 @@
 """`shadow install`, `remove` and `status`. The tests of embeddings and of lsp go deeper into each."""
 
+import os
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from shadowd.embeddings.models import PINS
+from tests.support.components import program
 from tests.support.fake_hub import serve_hub
 from tests.support.gguf_models import embedding_model
 from tests.support.llama import configure
@@ -87,3 +89,27 @@ def test_a_bad_configuration_is_an_error_and_not_a_reason_for_keywords(shadow, p
     configure(profile, semantic_search="perhaps")
     for command in (("search", "main"), ("status",)):
         assert "code_intel.semantic_search" in shadow(*command, code=1).err
+
+
+def test_llama_is_installed_from_conda_forge_used_at_once_and_removed(shadow, profile, project, tmp_path):
+    conda = program("micromamba")
+    (tmp_path / "bin").mkdir()
+    shadow.env["PATH"] = f"{tmp_path / 'bin'}:{os.defpath}"
+    assert "none of micromamba, mamba and conda" in shadow("install", "llama", code=1).err
+    (tmp_path / "bin/micromamba").symlink_to(conda)
+    (project / "a.py").write_text("def main(): ...\n")
+    assert "shadow install llama" in shadow("install", embedding_model()).out
+
+    assert "being embedded" in shadow("install", "llama").out
+    wait_until(lambda: shadow.json("search", "main")["mode"] == "hybrid", 60)
+    pid = shadow.json("status")["embedding_server"]["pid"]
+
+    (tmp_path / "bin/micromamba").unlink()
+    (tmp_path / "bin/mamba").write_text("#!/bin/sh\necho no channel >&2\nexit 1\n")
+    (tmp_path / "bin/mamba").chmod(0o755)
+    assert "mamba failed: no channel" in shadow("install", "llama", code=1).err
+    assert len(list((profile / "data/code-intel/llama").iterdir())) == 2  # The earlier one, and its link.
+
+    shadow("remove", "llama")
+    assert not alive(pid) and not (profile / "data/code-intel/llama").exists()
+    assert "not installed" in shadow("remove", "llama", code=1).err

@@ -1,10 +1,10 @@
-"""`shadow install` and `shadow remove`: embedding models, and the language servers that npm carries."""
+"""`shadow install` and `shadow remove`: embedding models, llama-server, and language servers."""
 
 from contextlib import suppress
 
 from anyio import to_thread
 
-from shadowd.embeddings.launch import launch_for
+from shadowd.embeddings.launch import launch_for, managed_llama
 from shadowd.embeddings.models import PINS, InstalledModel, installed_models
 from shadowd.errors import Failure
 from shadowd.service import Caller, Service
@@ -29,6 +29,7 @@ class ComponentResult(Schema):
 
 async def _install(arguments: Component, caller: Caller) -> ComponentResult:
     from shadowd.embeddings import install as models
+    from shadowd.embeddings import llama_install
     from shadowd.lsp import install as servers
 
     name, runtime = arguments.name, caller.runtime
@@ -36,8 +37,12 @@ async def _install(arguments: Component, caller: Caller) -> ComponentResult:
         raise Failure(f"Nothing is installed while `offline` is true in {runtime.config.path}.")
     if name in servers.PACKAGES:
         return ComponentResult(id=name, message=await servers.install(caller, name))
+    if name == llama_install.NAME:
+        return ComponentResult(
+            id=name, message=f"{await llama_install.install(caller)} {await _llama_next(caller)}"
+        )
     if name not in PINS and not name.lower().endswith(".gguf"):
-        known = ", ".join([*PINS, *servers.PACKAGES])
+        known = ", ".join([*PINS, *servers.PACKAGES, llama_install.NAME])
         raise Failure(f"{name!r} cannot be installed. Choose {known}, or a FILE.gguf.", "bad_request")
     if name in PINS:
         model = await models.install_pin(runtime.folders, PINS[name], caller.client.env, caller.progress)
@@ -46,6 +51,16 @@ async def _install(arguments: Component, caller: Caller) -> ComponentResult:
     with suppress(Failure):  # The model is in place, and a search will say what is wrong with the store.
         await _drop_unused_vectors(caller)
     return ComponentResult(id=model.id, message=f"Installed {model.id}. {await _activate(model, caller)}")
+
+
+async def _llama_next(caller: Caller) -> str:
+    try:
+        launch = launch_for(caller)
+    except Failure as failure:
+        return f"It is not in use yet: {failure}."
+    if not launch.program.is_relative_to(managed_llama(caller.runtime.folders)):
+        return f"{launch.program} comes first, and stays in use."
+    return await _activate(launch.model, caller)
 
 
 async def _activate(model: InstalledModel, caller: Caller) -> str:
@@ -69,6 +84,7 @@ async def _activate(model: InstalledModel, caller: Caller) -> str:
 
 
 async def _remove(arguments: Component, caller: Caller) -> ComponentResult:
+    from shadowd.embeddings import llama_install
     from shadowd.embeddings.install import discard_download
     from shadowd.lsp import install as servers
 
@@ -76,6 +92,10 @@ async def _remove(arguments: Component, caller: Caller) -> ComponentResult:
     if name in servers.PACKAGES:
         return ComponentResult(id=name, message=await servers.remove(caller, name))
     models = {model.id: model for model in installed_models(folders)}
+    if name == llama_install.NAME and name not in models:  # A model of this name goes first.
+        message = await llama_install.remove(caller)
+        await (await semantic_search_for(caller)).stop()
+        return ComponentResult(id=name, message=message)
     if model := models.get(name) or models.get(name.removesuffix(".gguf")):
         await to_thread.run_sync(model.path.unlink)
         await (await semantic_search_for(caller)).stop()
@@ -94,7 +114,7 @@ async def _drop_unused_vectors(caller: Caller) -> None:
 
 INSTALL = Service(
     method="code.install",
-    description="Install an embedding model (bge-small, nomic, FILE.gguf) or a language server "
+    description="Install an embedding model (bge-small, nomic, FILE.gguf), llama, or a language server "
     "(python, typescript, typescript-native).",
     arguments=Component,
     result=ComponentResult,
@@ -103,7 +123,7 @@ INSTALL = Service(
 )
 REMOVE = Service(
     method="code.remove",
-    description="Delete an installed embedding model, with its vectors, or a language server.",
+    description="Delete an installed embedding model, with its vectors, a language server, or llama.",
     arguments=Component,
     result=ComponentResult,
     run=_remove,
