@@ -134,6 +134,11 @@ _ECMASCRIPT = f"""
    value: (identifier) @exported value: (_ name: (_) @exported)
    value: (_ (arguments (identifier) @exported)) value: (object (shorthand_property_identifier) @exported)])
 (export_specifier name: (_) @exported)
+(program (expression_statement (assignment_expression left: (member_expression property: (_) @exported))))
+(assignment_expression
+  left: (member_expression object: (identifier) @_exports (#match? @_exports "^(module|exports)$"))
+  right: [(identifier) @exported (_ name: (_) @exported)
+          (object [(shorthand_property_identifier) @exported (pair value: (identifier) @exported)])])
 """
 _JAVASCRIPT = f"""{_ECMASCRIPT}
 (field_definition property: (_) @function value: {_FUNCTION_VALUE}) @definition

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import re
 import sqlite3
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import starmap
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from shadowd.index.outline import Definition
+from shadowd.index import entry_points
+from shadowd.index.database import name_hash
+from shadowd.index.outline import TYPE_KINDS, Definition
 from shadowd.index.priors import distinctness
 from shadowd.index.query import STOP_WORDS
 from shadowd.index.terms import folded
@@ -25,6 +27,10 @@ MAX_SIGNATURE_CHARS = 110
 MIN_FILE_CHARS = 50  # What a file's name and one definition take at the least, roughly.
 EDITED, PLAIN_WORD = 0.5, 0.05  # Beside a file that is named, which has 1.
 OWN, USED, USING = 40.0, 8.0, 4.0  # The lift of such a file and its neighbours. The top of the project has 1.
+ENTRY, FROM_ENTRY = 1.5, 0.4  # The lift of an entry point, and of the files that it uses.
+PRIVATE_MODULE, PRIVATE, MINOR = 0.3, 0.05, 0.2  # What is left of the worth of a file, or a definition.
+
+_PRIVATE_MODULE = re.compile(r"(?:^|/)_[^_]")
 
 
 class MapRequest(NamedTuple):
@@ -44,6 +50,14 @@ class RepoMap(NamedTuple):
     files: list[str]
 
 
+class _Entrances(NamedTuple):
+    """A project's entry points."""
+
+    functions: dict[int, set[str]]  # For each of the files, those by which it is run.
+    used: dict[int, Sequence[int]]  # For each, the hashes of the names that it uses or exports again.
+    offered: set[int]  # All of those.
+
+
 class _Line(NamedTuple):
     """A definition that may go in the map."""
 
@@ -61,7 +75,8 @@ def build(db: sqlite3.Connection, request: MapRequest) -> RepoMap:
     graph = graph_of(db)
     names = _names_in_task(db, graph, request.task)
     interest = _interest(graph, request, names)
-    relevance, name_relevance = _rank(graph, interest)
+    entrances = _entrances(db, graph)
+    relevance, name_relevance = _rank(graph, interest, entrances)
     room = request.max_tokens * CHARS_PER_TOKEN
     lines: list[_Line] = []
     files = 0
@@ -69,7 +84,7 @@ def build(db: sqlite3.Connection, request: MapRequest) -> RepoMap:
         if not relevance[file] or files > room // MIN_FILE_CHARS:
             break
         path = os.path.relpath(f"/{graph.paths[file]}", f"/{request.cwd}")
-        ranked = _definitions(db, graph, file, name_relevance, names.get(file, {}))
+        ranked = _definitions(db, graph, file, name_relevance, names.get(file, {}), entrances)
         files += bool(ranked)
         lines += _lines(path, relevance[file], ranked)
     return _fit(lines, room)
@@ -130,10 +145,27 @@ def _best_matches(graph: Graph, files: list[int], word: str) -> list[int]:
     return longest or [file for file in ending if graph.is_core[file]] or ending
 
 
-def _rank(graph: Graph, interest: Floats) -> tuple[Floats, Floats]:
+def _entrances(db: sqlite3.Connection, graph: Graph) -> _Entrances:
+    core = {path: file for file, path in enumerate(graph.paths) if graph.is_core[file]}
+    functions = {core[path]: names for path, names in entry_points.find(db, list(core)).items()}
+    used: dict[int, Sequence[int]] = {
+        file: array("I", hashes)
+        for file in functions
+        for (hashes,) in db.execute("SELECT used FROM names WHERE file = ?", (graph.ids[file],))
+    }
+    return _Entrances(functions, used, set().union(*used.values()))
+
+
+def _rank(graph: Graph, interest: Floats, entrances: _Entrances) -> tuple[Floats, Floats]:
     """The worth of each file, and of each name."""
     rank = graph.page_rank(graph.weights)
     centrality = (rank * graph.is_core / rank[graph.is_core].max()) ** 0.5
+    centrality[[bool(_PRIVATE_MODULE.search(path)) for path in graph.paths]] *= PRIVATE_MODULE
+    entry: Floats = graph.weights * 0
+    # They share one lift, by how much each uses, so that many small programs do not crowd out the rest.
+    entry[list(entrances.used)] = [len(names) + 1 for names in entrances.used.values()]
+    entry = (entry / max(entry.sum(), 1)) ** 0.5
+    centrality += ENTRY * entry + FROM_ENTRY * _scaled(graph.used_by(entry)) * graph.is_core
     nearby = USED * _scaled(graph.used_by(interest)) + USING * _scaled(graph.using(interest) * centrality)
     relevance = centrality + OWN * interest * (1 + centrality) + min(1.0, interest.max()) * nearby
     return relevance, graph.names_used_by(rank / rank.sum() + interest)
@@ -144,30 +176,43 @@ def _scaled(values: Floats) -> Floats:
 
 
 def _definitions(
-    db: sqlite3.Connection, graph: Graph, file: int, name_relevance: Floats, named: dict[str, float]
-) -> list[Definition]:
-    """A file's definitions, those most worth showing first."""
+    db: sqlite3.Connection,
+    graph: Graph,
+    file: int,
+    name_relevance: Floats,
+    named: dict[str, float],
+    entrances: _Entrances,
+) -> list[tuple[Definition, float]]:
+    """A file's definitions, the most worth showing first, each with the share of its worth that it keeps."""
     rows = db.execute(
-        "SELECT name, kind, line, column, signature, parent, local FROM definitions"
+        "SELECT name, kind, line, column, signature, parent, public FROM definitions"
         " WHERE file = ? AND NOT local AND kind NOT IN ('module', 'field') ORDER BY line DESC",
         (graph.ids[file],),
     )
-    unique = list({(each.parent, each.name): each for each in starmap(Definition, rows)}.values())
-    used = graph.values(name_relevance, file, (each.name for each in unique))
-    relevance = {
-        each: (-named.get(each.name, 0), -distinctness(each) * (use + 1e-9), each.line)
-        for each, use in zip(unique, used, strict=True)
-    }
-    return sorted(unique, key=relevance.__getitem__)
+    found = (Definition._make((*row, False, (0, 0), public)) for *row, public in rows)
+    unique = list({(each.parent, each.name): each for each in found}.values())
+    hidden_types = {each.name for each in unique if not each.public and each.kind in TYPE_KINDS}
+    ranked = []
+    for each, use in zip(unique, graph.values(name_relevance, file, (e.name for e in unique)), strict=True):
+        wanted = named.get(each.name, 0) + (each.name in entrances.functions.get(file, ())) / 2
+        public = each.public and each.parent not in hidden_types and not each.name.startswith("__")
+        is_value = each.kind in ("variable", "constant")
+        offered = public and not each.parent and name_hash(each.name.encode()) in entrances.offered
+        weight = max(distinctness(each), 50 * (offered and not is_value))
+        minor = weight <= 5 or (is_value and each.parent)
+        share = 1.0 if wanted > PLAIN_WORD else PRIVATE if not public else MINOR if minor else 1.0
+        ranked.append(((-wanted, -share, not offered, -weight * (use + 1e-9), each.line), each, share))
+    return [(each, share) for _, each, share in sorted(ranked)]
 
 
-def _lines(path: str, relevance: float, ranked: list[Definition]) -> Iterator[_Line]:
-    for place, each in enumerate(ranked):
+def _lines(path: str, relevance: float, ranked: list[tuple[Definition, float]]) -> Iterator[_Line]:
+    for place, (each, share) in enumerate(ranked):
         signature = each.signature
         if len(signature) > MAX_SIGNATURE_CHARS:
             signature = signature[: MAX_SIGNATURE_CHARS - 1] + "…"
-        minor = 1.0 if not place or distinctness(each) > 5 else 0.2
-        yield _Line(relevance * minor / (1 + place) ** 1.2, path, each.line, f"  {each.line}│ {signature}\n")
+        if share == MINOR and not place:  # It stands for its file.
+            share = 1.0
+        yield _Line(relevance * share / (1 + place) ** 1.2, path, each.line, f"  {each.line}│ {signature}\n")
 
 
 def _fit(lines: list[_Line], room: int) -> RepoMap:

@@ -90,3 +90,44 @@ async def test_a_project_without_code_gets_no_map_and_no_database(caller, projec
     assert not list(profile.rglob("*.sqlite"))
     make_files(project, {"a.py": "class Store: ..."})
     assert await map_for_prompt(caller, "hello", 1024, []) == "a.py:\n  1│ class Store:"
+
+
+@pytest.mark.parametrize(
+    ("files", "line"),
+    [
+        ({"tool.py": "def helper_one(): ...\ndef main():\n    Store()\n"}, "def main():"),
+        (
+            {
+                "pyproject.toml": '[project.scripts]\ntool = "tool.cli:go"',
+                "src/tool/cli.py": "def helper_one(): ...\ndef go(): ...\n",
+            },
+            "def go():",
+        ),
+        ({"package.json": '{"bin": "./dist/go.js"}', "src/go.ts": "function go() {}"}, "function go() {"),
+        (
+            {
+                "tool/__init__.py": "from .out import echo",
+                "tool/out.py": "class Buffer: ...\ndef echo(): ...\n",
+            },
+            "def echo():",
+        ),
+    ],
+)
+async def test_an_entry_point_that_nothing_uses_is_in_a_small_map(index, project, files, line):
+    make_files(project, FILES | files)
+    assert line in (await mapped(index, tokens=30)).text
+
+
+async def test_private_names_give_way_unless_asked_for_and_locals_never_show(index, project):
+    source = "const fs = require('fs')\nfunction innerHelper() {}\non('x', () => { const localValue = 1 })\n"
+    users = {f"user{n}.js": "innerHelper(localValue, fs)" for n in range(5)}
+    make_files(project, users | {"a.js": source + "exports.run = function () {}\n"})
+    assert (await mapped(index, tokens=12)).text == "a.js:\n  4│ exports.run = function () {"
+    assert "innerHelper" in (await mapped(index, "innerHelper", tokens=12)).text
+    assert "localValue" not in (await mapped(index, "localValue")).text
+
+
+@pytest.mark.parametrize("manifest", ["{", "[]", '{"main": 1}', '{"bin": {"a": null}}'])
+async def test_a_broken_manifest_does_not_spoil_the_map(index, project, manifest):
+    make_files(project, FILES | {"package.json": manifest, "pyproject.toml": "project = 1"})
+    assert (await mapped(index)).files[0] == "store.py"
