@@ -49,7 +49,7 @@ class ChunkList(NamedTuple):
 def cut(source: bytes, definition_offsets: Sequence[int]) -> Iterator[Span]:
     """Cuts before definitions, else between paragraphs, and within either only if it is too long."""
     if definition_offsets:
-        boundaries = sorted(_with_preamble(source, offset) for offset in definition_offsets)
+        boundaries = sorted(with_preamble(source, offset) for offset in definition_offsets)
     else:
         boundaries = [blank.end() for blank in _PARAGRAPH_END.finditer(source)]
     line = 1
@@ -82,7 +82,7 @@ def _cuts(source: bytes, boundaries: list[int]) -> Iterator[int]:
             yield (at := end)
 
 
-def _with_preamble(source: bytes, offset: int) -> int:
+def with_preamble(source: bytes, offset: int) -> int:
     """The start of a definition's line, or of the comments and attributes above it."""
     start = source.rfind(b"\n", 0, offset) + 1
     while start and _PREAMBLE.match(source, above := source.rfind(b"\n", 0, start - 1) + 1, start):
@@ -106,6 +106,10 @@ def listing(db: sqlite3.Connection, limit: int, within: str = "") -> ChunkList:
             rows = db.execute("SELECT digest FROM chunks WHERE id >= ? AND id < ?", (first, wanted.stop))
             digests += b"".join(digest for (digest,) in rows)
     return ChunkList(ids, bytes(digests), total)
+
+
+def digest_of(db: sqlite3.Connection, chunk: int) -> bytes:
+    return bytes(db.execute("SELECT digest FROM chunks WHERE id = ?", (chunk,)).fetchone()[0])
 
 
 def load(db: sqlite3.Connection, ids: Iterable[int]) -> list[Chunk]:

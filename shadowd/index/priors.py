@@ -4,7 +4,8 @@ import re
 from typing import NamedTuple
 
 from shadowd.index.languages import LANGUAGES, language_of
-from shadowd.index.outline import TYPE_KINDS, Definition
+from shadowd.index.outline import CALLABLE_KINDS, TYPE_KINDS, Definition
+from shadowd.index.passages import Passage
 
 
 class Role(NamedTuple):
@@ -79,6 +80,12 @@ def weights(query: str) -> dict[str, float]:
 def importance(path: str, role: Role) -> float:
     """Orders files when there is no query: by role, then source code first, then the shallow ones."""
     return role.weight * (1.0 if language_of(path) else 0.5) - path.count("/") / 1000
+
+
+def of_passage(passage: Passage) -> float:
+    """A question about code is most often answered by a function, and seldom by a list of imports."""
+    kind = passage.subject.kind if passage.subject else None
+    return 1.0 if kind in CALLABLE_KINDS else 0.9 if kind in TYPE_KINDS else 0.8
 
 
 def distinctness(definition: Definition) -> int:

@@ -13,9 +13,9 @@ MAX_WORDS_OF_A_NAME = 3
 STOP_WORDS = frozenset(
     """a an and any are as at be been but by can do does for from has have how i if in into is it its like no
     not of on or our should so than that the their them then there these they this to up via was we were what
-    when where which while who why will with without you""".split()  # noqa: SIM905
+    when where whether which while who why will with without you""".split()  # noqa: SIM905
 )
-_ENDING = re.compile(r"(?:(?:iz|is)?(?:ations?|ing|e[drs]?|ers)|ions?|ors?|ments?|ie[sd]|l?y|(?<!s)s)$")
+_ENDING = re.compile(r"(?:(?:iz|is)?(?:ations?|ing|e[drs]?|ers)|ions?|ors?|ments?|ie[sd]|ily|l?y|(?<!s)s)$")
 
 
 class Term(NamedTuple):
@@ -38,6 +38,7 @@ class Term(NamedTuple):
 class Query(NamedTuple):
     """A parsed question."""
 
+    text: str
     terms: list[Term]
     names: dict[str, float]  # What may be the name of a definition, and how surely.
 
@@ -52,7 +53,7 @@ def parse_query(text: str) -> Query:
     content_words = [part for part in parts if part not in STOP_WORDS] or parts
     by_stem = {word: word for word in compounds} | {stem(word): word for word in content_words}
     found = [Term(word, root, word in compounds) for root, word in by_stem.items()]
-    return Query(found[:MAX_TERMS], _names(text))
+    return Query(text, found[:MAX_TERMS], _names(text))
 
 
 def stem(word: str) -> str:

@@ -2,10 +2,10 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shadowd.index import database, ingest, priors, search, tree
+from shadowd.index import chunks, database, ingest, passages, priors, search, tree
 from shadowd.redaction import Redactor
 from shadowd.workspace.services.search import SEARCH, SearchArguments
 from tests.support.indexing import found
@@ -82,8 +82,7 @@ async def test_a_definition_beats_many_uses(index, project):
         project, {"a.py": "load_user(load_user(load_user))\n", "b.py": padding + "def load_user(): ...\n"}
     )
     (best, *_), _ = await index.query(search.search, "load_user", "", 5)
-    assert (best.chunk.path, best.chunk.end_line) == ("b.py", 454)
-    assert "def load_user" in best.excerpt
+    assert best.passage[:4] == ("b.py", 454, 454, "def load_user(): ...")
 
 
 async def test_a_path_beats_a_body(index, project):
@@ -111,7 +110,7 @@ async def test_tests_come_last_unless_asked_for(index, project):
 async def test_one_file_does_not_fill_the_first_hits(index, project):
     make_files(project, {"a.py": ("cache.get()\n" * 100 + "\n") * 8, "b.py": "cache.get()\n" * 50})
     hits, _ = await index.query(search.search, "cache", "", 3)
-    assert {hit.chunk.path for hit in hits} == {"a.py", "b.py"}
+    assert {hit.passage.path for hit in hits} == {"a.py", "b.py"}
 
 
 async def test_a_search_can_be_kept_to_a_folder_or_file(index, project):
@@ -120,10 +119,87 @@ async def test_a_search_can_be_kept_to_a_folder_or_file(index, project):
     assert await found(index, "needle", "src/b.py") == ["src/b.py"]
 
 
-async def test_an_excerpt_shows_the_match_in_a_long_line(index, project):
+async def test_an_excerpt_shows_the_match_in_a_long_line(index, caller, project):
     make_files(project, {"a.md": "word " * 200 + "needle " + "word " * 200})
-    (hit,), _ = await index.query(search.search, "needle", "", 5)
+    (hit,) = (await SEARCH.run(SearchArguments(query="needle"), caller)).hits
     assert "needle" in hit.excerpt and len(hit.excerpt) < 200
+
+
+CART = """import tax
+
+
+class Cart:
+    currency = "EUR"
+
+    # Adds up the prices.
+    @cache
+    def total(self):
+        return sum(self.prices)
+
+    def empty(self):
+        def each(): ...
+        self.items = []
+
+        self.prices = []
+"""
+
+
+async def test_a_file_gives_each_matching_definition_with_its_name_and_lines(index, caller, project):
+    make_files(project, {"a.py": CART})
+    result = await SEARCH.run(SearchArguments(query="prices"), caller)
+    assert [(h.parent, h.name, h.kind, h.line, h.start_line, h.end_line) for h in result.hits] == [
+        ("Cart", "total", "method", 9, 7, 10),
+        ("Cart", "empty", "method", 12, 12, 16),
+    ]
+    assert SEARCH.render_for_model(result).endswith(
+        "a.py:12-16  method Cart.empty\n  12│ def empty(self):\n  13│     def each(): ...\n"
+        "  14│     self.items = []\n  16│     self.prices = []"
+    )
+    for query, expected in {"currency": ("Cart", 4, 5), "tax": (None, 1, 1)}.items():
+        (hit,) = (await SEARCH.run(SearchArguments(query=query), caller)).hits
+        assert (hit.name, hit.start_line, hit.end_line) == expected
+
+
+async def test_a_match_deep_in_a_long_function_still_names_it(index, caller, project):
+    steps = "    step()\n" * 900
+    make_files(project, {"a.py": f"def long():\n{steps}    needle()\n{steps}"})
+    (hit,) = (await SEARCH.run(SearchArguments(query="needle"), caller)).hits
+    assert (hit.name, hit.line) == ("long", 1) and 902 in hit.excerpt_lines
+    assert 700 < hit.start_line <= 902 <= hit.end_line < 1100
+
+
+@pytest.mark.parametrize(
+    ("query", "name"), [("delete a folder", "remove_dir"), ("read the configuration", "configfile")]
+)
+async def test_a_name_is_found_by_synonyms_and_abbreviations(index, project, query, name):
+    source = "".join(
+        f"def {each}(): ...\n" for each in ("open_dir", "remove_dir", "configfile", "remove_user")
+    )
+    make_files(project, {"a.py": source})
+    hits, _ = await index.query(search.search, query, "", 5)
+    assert hits[0].passage.subject.name == name
+
+
+@pytest.mark.parametrize("path", ["a.py", "a.js", "a.rb", "a.c"])
+def test_passages_are_the_files_own_lines_and_leave_out_no_word(project, profile, path):
+    file = database.prepare(str(profile / "index.sqlite"))
+    words = ["def f():", "def g", "end", "class A:", "class B {", "function f() {", "int f() {", "}", "x = 1"]
+    pieces = st.sampled_from([*words, "/* é */", "# é", "\n", "\n", "\n\n", "\n    ", "y()\n" * 500])
+
+    @settings(max_examples=40)
+    @given(st.lists(pieces, max_size=25).map("".join))
+    def holds(text):
+        (project / path).write_text(text)
+        ingest.add(file, str(project), Redactor(), [path])
+        ids = database.read(file, chunks.listing, 1000).ids
+        found = database.read(file, lambda db: [each for _, each in passages.in_chunks(db, ids)])
+        lines = text.split("\n")
+        for each in found:
+            assert each.text == "\n".join(lines[each.start_line - 1 : each.end_line]).rstrip()
+        covered = {number for each in found for number in range(each.start_line, each.end_line + 1)}
+        assert all(number in covered for number, line in enumerate(lines, 1) if set(line) & set("fxyé"))
+
+    holds()
 
 
 def test_no_query_is_ever_syntax(project, profile):

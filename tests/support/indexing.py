@@ -65,4 +65,4 @@ def _is_kotlin_function(tag: dict, folder: Path) -> bool:
 async def found(index, query: str, within: str = "") -> list[str]:
     """The files that a search finds, best first."""
     hits, _ = await index.query(search.search, query, within, 50)
-    return list(dict.fromkeys(hit.chunk.path for hit in hits))
+    return list(dict.fromkeys(hit.passage.path for hit in hits))

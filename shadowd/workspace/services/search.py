@@ -1,6 +1,7 @@
 """`search_code`: ranked search over a project's code and text."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from anyio import to_thread
@@ -10,6 +11,7 @@ from shadowd.embeddings.launch import launch_for
 from shadowd.errors import Failure
 from shadowd.index import search
 from shadowd.index.index import Index, IndexState
+from shadowd.index.query import parse_query
 from shadowd.service import Caller, Service
 from shadowd.validation import OsText, Schema
 from shadowd.workspace.paths import display_path, project_path
@@ -33,13 +35,18 @@ class SearchArguments(Schema):
 
 
 class SearchHit(Schema):
-    """A piece of a file that matches."""
+    """A definition that matches, or a piece of other text."""
 
     path: OsText
     start_line: int
     end_line: int
     score: float
     excerpt: str
+    excerpt_lines: list[int] = Field(description="The number of each line of the excerpt.")
+    name: str | None = Field(default=None, description="Of the definition that this is, or lies in.")
+    kind: str | None = None
+    parent: str | None = None
+    line: int | None = Field(default=None, description="Where the name is.")
 
 
 class Coverage(Schema):
@@ -81,16 +88,7 @@ async def _search(arguments: SearchArguments, caller: Caller) -> SearchResult:
     index = await index_for(caller)
     within = project_path(index.root, caller.cwd, arguments.path) if arguments.path else ""
     ranking = await _rank(caller, index, arguments.query, within, arguments.max_hits or DEFAULT_HITS)
-    hits = [
-        SearchHit(
-            path=display_path(index.root, chunk.path, caller.cwd),
-            start_line=chunk.start_line,
-            end_line=chunk.end_line,
-            score=round(score, 4),
-            excerpt=excerpt,
-        )
-        for chunk, score, excerpt in ranking.hits
-    ]
+    hits = await to_thread.run_sync(_shown, ranking.hits, arguments.query, index.root, caller.cwd)
     advice = notes(ranking.state.advice, ranking.advice)
     return SearchResult(
         hits=hits,
@@ -120,25 +118,52 @@ async def _rank(caller: Caller, index: Index, query: str, within: str, limit: in
     except Failure as failure:
         return _Ranking(hits[:limit], state, f"Keywords only: {failure}.")
     if nearest.embedded:
-        hits = await to_thread.run_sync(fuse, query, hits, nearest, limit)
+        by_meaning = await index.read(search.best_passages, query, nearest.chunks)
+        hits = await to_thread.run_sync(fuse, query, hits, by_meaning, nearest)
     vectors, error = Coverage(embedded=nearest.embedded, chunks=nearest.total), semantic.project(index).error
     return _Ranking(
         hits[:limit], state, notes(f"{vectors}.", error and f"Embedding stopped: {error}."), vectors
     )
 
 
+def _shown(hits: list[search.Hit], text: str, root: Path, cwd: Path) -> list[SearchHit]:
+    query, shown = parse_query(text), []
+    for passage, score, _ in hits:
+        lines, subject = search.excerpt(passage, query), passage.subject
+        shown.append(
+            SearchHit(
+                path=display_path(root, passage.path, cwd),
+                start_line=passage.start_line,
+                end_line=passage.end_line,
+                score=round(score, 4),
+                excerpt="\n".join(lines.values()),
+                excerpt_lines=list(lines),
+                name=subject.name if subject else None,
+                kind=subject.kind if subject else None,
+                parent=(subject.parent or None) if subject else None,
+                line=subject.line if subject else None,
+            )
+        )
+    return shown
+
+
 def _render(result: SearchResult) -> str:
-    blocks = (
-        f"{hit.path}:{hit.start_line}-{hit.end_line}\n  " + hit.excerpt.replace("\n", "\n  ")
-        for hit in result.hits
+    return with_note(map(_render_hit, result.hits), "No matches.", result)
+
+
+def _render_hit(hit: SearchHit) -> str:
+    name = f"  {hit.kind} {hit.parent + '.' if hit.parent else ''}{hit.name}" if hit.name else ""
+    lines = (
+        f"\n  {number}│ {text}"
+        for number, text in zip(hit.excerpt_lines, hit.excerpt.split("\n"), strict=True)
     )
-    return with_note(blocks, "No matches.", result)
+    return f"{hit.path}:{hit.start_line}-{hit.end_line}{name}{''.join(lines)}"
 
 
 SEARCH = Service(
     method="code.search",
     tool="search_code",
-    description="Find the code most relevant to a question, keywords or a name. Ranked, with excerpts. "
+    description="Find the definitions most relevant to a question, keywords or a name, with excerpts. "
     "For every match of an exact text, use Grep.",
     arguments=SearchArguments,
     result=SearchResult,
