@@ -1330,13 +1330,21 @@ export declare namespace Daemon {
     /** This project's settings that wait for a yes. */
     unapproved: Array<Daemon.Content>;
   };
-  /** A piece of a file that matches. */
+  /** A definition that matches, or a piece of other text. */
   export type SearchHit = {
     path: string;
     start_line: number;
     end_line: number;
     score: number;
     excerpt: string;
+    /** The number of each line of the excerpt. */
+    excerpt_lines: Array<number>;
+    /** Of the definition that this is, or lies in. */
+    name?: string | null;
+    kind?: string | null;
+    parent?: string | null;
+    /** Where the name is. */
+    line?: number | null;
   };
   /** The hits, best first. */
   export type SearchResult = {

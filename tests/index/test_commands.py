@@ -36,7 +36,7 @@ def test_each_command_answers_relative_to_the_working_folder(shadow, project):
     assert shadow("map").out.startswith("store.py:\n  1│ class Store:\n  2│ def open(self, path):\n")
     assert shadow.json("map", "--path", "door.py")["files"][0] == "door.py"
     best = shadow.json("search", "reopen")["hits"][0]
-    assert (best["path"], best["start_line"], best["end_line"]) == ("store.py", 1, 5)
+    assert (best["path"], best["start_line"], best["end_line"]) == ("store.py", 5, 5)
     assert [hit["name"] for hit in shadow.json("symbols", "open")["hits"]] == [
         "open",
         "open",
@@ -90,7 +90,7 @@ def test_a_file_gives_the_same_answers_however_it_was_saved(shadow, project):
         source.replace("\n", "\r\n").encode("utf-16"),
     ]
     make_files(project, {f"{number}.py": data for number, data in enumerate(saved)})
-    for question in (("search", "größe café"), ("symbols", "öffne"), ("def", "Größe"), ("refs", "Größe")):
+    for question in (("search", "café"), ("symbols", "öffne"), ("def", "Größe"), ("refs", "Größe")):
         clean, *others = (hit | {"path": ""} for hit in shadow.json(*question)["hits"])
         assert others == [clean] * (len(saved) - 1), question
 

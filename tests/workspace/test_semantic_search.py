@@ -120,7 +120,9 @@ def test_a_missing_server_or_the_switch_is_named(shadow, profile, tmp_path):
     configure(profile, llama_server="")
     no_programs = {"env": {"PATH": tmp_path}}
     for command in (("install", embedding_model()), ("search", "invoice"), ("status",)):
-        assert "llama-server is not on PATH; run `shadow install llama`" in shadow(*command, **no_programs).out
+        assert (
+            "llama-server is not on PATH; run `shadow install llama`" in shadow(*command, **no_programs).out
+        )
     configure(profile, semantic_search=False)
     assert "semantic_search is off" in shadow.json("search", "invoice")["note"]
 

@@ -15,7 +15,7 @@ def install(parser: Parser) -> int:
     parser.add_argument(
         "name",
         metavar="NAME",
-        help="an embedding model (bge-small, nomic or FILE.gguf) or a language server "
+        help="an embedding model (bge-small, nomic or FILE.gguf), llama to run it, or a language server "
         "(python, typescript, typescript-native)",
     )
     args = parser.parse()
@@ -24,7 +24,7 @@ def install(parser: Parser) -> int:
 
 def remove(parser: Parser) -> int:
     parser.add_argument(
-        "name", metavar="NAME", help="a model that `shadow status` lists, or a language server"
+        "name", metavar="NAME", help="a model that `shadow status` lists, llama, or a language server"
     )
     args = parser.parse()
     return call_service(args, "code.remove", {"name": args.name})

@@ -94,7 +94,7 @@ async def _embedding_status(caller: Caller, index: Index, installed: bool) -> Em
     except Failure as failure:
         hints.append(str(failure))
     try:
-        path = str(find_llama_server(caller.runtime.settings().code_intel, caller.client.env, index.root))
+        path = str(find_llama_server(caller))
     except Failure as failure:
         hints = list(dict.fromkeys([*hints, str(failure)]))
     if not installed:
