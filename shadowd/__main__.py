@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 from shadowd.config.folders import Folders
 from shadowd.listener import Listener
@@ -51,6 +52,8 @@ def _run(listener: Listener | None) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, WANTED_DESCRIPTORS)), hard))
     # Where rich and click happen to be installed, httpx would import them for its own command line.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    # Nor is any plugin of pydantic's wanted, and looking for them reads every package's metadata.
+    sys.modules["pydantic.plugin._loader"] = SimpleNamespace(get_plugins=tuple)  # type: ignore[assignment]
     gc.disable()  # Imports make no garbage, and frozen objects are never scanned again.
     import anyio
 

@@ -56,7 +56,6 @@ WORDINGS: dict[Cause, tuple[str, ...]] = {
         "not support (thinking|reasoning)",
     ),
 }
-_PATTERNS = {cause: re.compile("|".join(each), re.IGNORECASE) for cause, each in WORDINGS.items()}
 _NOT_CONTENT = ("format", "overflow", "quota")
 # The kinds of error in a stream that would come again.
 _FINAL_KINDS = re.compile("invalid|billing|authentication|permission|not_found|content_filter|policy")
@@ -155,12 +154,12 @@ def _cause(status: int | None, body: Any) -> Cause | None:
     if status == 413:
         return "overflow"
     text = str(body)[:MAX_SEARCHED_CHARS]
-    causes: Iterable[Cause] = _PATTERNS
+    causes: Iterable[Cause] = WORDINGS
     if status in (401, 402, 403, 429):
         causes = ("quota",)
     elif status is not None and not 400 <= status < 500:  # Local servers and gateways blame themselves.
         causes = ("overflow", "thinking", "images")
-    return next((cause for cause in causes if _PATTERNS[cause].search(text)), None)
+    return next((cause for cause in causes if re.search("|".join(WORDINGS[cause]), text, re.I)), None)
 
 
 def _is_passing(status: int) -> bool:
