@@ -22,8 +22,9 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
-def test_the_tests_that_hold_the_invariants_exist():
-    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/architecture.md").read_text()))
+@pytest.mark.parametrize("page", ["README.md", "docs/architecture.md"])
+def test_the_tests_that_hold_the_promises_and_invariants_exist(page):
+    named = set(re.findall(r"\btest_\w+", (ROOT / page).read_text()))
     source = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
-    assert len(named) >= 10
+    assert len(named) >= 6
     assert named - set(re.findall(r"def (test_\w+)", source)) == set()
