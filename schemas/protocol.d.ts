@@ -498,7 +498,7 @@ export declare namespace Host {
     args?: Array<string>;
     env?: Record<string, string>;
     cwd?: string;
-    type?: "stdio" | "http" | "streamable-http" | "sse" | null;
+    type?: string | null;
     url?: string | null;
     headers?: Record<string, string>;
     disabled?: boolean;

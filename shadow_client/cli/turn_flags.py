@@ -46,7 +46,8 @@ def mcp_servers(path: str) -> Json:
     """The daemon checks the entries. Naming the file is the person's yes to their tools."""
     match read_json("--mcp", path):
         case {"mcpServers": dict(entries)} if all(isinstance(entry, dict) for entry in entries.values()):
-            return {name: entry | {"allow": True} for name, entry in entries.items()}
+            wanted = {name: entry for name, entry in entries.items() if entry.get("disabled") is not True}
+            return {name: entry | {"allow": True} for name, entry in wanted.items()}
     raise ShadowError(
         f'--mcp {path}: it needs the form {{"mcpServers": {{"NAME": {{"command": …, "args": […]}}}}}}'
     )

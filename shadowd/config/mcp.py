@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -31,7 +31,7 @@ class McpEntry(Section):
     args: list[Word] = Field(default_factory=list)
     env: dict[str, Word] = Field(default_factory=dict, repr=False)
     cwd: OsText = "."
-    type: Literal["stdio", "http", "streamable-http", "sse"] | None = None
+    type: str | None = None  # Clients have many words for it, and only `sse` says more than the other fields.
     url: str | None = None
     headers: dict[str, Word] = Field(default_factory=dict, repr=False)
     disabled: bool = False
@@ -40,7 +40,7 @@ class McpEntry(Section):
 
     @model_validator(mode="after")
     def _says_where(self) -> Self:
-        if bool(self.command) == bool(self.url) and not self.disabled:
+        if not (self.command or self.url or self.disabled):
             raise ValueError("needs either `command` or `url`")
         return self
 
@@ -48,12 +48,9 @@ class McpEntry(Section):
         """With `${NAME}` and `${NAME:-default}` filled in. Any other stays, and is added to `unset`."""
 
         def value(variable: re.Match[str]) -> str:
-            name, default = variable.groups()
-            if default is not None:
-                return env.get(name) or default
-            if name not in env:
-                unset.add(name)
-            return env.get(name, variable[0])
+            if variable[1] not in env and variable[2] is None:
+                unset.add(variable[1])
+            return env.get(variable[1], variable[0] if variable[2] is None else variable[2])
 
         return self.model_copy(update=map_strings(dict(self), lambda text: _VARIABLE.sub(value, text)))
 

@@ -42,7 +42,7 @@ class McpSession:
         self._life, self._gone = anyio.CancelScope(), anyio.Event()
 
     async def run(self) -> None:
-        transport = over_http if self._entry.url else over_stdio
+        transport = over_stdio if self._entry.command else over_http
         try:
             with self._life:
                 async with (

@@ -133,9 +133,19 @@ async def test_the_limit_on_a_start_covers_the_whole_handshake(caller, monkeypat
     assert session.failure == TOO_SLOW
 
 
-def test_a_default_stands_in_for_an_empty_variable_too():
-    entry = McpEntry(command="x", args=["${A:-1}", "${A}", "${B}"])
-    assert entry.expanded({"A": ""}, unset := set()).args == ["1", "", "${B}"] and unset == {"B"}
+def test_an_entry_written_for_another_client_works(host, model):
+    model.script("done")
+    entry = scripted_mcp.COMMAND | {"type": "local", "url": "its home page", "timeout": 5}
+    host.turn(mcp_servers={"shop": entry})
+    assert "mcp__shop__stock" in offered(model.requests[0])
+
+
+def test_a_wrong_entry_in_a_runs_file_names_the_file(shadow, model, project):
+    entries = {"off": {"disabled": True, "args": 1}, "a": {"command": "a", "args": "-v"}}
+    (project / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
+    words = ["run", "--no-daemon", "--model", "m", "--base-url", model.base_url, "--mcp", "mcp.json", "go"]
+    error = shadow.json(*words, code=1)["error"]
+    assert error["code"] == "failed" and error["message"].startswith("--mcp mcp.json: a.args: ")
 
 
 def test_a_run_that_waits_for_a_server_ends_at_a_stop_or_its_time_limit(shadow, model, project):

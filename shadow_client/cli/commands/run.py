@@ -81,7 +81,7 @@ def _start(args: Args, opened: ExitStack) -> Follower:
     if args.timeout:
         left = settings["limits"]["max_seconds"] = max(0.001, began + args.timeout - time.monotonic())
         _fail_after(left + GRACE_SECONDS)
-    if _start_turn(connection, settings)["new"] and args.session:
+    if _start_turn(connection, settings, args.mcp)["new"] and args.session:
         stderr.line(f"The chat {args.session} is new.", DIM)
     return follower
 
@@ -160,10 +160,12 @@ def _session(args: Args, connection: Connection, cwd: str) -> str:
     return name or new_session_name()
 
 
-def _start_turn(connection: Connection, settings: Json) -> Json:
+def _start_turn(connection: Connection, settings: Json, mcp_file: str | None) -> Json:
     try:
         return connection.call("turn.start", settings)
     except ShadowError as error:
+        if error.code == "bad_request" and str(error).startswith("mcp_servers."):
+            raise ShadowError(f"--mcp {mcp_file}: {str(error).removeprefix('mcp_servers.')}") from None
         if error.code != "io_error":
             raise
         remedy = "To keep chats in another folder, use --profile DIR or --data-dir DIR."
