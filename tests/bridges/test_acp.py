@@ -21,7 +21,12 @@ class Editor:
 
     def __init__(self):
         self.updates, self.questions, self.choices = [], [], []
-        self.heard = asyncio.Event()
+        self.heard, self.buffers = asyncio.Event(), {}
+
+    async def read_text_file(self, session_id, path, **_):
+        if path not in self.buffers:
+            raise RequestError.resource_not_found(path)
+        return schema.ReadTextFileResponse(content=self.buffers[path])
 
     async def session_update(self, session_id, update, **_):
         self.updates.append(update)
@@ -59,13 +64,13 @@ def open_editor(shadow, model, tmp_path_factory):
     shadow("daemon", "start")  # So that the fixture knows to stop it.
 
     @asynccontextmanager
-    async def opened(*flags):
+    async def opened(*flags, **hello):
         editor, words = Editor(), ["acp", "--model", "m", "--base-url", model.base_url, *flags]
         async with acp.spawn_agent_process(
             editor, str(shadow.program), *words, env=shadow.env, cwd="/"
         ) as pair:
             editor.agent, process = pair
-            editor.offered = (await editor.agent.initialize(protocol_version=1)).agent_capabilities
+            editor.offered = (await editor.agent.initialize(protocol_version=1, **hello)).agent_capabilities
             yield editor
             process.stdin.close()
             assert await process.stderr.read() == b"" and await process.wait() == 0
@@ -188,6 +193,24 @@ async def test_an_editor_s_mcp_server_may_be_on_http(open_editor, model, project
         editor.choices = ["allow_once"]
         await say(editor, await new_chat(editor, project, [server]), "Go")
     assert model.requests[-1].result_texts == ["Echo: hello"] and len(editor.questions) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "unsaved"),
+    [("app.py", "x = 1\n", "x = 1\nprint(missing)\n"), ("app.json", "{}\n", '{\n"a": }\n')],
+    ids=["server", "syntax"],
+)
+async def test_diagnostics_see_an_unsaved_buffer(open_editor, model, project, name, saved, unsaved):
+    (file := project / name).write_text(saved)
+    model.script(*[call("get_diagnostics", path=name), "Seen."] * 2)
+    reads = schema.ClientCapabilities(fs=schema.FileSystemCapabilities(read_text_file=True))
+    async with open_editor(client_capabilities=reads) as editor:
+        chat, editor.buffers[str(file)] = await new_chat(editor, project), unsaved
+        await say(editor, chat, "Check it")
+        editor.buffers.clear()
+        await say(editor, chat, "I discarded that")
+    assert model.requests[1].result_texts[0].startswith(f"{name}:2:")
+    assert model.requests[3].result_texts == ["No errors."] and file.read_text() == saved
 
 
 async def test_a_mode_chosen_in_mid_turn_decides_the_next_call(open_editor, model, project):
