@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from shadow_client import Connection, Event, ShadowError, updates
 from shadow_client.cli.command import Args, Parser
-from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.labels import call_label, counted
+from shadow_client.cli.redaction import redacted
 from shadow_client.cli.signals import Interrupted
 from shadow_client.cli.summary import problem_of, show_summary, summary_json
 from shadow_client.cli.terminal import DIM, YELLOW, OutputClosed, complain, print_json, stderr, stdout

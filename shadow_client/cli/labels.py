@@ -4,7 +4,7 @@ import json
 import os
 
 from shadow_client import Json
-from shadow_client.cli.endpoint import redacted
+from shadow_client.cli.redaction import redacted
 from shadow_client.cli.terminal import one_line
 from shadow_client.updates import Call, CallEnded, Content
 

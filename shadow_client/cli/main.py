@@ -6,7 +6,7 @@ import sys
 from shadow_client import ShadowError
 from shadow_client.cli.command import Parser
 from shadow_client.cli.commands.table import COMMANDS, GROUPS, load
-from shadow_client.cli.endpoint import redacted
+from shadow_client.cli.redaction import redacted
 from shadow_client.cli.signals import Interrupted, raise_on_signals
 from shadow_client.cli.terminal import OutputClosed, complain, print_json, stderr, stdout
 from shadow_client.platform import hide_memory, set_title

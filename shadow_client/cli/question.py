@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from shadow_client import Json
-from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.labels import short_path
+from shadow_client.cli.redaction import redacted
 from shadow_client.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, stderr
 from shadow_client.updates import Question
 

@@ -1,8 +1,8 @@
 """How a turn ended: as a sentence, as the closing line, and as JSON."""
 
 from shadow_client import Json
-from shadow_client.cli.endpoint import redacted
 from shadow_client.cli.labels import call_label, counted, task_label, usage_label
+from shadow_client.cli.redaction import redacted
 from shadow_client.cli.terminal import DIM, YELLOW, complain, one_line, stderr
 from shadow_client.turn import Turn
 

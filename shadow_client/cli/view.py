@@ -1,9 +1,9 @@
 """Shows a chat as it happens: the model's text on one stream, and a line for all else on another."""
 
 from shadow_client import updates
-from shadow_client.cli.endpoint import redacted
-from shadow_client.cli.labels import call_label, result_label, short_path, text_of, useful_lines
-from shadow_client.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Stream, one_line
+from shadow_client.cli.labels import call_label, result_label, text_of, useful_lines
+from shadow_client.cli.redaction import redacted
+from shadow_client.cli.terminal import BOLD, CYAN, DIM, RED, YELLOW, Stream, one_line
 from shadow_client.turn import Turn
 from shadow_client.updates import Call, Update
 
@@ -103,14 +103,3 @@ class View:
 def _runs_beside_others(call: Call) -> bool:
     """A branch does too, but its line must stand above its own calls."""
     return call.effect == "read" and call.name != "Branch"
-
-
-def show_diff(stream: Stream, diff: str, cwd: str, indent: str = "") -> None:
-    """With paths as git would give them, so that `patch -p1` and `git apply` take it."""
-    in_header = True
-    for line in diff.removesuffix("\n").split("\n") if diff else ():
-        in_header = in_header and not line.startswith("@@")
-        if in_header and line[4:] != (path := short_path(line[4:], cwd)):
-            line = f"{line[:4]}{'a' if line[0] == '-' else 'b'}/{path}"
-        style = BOLD if in_header else {"+": GREEN, "-": RED, "@": CYAN}.get(line[:1], "")
-        stream.write_data(f"{indent}{line}\n", style)
