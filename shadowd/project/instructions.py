@@ -21,7 +21,7 @@ CUT = "[Cut short here. Read the file for the rest.]"
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")  # A folder's first one counts.
 _CODE = re.compile(r"^ {0,3}(```|~~~).*?^ {0,3}\1|`[^`\n]+`", re.DOTALL | re.MULTILINE)
-_IMPORT = re.compile(r"(?<![^\s(])@((?:\\ |[^\s\0])+?)[.,;:!?)]*(?!\S)")
+_IMPORT = re.compile(r"(?<![^\s(])@((?:\\ |[^\s\0])+)")
 
 
 def read_markdown(path: Path) -> tuple[str, bool]:
@@ -116,7 +116,7 @@ class Instructions:
 
     def _imports(self, text: str, folder: Path) -> Iterator[Path]:
         for given in _IMPORT.findall(_CODE.sub("", text))[: MAX_FILES + 1]:
-            name = given.replace("\\ ", " ")
+            name = given.rstrip(".,;:!?)").replace("\\ ", " ")
             path = self.home / name[2:] if self.home and name.startswith("~/") else folder / name
             if os.path.isfile(path) or name.endswith(".md"):  # Else it is a person or a package.
                 yield Path(os.path.normpath(path))

@@ -140,12 +140,16 @@ def _described(kind: Kind, name: str, path: Path) -> PromptFile:
 def _split(text: str) -> tuple[dict[str, str], str]:
     """The front matter's fields as text, and the rest."""
     if not (front := _FRONT_MATTER.match(text)):
+        if re.match(r"---[ \t]*\n[\w-]+:", text):
+            raise Failure("its front matter has no closing line of `---`")
         return {}, text
+    if front.end() > MAX_FRONT_MATTER_CHARS:
+        raise Failure(f"its front matter is over {MAX_FRONT_MATTER_CHARS:,} characters")
     import yaml
 
     fields = {}
     # One key at a time: people write what is not YAML, such as `description: Use when: …` or `[a] [b]`.
-    keys = re.findall(r"(?m)^([\w-]+):(.*(?:\n(?:[ \t].*)?$)*)", (front[1] or "")[:MAX_FRONT_MATTER_CHARS])
+    keys = re.findall(r"(?m)^([\w-]+) *:(.*(?:\n(?:[ \t].*)?$)*)", front[1] or "")
     for key, value in keys:
         fields[key] = value.strip()
         if value.strip()[:1] not in ("", "[", "{"):

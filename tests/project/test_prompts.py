@@ -1,0 +1,35 @@
+"""Prompt files, as people save and mistype them."""
+
+import pytest
+
+from shadowd.project.prompts import MAX_FRONT_MATTER_CHARS, expand, find_prompts
+from tests.support.projects import make_files
+
+SHIP = ".claude/commands/ship.md"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_front_matter_is_read_as_windows_saves_it(project, encoding):
+    text = "---\r\ndescription : Café\r\ndisable-model-invocation: True\r\n---\r\nShip it."
+    make_files(project, {SHIP: text.encode(encoding)})
+    (prompt,) = find_prompts(project, None).prompts
+    assert (prompt.description, prompt.for_model) == ("Café", False)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("---\ndisable-model-invocation: true\nShip it.", "no closing line"),
+        (f"---\nnote: {'x' * MAX_FRONT_MATTER_CHARS}\ndisable-model-invocation: true\n---\n", "is over"),
+    ],
+    ids=["unclosed", "too long"],
+)
+def test_a_file_whose_front_matter_would_be_lost_is_skipped_and_named(project, text, cause):
+    make_files(project, {SHIP: text})
+    found = find_prompts(project, None)
+    assert not found.prompts and cause in found.problems[0]
+
+
+def test_an_import_ends_before_punctuation_however_long(project):
+    make_files(project, {SHIP: f"(See @a.md).\n@{'.' * 60_000}x", "a.md": "IMPORTED"})
+    assert "IMPORTED" in expand("/ship", project, None).text
