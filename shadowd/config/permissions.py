@@ -12,6 +12,7 @@ Mode = Literal["plan", "ask", "auto", "full"]
 PATH_TOOLS = ("Read", "Grep", "Glob", "Edit", "Write", "MultiEdit")
 _TAKE_A_PATTERN = ("Bash", *PATH_TOOLS, "WebFetch")
 _RULE = re.compile(r"([\w*-]+)\s*(?:\((.*)\))?", re.DOTALL | re.ASCII)
+_ODD_BLANK = re.compile(r"[\xa0\u2000-\u200b\u202f\u2060\ufeff]")  # As text from a web page has.
 
 
 def split_rule(rule: str) -> tuple[str, str | None]:
@@ -28,6 +29,8 @@ def split_rule(rule: str) -> tuple[str, str | None]:
         raise ValueError(f"{rule!r} is several rules; give each on its own")
     if pattern == "" or "\0" in rule:
         raise ValueError(f"{rule!r} has no usable pattern; write {tool} alone for all its calls")
+    if tool not in PATH_TOOLS and _ODD_BLANK.search(pattern or ""):  # A file's name may really have one.
+        raise ValueError(f"{rule!r} holds a no-break or invisible space; type it again with plain ones")
     if tool == "WebFetch" and pattern and not pattern.startswith("domain:"):
         raise ValueError(f"{rule!r} must name a host, as in WebFetch(domain:example.com)")
     return tool, pattern
@@ -41,7 +44,7 @@ def _a_rule(rule: str) -> str:
 def _a_matcher(matcher: str) -> str:
     try:
         re.compile(matcher.removeprefix("*"))
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"is not a regular expression: {error}") from None
     return matcher
 

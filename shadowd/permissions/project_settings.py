@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,7 @@ class ProjectSettings:
     name: str
     rules: PermissionsSection
     hooks: HooksSection
-    skipped: list[str]  # Why some of its deny and ask rules have no effect here.
+    skipped: list[str]  # Why some of its rules and keys have no effect here.
     offer: str  # All that needs a yes, as a person is shown it. Empty if nothing does.
 
 
@@ -55,6 +57,7 @@ def _read(name: str, project: Path) -> ProjectSettings:
     document = json.loads(read_text(project / name, MAX_BYTES).strip() or "{}")
     skipped = _drop_foreign_rules(document.get("permissions")) if isinstance(document, dict) else []
     file = parse(_File, document)
+    skipped += _misspelt_keys(document, file)
     lines = [f"allow {exactly(rule)}" for rule in file.permissions.allow]
     lines += (
         f"on {event}{f' of {exactly(group.matcher)}' if group.matcher else ''}, run {exactly(hook.command)}"
@@ -80,5 +83,16 @@ def _drop_foreign_rules(section: Any) -> list[str]:
                 split_rule(str(rule))
             except ValueError as error:
                 rules.remove(rule)
-                skipped += [str(error)] * (kind != "allow")
+                skipped.append(str(error))
     return skipped
+
+
+def _misspelt_keys(given: dict[str, Any], section: Section) -> Iterator[str]:
+    """Only those that are very like ours, since the other agent has many keys of its own."""
+    known = {name.lower(): name for name in type(section).model_fields if name != "mode"}
+    for key, value in given.items():
+        if key in known.values():
+            if isinstance(value, dict) and isinstance(inner := getattr(section, key), Section):
+                yield from _misspelt_keys(value, inner)
+        elif near := get_close_matches(key.lower(), known, n=1, cutoff=0.8):
+            yield f"it is under {key!r}, which should be {known[near[0]]!r}"

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from shadowd.config.permissions import PATH_TOOLS, split_rule
 from shadowd.permissions import bash
 
+_CACHED_RULES = 32_768  # Each call goes through all rules, so a cache that is too small never hits.
 _SPACE_IN_A_WORD = "\0"
 _HAVE_SUBCOMMANDS = {
     *(
@@ -165,7 +166,7 @@ def _line(words: Sequence[str]) -> str:
     return " ".join(word.replace(" ", _SPACE_IN_A_WORD) for word in words)
 
 
-@lru_cache(1024)
+@lru_cache(_CACHED_RULES)
 def _forms(pattern: str | None) -> tuple[str, ...]:
     """A pattern that ends in ` *` or `:*` also matches its words alone."""
     pattern = re.sub(r":\*\Z", " *", pattern or "*")
@@ -207,7 +208,7 @@ def _anchors(pattern: str, places: Places, broadly: bool) -> Iterator[tuple[Path
         yield from {places.cwd: pattern, places.project: pattern}.items()
 
 
-@lru_cache(1024)
+@lru_cache(_CACHED_RULES)
 def _path_expression(rule: Rule, places: Places, broadly: bool) -> re.Pattern[str]:
     """As in a .gitignore, a bare name matches at any depth, and a folder stands for all that is in it."""
     from wcmatch import glob
