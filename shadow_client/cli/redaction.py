@@ -3,14 +3,14 @@
 import os
 import re
 
-from shadow_client.paths import KEY_VARIABLES
-
+_VENDORS = ("ANTHROPIC", "OPENROUTER", "OPENAI", "GEMINI", "DEEPSEEK", "GROQ", "MISTRAL")
+_VARIABLES = (*(f"{vendor}_API_KEY" for vendor in _VENDORS), "ANTHROPIC_AUTH_TOKEN")
 # A placeholder such as "anything" or "not-needed" is ordinary words, and hiding it would garble the output.
 _PLACEHOLDER = r".{0,7}|(?=.{0,19}$)(?:(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_. ]|$))+"
 
 
 def redacted(text: str) -> str:
-    for variable in (*KEY_VARIABLES, "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"):
+    for variable in _VARIABLES:
         if (key := os.environ.get(variable, "").strip()) in text and not re.fullmatch(_PLACEHOLDER, key):
             text = text.replace(key, "[redacted]")
     return text
