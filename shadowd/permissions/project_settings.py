@@ -21,6 +21,7 @@ from shadowd.validation import parse
 
 FILES = (".claude/settings.json", ".claude/settings.local.json")
 MAX_BYTES = 256 * 1024
+_GUARDING_KEYS = {"permissions", "deny", "ask", "hooks", *HooksSection.model_fields}
 
 
 class _File(Section):
@@ -54,7 +55,7 @@ def read_project_settings(project: Path) -> list[ProjectSettings]:
 
 
 def _read(name: str, project: Path) -> ProjectSettings:
-    document = json.loads(read_text(project / name, MAX_BYTES).strip() or "{}")
+    document = json.loads(read_text(project / name, MAX_BYTES).strip() or "{}", object_pairs_hook=_whole)
     skipped = _drop_foreign_rules(document.get("permissions")) if isinstance(document, dict) else []
     file = parse(_File, document)
     skipped += _misspelt_keys(document, file)
@@ -71,6 +72,16 @@ def _read(name: str, project: Path) -> ProjectSettings:
             digest = hashlib.file_digest(data, "sha256").hexdigest()[:32]
         lines.append(f"with {exactly(str(script.relative_to(project)))} as it is now ({digest})")
     return ProjectSettings(name, file.permissions, file.hooks, skipped, "\n".join(lines))
+
+
+def _whole(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of two keys with one name JSON keeps the last, which would lose the first one's rules or hooks."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.get(key, value) != value and key in _GUARDING_KEYS:
+            raise Failure(f"it has the key {key!r} twice; merge the two")
+        found[key] = value
+    return found
 
 
 def _drop_foreign_rules(section: Any) -> list[str]:

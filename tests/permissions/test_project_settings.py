@@ -46,3 +46,16 @@ def test_another_agents_keys_are_not_taken_for_slips(project):
 def test_a_matcher_that_cannot_be_compiled_is_named(project):
     with pytest.raises(Failure, match="matcher: is not a regular expression"):
         read(project, {"hooks": {"Stop": [{"matcher": "a{99999999999999999999}", "hooks": []}]}})
+
+
+def test_a_second_list_does_not_silently_replace_the_first(project):
+    make_files(project, {".claude/settings.json": '{"permissions": {"deny": ["Bash"], "deny": ["Edit"]}}'})
+    with pytest.raises(Failure, match="'deny' twice"):
+        read_project_settings(project)
+
+
+def test_the_file_may_be_a_link(project, tmp_path):
+    read(project, {"permissions": {"deny": ["Bash"]}})
+    path = project / ".claude/settings.json"
+    path.symlink_to(path.rename(tmp_path / "dotfile"))
+    assert read_project_settings(project)[0].rules.deny == ["Bash"]
