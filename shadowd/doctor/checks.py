@@ -146,7 +146,9 @@ async def _check_project(caller: Caller) -> AsyncIterator[Check]:
     if not commands:
         yield Check.of("toolchain", "skipped", "no test command was detected")
     for command in commands:
-        for program, fix in _TOOLCHAINS[command].items():
+        first = command.split()[0]  # If it is a path, as `./gradlew` is, the project brings it.
+        unlisted = {} if "/" in first else {first: f"Install {first}, and put it on PATH."}
+        for program, fix in _TOOLCHAINS.get(command, unlisted).items():
             name = f"toolchain ({program})"
             # All of PATH, as for a job, whose virtual environment may well be inside the project.
             if path := shutil.which(program, path=caller.client.env.get("PATH")):

@@ -1,0 +1,10 @@
+import json
+
+from tests.support.projects import make_files
+
+
+def test_any_test_command_has_its_program_looked_for_unless_the_project_brings_it(shadow, project):
+    make_files(project, {"api/pom.xml": "<project/>", "app/build.gradle": "", "app/gradlew": ""})
+    with shadow.start("doctor", "--json") as doctor:
+        checks = json.loads(doctor.communicate()[0])["checks"]
+    assert [each["name"] for each in checks if "toolchain" in each["name"]] == ["toolchain (mvn)"]
