@@ -587,6 +587,8 @@ export declare namespace Host {
     session: string;
     system?: Array<Record<string, unknown>> | null;
     prompt?: string | null;
+    /** What the summary must attend to; it is added to the prompt. */
+    focus?: string | null;
   };
   /** Asks what a turn changed. */
   export type SessionDiff = {

@@ -181,14 +181,9 @@ async def _permissions(session: Session, _: str) -> None:
 
 
 async def _compact(session: Session, focus: str) -> None:
-    prompt = (
-        {"prompt": f"Summarise this chat so that the work can go on from the summary. {focus}"}
-        if focus
-        else {}
-    )
     try:
         with session.screen.busy("Compacting"):
-            await session.call_chat("session.compact", **session.choice, **prompt)
+            await session.call_chat("session.compact", **session.choice, focus=focus)
     except asyncio.CancelledError:
         session.interrupt()
         raise

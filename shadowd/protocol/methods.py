@@ -165,6 +165,9 @@ class SessionCompact(ModelCall):
     """Asks for a compaction now."""
 
     prompt: str | None = None
+    focus: str | None = Field(
+        default=None, description="What the summary must attend to; it is added to the prompt."
+    )
 
 
 class Compacted(Schema):

@@ -6,7 +6,7 @@ from functools import partial
 import anyio.to_thread
 
 from shadowd.chat.audience import Subscription
-from shadowd.chat.context.compaction import compact
+from shadowd.chat.context.compaction import compact, summary_prompt
 from shadowd.chat.context.settings import host_system
 from shadowd.chat.run import AgentRun
 from shadowd.chat.turn import Turn
@@ -99,7 +99,8 @@ async def compact_now(params: m.SessionCompact, request: Request) -> m.Compacted
             if not chat.log.transcript.messages:
                 raise nothing
             run = AgentRun(chat.log, model, chat.events, stop=chat.stop)
-            return await compact(run, chat.log, chat.tasks, None, params.prompt, system)
+            prompt = summary_prompt(params.prompt, params.focus)
+            return await compact(run, chat.log, chat.tasks, None, prompt, system)
 
 
 async def history(params: m.SessionHistory, request: Request) -> m.History:

@@ -109,7 +109,8 @@ def test_compact_model_copy_and_export(chat, model, project):
     assert "## User\n\nbegin\n\n## Shadow\n\nA *long* answer.\n" in (project / "notes.md").read_text()
     chat.say("/export notes.md", "File exists")
     chat.press("C-c")
-    chat.say("/compact", "The chat was compacted")
+    chat.say("/compact keep the dates", "The chat was compacted")
+    assert "what remains" in conversation(model) and "keep the dates" in conversation(model)
     chat.say("/model other", "The model is other")
     chat.say("go on", "From the other.")
     assert model.requests[-1].body["model"] == "other"

@@ -35,12 +35,17 @@ will carry on from that summary alone. Call no tools. Cover:
 - what remains, and the very next step."""
 
 
+def summary_prompt(own: str | None, focus: str | None) -> str:
+    prompt = (own or "").strip() or PROMPT
+    return f"{prompt}\n\nThe user adds: {focus}" if focus else prompt
+
+
 async def compact(
     run: AgentRun,
     log: ChatLog,
     tasks: Tasks,
     window: int | None,
-    prompt: str | None = None,
+    prompt: str = PROMPT,
     system: list[Json] | None = None,
 ) -> Compacted:
     """Raises `compaction_failed`, and then the log is as it was. Pending input is logged with it."""
@@ -87,9 +92,9 @@ def _within(cap: int, text: str, folder: Path, name: str) -> str:
     return shown
 
 
-async def _summarise(run: AgentRun, prompt: str | None, system: list[Json] | None, window: int | None) -> str:
+async def _summarise(run: AgentRun, prompt: str, system: list[Json] | None, window: int | None) -> str:
     """Logs nothing. Raises Failure unless the model gave a whole summary."""
-    question = MessageEntry(user_message([text_block((prompt or "").strip() or PROMPT)]))
+    question = MessageEntry(user_message([text_block(prompt)]))
     transcript = run.transcript
     if system is not None:
         transcript = transcript.after(replace(transcript.settings, system=system))
