@@ -27,7 +27,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]  # An install fetches 
 def source(tmp_path_factory) -> Path:
     """A copy of the working tree, so that uncommitted changes are tested too."""
     folder = tmp_path_factory.mktemp("source")
-    for name in "shadowd", "shadow_client", "LICENSES":
+    for name in "shadowd", "shadow_client", "schemas", "LICENSES":
         shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md":
         shutil.copy(CHECKOUT / name, folder)
