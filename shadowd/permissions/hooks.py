@@ -150,7 +150,8 @@ class Hooks:
         try:
             return self._obey(parse(_Output, json.loads(output)), hook, event)
         except (ValueError, RecursionError, Failure) as error:
-            raise Failure(f"its output is not the JSON of a hook: {error}") from None
+            cause = "it was too long, and was cut" if ended.truncated else error
+            raise Failure(f"its output is not the JSON of a hook: {cause}") from None
 
     async def _name_if_slow(self, hook: Hook, event: str) -> None:
         await anyio.sleep(SLOW_SECONDS)

@@ -150,6 +150,7 @@ def test_a_hook_that_hangs_or_crashes_is_named_and_blocks_nothing(hooked, model,
         "sleep 600 & echo $! > pid; wait": "timeout",
         "echo oops >&2; exit 1": "oops",
         "echo '{'": "JSON",
+        "echo '{'; seq 100000": "too long",
     }
     failing |= {"no-such-program": "127", "kill -SEGV $$": "code", decides("maybe"): "permissionDecision"}
     hooks = [{"command": command, "timeout": 2 if "sleep" in command else 60} for command in failing]
