@@ -15,9 +15,10 @@ def use(agent, server):
 
 
 @pytest.mark.parametrize("server", ["ty", "python"])
-async def test_a_venv_of_any_name_gives_its_packages_and_its_version(agent, server):
+@pytest.mark.parametrize("home", ["home = /absent\n", ""])
+async def test_a_venv_of_any_name_gives_its_packages_and_its_version(agent, server, home):
     use(agent, server)
-    files = {"api/requirements.txt": "", "api/py313/pyvenv.cfg": "home = /absent\nversion = 3.13.1\n"}
+    files = {"api/requirements.txt": "", "api/py313/pyvenv.cfg": f"{home}version = 3.13.1\n"}
     write_files(agent.root, files | {"api/py313/lib/python3.13/site-packages/parcel.py": "NAME = 'a'\n"})
     text = "from typing import TypeIs\nimport parcel\ntype Size = int\nsize: Size = parcel.NAME\n"
     assert new_errors(await agent.write("api/main.py", text)) == ["api/main.py:4"]

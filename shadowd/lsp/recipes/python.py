@@ -100,11 +100,13 @@ async def _set_up_ty(context: LaunchContext) -> ServerOptions:
     environment = await anyio.to_thread.run_sync(_find_environment, context)
     _, prefix, minor = await _trusted_interpreter(context, environment)
     # Left to search, it would know only a `.venv` in the root, and else take Shadow's own packages.
-    main = environment.libraries[0].parents[2] if environment.libraries else prefix
+    main, others = Path(prefix), environment.libraries
+    if others and _names_its_python(others[0].parents[2]):
+        main, others = others[0].parents[2], others[1:]
     found = {
         "python": str(main),
         "python-version": f"3.{minor}",
-        "extra-paths": list(map(str, environment.libraries[1:])),
+        "extra-paths": list(map(str, others)),
     }
     if any(manifest.parent != context.root for manifest in context.manifests):  # It knows only one package.
         found["root"] = list(map(str, environment.sources))
@@ -116,6 +118,12 @@ async def _set_up_ty(context: LaunchContext) -> ServerOptions:
         blind_spot=await anyio.to_thread.run_sync(_excluded_from_ty, context.root),
         depends_on=environment.depends_on,
     )
+
+
+def _names_its_python(venv: Path) -> bool:
+    """ty refuses an environment whose `pyvenv.cfg` has no `home`. One of conda's has no such file."""
+    settings = source_or_none(venv / "pyvenv.cfg")
+    return settings is None or bool(re.search(r"^\s*home\s*=", settings, re.MULTILINE))
 
 
 def _excluded_from_ty(root: Path) -> Callable[[Path, str], str | None]:
