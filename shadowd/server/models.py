@@ -114,7 +114,8 @@ async def _last_used(params: m.ModelQuery, request: Request) -> LastUsed | None:
 
 def _price_list(request: Request) -> PriceList:
     runtime = request.connection.daemon.runtime
-    return PriceList(runtime.folders.cache / "prices", runtime.workers.run)
+    # A bulk worker exits soon after, and so gives back the list's 20 MB.
+    return PriceList(runtime.folders.cache / "prices", runtime.bulk_workers.run)
 
 
 def _settings(request: Request) -> ModelSettings:
