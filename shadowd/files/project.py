@@ -11,9 +11,12 @@ from shadowd.files.reader import read_text
 
 def project_root(folder: Path) -> Path:
     """The enclosing git work tree, else the folder itself, with symlinks resolved."""
-    folder = folder.resolve()
-    root = next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), folder)
-    return folder if is_dotfile_home(root) else root
+    real = root = os.path.realpath(folder)  # Strings, since each step of a turn comes here.
+    while not os.path.exists(f"{root}/.git"):
+        if root == "/":
+            return Path(real)
+        root = os.path.dirname(root)
+    return Path(real if root != real and is_dotfile_home(root) else root)
 
 
 def is_dotfile_home(folder: str | Path) -> bool:
@@ -28,11 +31,17 @@ def is_dotfile_home(folder: str | Path) -> bool:
 
 def supplied_by(project: Path, path: Path, env: Mapping[str, str]) -> bool:
     """Whether the project could have chosen what is at `path`, directly or through a symlink."""
-    # In the home folder or above it, "inside the project" would take in the user's own programs.
-    if Path(os.path.realpath(env.get("HOME") or "/")).is_relative_to(project):
-        return False
     places = (os.path.abspath(path), os.path.realpath(path.parent), os.path.realpath(path))
-    return any(Path(place).is_relative_to(project) for place in places)
+    # In the home folder or above it, "inside the project" would take in the user's own programs.
+    return any(_is_inside(place, project) for place in places) and not holds_home(project, env)
+
+
+def holds_home(project: Path, env: Mapping[str, str]) -> bool:
+    return _is_inside(os.path.realpath(env.get("HOME") or "/"), project)
+
+
+def _is_inside(path: str, folder: Path) -> bool:
+    return f"{path}/".startswith(os.path.join(folder, ""))
 
 
 def trusted_path(env: Mapping[str, str], project: Path) -> list[Path]:

@@ -48,6 +48,7 @@ class Git:
     caller: Caller
     project: Path
     command: tuple[str, ...]
+    env: dict[str, str]
 
     @classmethod
     async def open(cls, caller: Caller, project: Path) -> "Git":
@@ -58,18 +59,18 @@ class Git:
             raise Failure("git is not on PATH outside the project. Install it and try again.")
         options = ["--no-pager", "--literal-pathspecs", f"--work-tree={project}"]
         options += [word for setting in _SETTINGS for word in ("-c", setting)]
-        git = cls(caller, project, (str(program), *options))
+        theirs = caller.client.env
+        env = _ENV | {name: theirs[name] for name in _INHERITED if name in theirs}
+        env["PATH"] = os.pathsep.join(map(str, trusted_path(theirs, project)))
+        env["GIT_CEILING_DIRECTORIES"] = str(project.parent)
+        git = cls(caller, project, (str(program), *options), env)
         return replace(git, command=(*git.command, *await git._filters_off()))
 
     async def run(self, *arguments: str, also_fine: int = 0) -> Completed:
-        theirs = self.caller.client.env
-        env = _ENV | {name: theirs[name] for name in _INHERITED if name in theirs}
-        env["PATH"] = os.pathsep.join(map(str, trusted_path(theirs, self.project)))
-        env["GIT_CEILING_DIRECTORIES"] = str(self.project.parent)
         done = await self.caller.runtime.processes.run(
             [*self.command, *arguments],
             cwd=self.project,
-            env=env,
+            env=self.env,
             timeout=TIMEOUT_SECONDS,
             max_bytes=MAX_OUTPUT_BYTES,
         )

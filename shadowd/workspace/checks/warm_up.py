@@ -8,7 +8,7 @@ import anyio
 
 from shadowd.config.code_intel import Servers
 from shadowd.errors import Failure
-from shadowd.files.project import project_root
+from shadowd.files.project import holds_home, project_root
 from shadowd.lsp.recipes.table import language_for
 from shadowd.service import Caller
 
@@ -18,7 +18,7 @@ MAX_WAITING_FILES = 48
 
 def is_a_project(caller: Caller) -> bool:
     """The home folder, or one above it, is too much to read unasked."""
-    return not Path(caller.client.env.get("HOME") or "/").resolve().is_relative_to(project_root(caller.cwd))
+    return not holds_home(project_root(caller.cwd), caller.client.env)
 
 
 class WarmUp:
