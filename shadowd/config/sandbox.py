@@ -23,7 +23,7 @@ class HostRule(NamedTuple):
     def parse(cls, text: str) -> "HostRule":
         found = _HOST.fullmatch(text.strip().lower())
         if not found or not 0 < int(found["port"] or 1) < 65536:
-            raise ValueError(f"{text!r} must be a host, as in pypi.org, '*.github.com' or localhost:5432")
+            raise ValueError(f"{text!r} must be a host, as in example.org, '*.github.com' or localhost:5432")
         return cls(found["v6"] or found["name"], int(found["port"]) if found["port"] else None)
 
 

@@ -64,7 +64,7 @@ def test_with_neither_nothing_runs_and_the_remedy_is_named(world):
 
 @pytest.mark.parametrize(
     ("setting", "complaint"),
-    [("network: [https://pypi.org/simple]", "must be a host"), ("write: [../other]", "must start with /")],
+    [("network: [https://example.org/simple]", "must be a host"), ("write: [../other]", "must start with /")],
 )
 def test_a_bad_setting_is_named_and_nothing_runs(world, setting, complaint):
     world.configure(f"sandbox:\n  {setting}")

@@ -134,7 +134,7 @@ async def test_a_server_whose_port_is_taken_outside_is_reported(shell, outside):
 
 @pytest.mark.parametrize(
     ("text", "rule"),
-    [(" PyPI.org. ", ("pypi.org", None)), ("*.a.org:443", ("*.a.org", 443)), ("[::1]:80", ("::1", 80))],
+    [(" Example.org. ", ("example.org", None)), ("*.a.org:443", ("*.a.org", 443)), ("[::1]:80", ("::1", 80))],
 )
 def test_a_host_rule_is_read_as_people_write_it(text, rule):
     assert HostRule.parse(text) == rule
