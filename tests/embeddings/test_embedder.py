@@ -162,5 +162,5 @@ async def test_a_server_that_never_gets_ready_is_given_up(embedder, caller, prof
 async def test_a_server_inside_the_project_is_not_used(caller, model, profile, project):
     configure(profile, llama_server="")
     caller.client.env["PATH"] = str(wrapped_server(project).parent)
-    with pytest.raises(Failure, match=r"llama-server is not on PATH; install llama\.cpp"):
+    with pytest.raises(Failure, match="llama-server is not on PATH; run `shadow install llama`"):
         launch_for(caller)
