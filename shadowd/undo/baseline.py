@@ -76,7 +76,7 @@ class Recording:
 
 
 @dataclass
-class Findings:
+class ScanResult:
     """What a scan found. Folders are named as the watcher names them."""
 
     changes: dict[str, Change] = field(default_factory=dict)
@@ -122,7 +122,9 @@ class _Difference(NamedTuple):
     comparable: bool  # Its folder was listed then, and is now.
 
 
-def scan(baseline: Baseline, touched: Touched, recording: Recording | None, update: bool = True) -> Findings:
+def scan(
+    baseline: Baseline, touched: Touched, recording: Recording | None, update: bool = True
+) -> ScanResult:
     try:
         with closing(sqlite3.connect(baseline.file)) as database:
             database.executescript(_SCHEMA)
@@ -140,29 +142,29 @@ def _scan(
     touched: Touched,
     recording: Recording | None,
     update: bool,
-) -> Findings:
+) -> ScanResult:
     secrets = version_of("\0".join(sorted(baseline.redactor.secrets)).encode())
     last = database.execute("SELECT secrets FROM complete").fetchone()
     reread = update and last != (secrets,)  # To find the files that hold a new key.
     walk = _Walk(database, baseline, touched, reread)
     walk.run(touched if last and not reread else {"": None}, comparable=last is not None)
-    comparison = _Comparison(database, baseline, recording, update, walk.findings)
+    comparison = _Comparison(database, baseline, recording, update, walk.found)
     comparison.run(walk.differences)
     if reread:
         database.execute("DELETE FROM complete")
         database.execute("INSERT INTO complete VALUES (?)", (secrets,))
-    findings = walk.findings
-    findings.has_links = any(database.execute("SELECT 1 FROM entries WHERE links > 1 LIMIT 1"))
-    if recording and findings.changes and update:  # After the commit, nothing else would know of them.
-        changes = {path: asdict(change) for path, change in findings.changes.items()}
+    found = walk.found
+    found.has_links = any(database.execute("SELECT 1 FROM entries WHERE links > 1 LIMIT 1"))
+    if recording and found.changes and update:  # After the commit, nothing else would know of them.
+        changes = {path: asdict(change) for path, change in found.changes.items()}
         entry = {
             "kind": "command_changes",
             "number": recording.number,
             "changes": changes,
-            "gaps": findings.gaps,
+            "gaps": found.gaps,
         }
         write_atomic(recording.contents.chat_folder / UNLOGGED, json.dumps(entry).encode(), sync=False)
-    return findings
+    return found
 
 
 class _Walk:
@@ -171,7 +173,7 @@ class _Walk:
     def __init__(
         self, database: sqlite3.Connection, baseline: Baseline, touched: Touched, reread: bool
     ) -> None:
-        self.findings, self.differences = Findings(), list[_Difference]()
+        self.found, self.differences = ScanResult(), list[_Difference]()
         self._database, self._own_folders, self._reread = database, baseline.own_folders, reread
         self._root = os.path.join(baseline.root, "")
         self._named = {folder + name for folder, names in touched.items() for name in names or ()}
@@ -182,7 +184,7 @@ class _Walk:
     def run(self, touched: Touched, comparable: bool) -> None:
         whole = {folder for folder, names in touched.items() if names is None or names & _IGNORE_FILES}
         if "" in whole:
-            self.findings.folders.append("")
+            self.found.folders.append("")
             self._visit_folder("", self._names_in("") or [], comparable)
         for path in sorted({folder[:-1] for folder in whole - {""}} | self._named):
             self._reach(path)
@@ -195,7 +197,7 @@ class _Walk:
                 "SELECT folder, name FROM entries WHERE identity = ?", (identity,)
             ):
                 self._reach(os.fsdecode(folder + name))
-        self.findings.visited = len(self._visited)
+        self.found.visited = len(self._visited)
 
     def _reach(self, path: str) -> None:
         """Visits the path, or else the first folder on the way to it that is not as the baseline has it."""
@@ -208,7 +210,7 @@ class _Walk:
                 if here == path or here in self._visited or not as_listed:
                     self._visit(folder, name, row, comparable=True)
                     if here != path and row and row.reason and path in self._named:
-                        _note_gap(self.findings.gaps, row.reason, self._root + here)
+                        _note_gap(self.found.gaps, row.reason, self._root + here)
                     return
                 self._ignores[here + "/"] = self._ignores[folder].entering(f"{self._root}{here}/")
             folder = here + "/"
@@ -240,9 +242,9 @@ class _Walk:
         if (old or new) and not (old and new and self._is_current(path, old, new)):
             self.differences.append(_Difference(path, old, new, comparable))
         if new and stat.S_ISDIR(new.mode):
-            self.findings.folders.append(path + "/")  # An ignored one too, to be able to say that it changed.
+            self.found.folders.append(path + "/")  # An ignored one too, to be able to say that it changed.
         elif old and stat.S_ISDIR(old.mode):
-            self.findings.gone.append(path + "/")
+            self.found.gone.append(path + "/")
         if new and new.is_listed:
             self._ignores[path + "/"] = self._ignores[folder].entering(f"{self._root}{path}/")
         if any(row and row.is_listed for row in (old, new)):
@@ -295,7 +297,7 @@ class _Comparison:
     baseline: Baseline
     recording: Recording | None
     update: bool
-    findings: Findings
+    found: ScanResult
 
     def run(self, differences: list[_Difference]) -> None:
         # What was not covered under its old name cannot be put back, and so must not be removed either.
@@ -335,7 +337,7 @@ class _Comparison:
         data: bytes,
         reason: Reason | None,
     ) -> None:
-        absolute, gaps = os.path.join(self.baseline.root, path), self.findings.gaps
+        absolute, gaps = os.path.join(self.baseline.root, path), self.found.gaps
         before, after = (row and FileState(row.version, row.mode) for row in (old, new))
         if reason := reason or (new and new.reason) or (old and old.reason):
             # A folder's stamp says nothing of what is deep inside, which was watched on one side at most.
@@ -352,7 +354,7 @@ class _Comparison:
                 _note_gap(gaps, recording.doubt, absolute)
             elif after and after.version:
                 recording.contents.keep(data)
-            self.findings.changes[absolute] = Change(
+            self.found.changes[absolute] = Change(
                 before, after, by_command=True, uncertain=bool(recording.doubt)
             )
 

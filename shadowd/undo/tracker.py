@@ -23,7 +23,7 @@ from shadowd.runtime import Runtime
 from shadowd.store.changes import CommandChangesEntry
 from shadowd.store.file_states import Change, Gaps, Reason, is_file
 from shadowd.store.log import ChatLog
-from shadowd.undo.baseline import MAX_PATHS_IN_A_GAP, UNLOGGED, Baseline, Findings, Recording, Touched, scan
+from shadowd.undo.baseline import MAX_PATHS_IN_A_GAP, UNLOGGED, Baseline, Recording, ScanResult, Touched, scan
 from shadowd.undo.contents import Contents, version_of
 
 MAX_ROUNDS = 4  # Each deals with the new folders of the one before, and what changed while it ran.
@@ -99,13 +99,13 @@ class Tracker:
             for _ in range(MAX_ROUNDS if self._touched or self._has_links else 0):
                 touched, self._touched = self._touched, {}
                 try:
-                    findings = await self._scan(touched)
+                    found = await self._scan(touched)
                 except BaseException:
                     self._add(touched | {"": None})
                     raise
-                self._has_links, self._entries = findings.has_links, max(self._entries, findings.visited)
-                if findings.folders or findings.gone:
-                    self._add(dict.fromkeys(await anyio.to_thread.run_sync(self._watch, findings)))
+                self._has_links, self._entries = found.has_links, max(self._entries, found.visited)
+                if found.folders or found.gone:
+                    self._add(dict.fromkeys(await anyio.to_thread.run_sync(self._watch, found)))
                 meanwhile = {} if self.recorders else self._watcher.changed()  # Not the next command's.
                 is_quiet = not self._touched and not any(meanwhile.values())
                 self._add(meanwhile)
@@ -121,11 +121,11 @@ class Tracker:
             if self.recorders or self._entries > MAX_SWEPT_ENTRIES:
                 return
             run, everything = self._trackers.runtime.workers.run, Touched({"": None})
-            findings = await run(scan, self.baseline, everything, writer.recording("unwatched"), False)
+            found = await run(scan, self.baseline, everything, writer.recording("unwatched"), False)
             self._add(self._watcher.changed())
             changes = {
                 path: change
-                for path, change in findings.changes.items()
+                for path, change in found.changes.items()
                 if is_file(change.before) and is_file(change.after) and not self._made_event(path)
             }
             if changes:
@@ -145,22 +145,22 @@ class Tracker:
         self._watcher.close()
         os.close(self._lock_fd)
 
-    async def _scan(self, touched: Touched) -> Findings:
+    async def _scan(self, touched: Touched) -> ScanResult:
         run, recorders = self._trackers.runtime.workers.run, list(self.recorders)
         if not recorders:
             return await run(scan, self.baseline, touched, None)
         with anyio.CancelScope(shield=True):  # What a scan has committed must reach the log.
             for writer in recorders:
                 update = writer is recorders[-1]
-                findings = await run(scan, self.baseline, touched, writer.recording(), update)
-                writer.record(findings.changes, findings.gaps)
-        return findings
+                found = await run(scan, self.baseline, touched, writer.recording(), update)
+                writer.record(found.changes, found.gaps)
+        return found
 
-    def _watch(self, findings: Findings) -> list[str]:
+    def _watch(self, found: ScanResult) -> list[str]:
         """Returns the folders that were listed before they were watched."""
-        for folder in findings.gone:
+        for folder in found.gone:
             self._watcher.forget(folder)
-        return [folder for folder in findings.folders if self._watcher.watch(folder)]
+        return [folder for folder in found.folders if self._watcher.watch(folder)]
 
     def _add(self, touched: Touched) -> None:
         for folder, names in touched.items():
