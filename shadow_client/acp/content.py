@@ -1,7 +1,6 @@
 """Translates between the Messages format and ACP's. No I/O."""
 
 import os
-import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -9,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 
 from shadow_client import Json, ShadowError
-from shadow_client.cli.labels import call_label, text_of
+from shadow_client.cli.labels import call_label, code_block, text_of
 from shadow_client.updates import Call, Content
 
 Update = (
@@ -109,8 +108,7 @@ def note(text: str) -> schema.ContentToolCallContent:
 
 def fenced(text: str) -> schema.ContentToolCallContent:
     """Editors render text as Markdown, which could garble or hide part of a command or its output."""
-    fence = "`" * (1 + max(map(len, re.findall("`{3,}", text)), default=2))
-    return note(f"{fence}\n{text}\n{fence}")
+    return note(code_block(text))
 
 
 def usage_of(usage: Json) -> schema.Usage:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from shadow_client import Json
 from shadow_client.cli.redaction import redacted
@@ -97,3 +98,9 @@ def short_path(path: str, cwd: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def code_block(text: str) -> str:
+    """Markdown whose fence is longer than any in the text."""
+    fence = "`" * (1 + max(map(len, re.findall("`{3,}", text)), default=2))
+    return f"{fence}\n{text}\n{fence}"
